@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace gradcheck {
+
+/// Float types come first, widest first.
+enum class DType : std::uint8_t { float64, float32, float16, bfloat16, int32, int64, boolean };
+
+constexpr bool is_float(DType dtype) { return dtype <= DType::bfloat16; }
+constexpr bool is_integer(DType dtype) { return dtype == DType::int32 || dtype == DType::int64; }
+
+std::string_view name_of(DType dtype);
+/// Also knows the spellings of frameworks, such as `f32`, `double` and `torch.long`.
+std::optional<DType> parse_dtype(std::string_view name);
+std::size_t byte_size(DType dtype);
+
+double epsilon(DType dtype);
+double smallest_normal(DType dtype);
+double largest_finite(DType dtype);
+DType less_precise(DType a, DType b);
+bool fits(std::int64_t value, DType dtype);
+
+/// The nearest value of a float dtype, ties to even.
+double round_to(double value, DType dtype);
+/// The bit patterns of float16 and bfloat16.
+std::uint16_t encode_half(double value, DType dtype);
+double decode_half(std::uint16_t bits, DType dtype);
+
+}  // namespace gradcheck

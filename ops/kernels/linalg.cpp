@@ -1,0 +1,213 @@
+#include "ops/kernels/linalg.h"
+
+#include <cblas.h>
+
+#include <cmath>
+#include <limits>
+
+#include "ops/error.h"
+#include "ops/kernels/arithmetic.h"
+#include "ops/kernels/views.h"
+
+// LAPACK's Fortran interface. The trailing arguments are the lengths of the character arguments.
+extern "C" {
+// NOLINTBEGIN(readability-identifier-naming)
+void dgetrf_(const blasint* m, const blasint* n, double* a, const blasint* lda, blasint* pivots,
+             blasint* info);
+void dgesvx_(const char* fact, const char* trans, const blasint* n, const blasint* nrhs, double* a,
+             const blasint* lda, double* af, const blasint* ldaf, blasint* pivots, char* equed, double* r,
+             double* c, double* b, const blasint* ldb, double* x, const blasint* ldx, double* rcond,
+             double* ferr, double* berr, double* work, blasint* iwork, blasint* info, std::size_t,
+             std::size_t, std::size_t);
+void dgesvd_(const char* jobu, const char* jobvt, const blasint* m, const blasint* n, double* a,
+             const blasint* lda, double* s, double* u, const blasint* ldu, double* vt, const blasint* ldvt,
+             double* work, const blasint* lwork, blasint* info, std::size_t, std::size_t);
+// NOLINTEND(readability-identifier-naming)
+}
+
+namespace gradcheck {
+namespace {
+
+blasint blas_size(Index size) {
+  if (size > std::numeric_limits<blasint>::max()) {
+    reject(ErrorKind::limit_exceeded, "a matrix side of {} is over the limit of BLAS", size);
+  }
+  return static_cast<blasint>(size);
+}
+
+Tensor transposed(const Tensor& x) { return swap_axes(x, x.rank() - 2, x.rank() - 1); }
+
+bool all_finite(const Tensor& x) {
+  return std::ranges::all_of(x.floats(), [](double v) { return std::isfinite(v); });
+}
+
+double lu_determinant(const double* matrix, blasint n) {
+  if (n == 0) return 1;
+  std::vector<double> lu(matrix, matrix + Index{n} * n);
+  std::vector<blasint> pivots(n);
+  blasint info = 0;
+  dgetrf_(&n, &n, lu.data(), &n, pivots.data(), &info);
+  double product = 1;
+  for (Index i = 0; i < n; ++i) product *= pivots[i] == i + 1 ? lu[i * n + i] : -lu[i * n + i];
+  return product;
+}
+
+/// x = u * diag(s) * vt for each matrix of a batch, and the sign of det(u) * det(vt).
+struct Svd {
+  explicit Svd(const Tensor& x)
+      : side(x.shape().last()),
+        u(Tensor::filled(x.shape(), std::nan(""))),
+        vt(u.copy()),
+        s(Tensor::zeros(x.shape().before(x.rank() - 1))),
+        signs(x.size() / (side * side)) {
+    if (!all_finite(x)) return;
+    const blasint n = blas_size(side);
+    const blasint work_size = blas_size(64 * side);
+    std::vector<double> work(work_size);
+    Tensor scratch = x.copy();
+    for (Index k = 0; k < std::ssize(signs); ++k) {
+      const Index at = k * side * side;
+      blasint info = 0;
+      // LAPACK sees the transpose, so its U is our vt and its VT our u.
+      dgesvd_("A", "A", &n, &n, &scratch.writable_floats()[at], &n, &s.writable_floats()[k * side],
+              &vt.writable_floats()[at], &n, &u.writable_floats()[at], &n, work.data(), &work_size, &info, 1,
+              1);
+      require(info == 0, "the singular value decomposition did not converge");
+      signs[k] = std::copysign(1, lu_determinant(&u.floats()[at], n) * lu_determinant(&vt.floats()[at], n));
+    }
+  }
+
+  /// The signed product of the singular values of matrix k, leaving out numbers i and j.
+  [[nodiscard]] double product_without(Index k, Index i, Index j) const {
+    double product = signs[k];
+    for (Index l = 0; l < side; ++l) product *= l == i || l == j ? 1 : s.floats()[k * side + l];
+    return product;
+  }
+
+  /// u * core * vt, where `entry(k, i, j)` gives the core.
+  template <class Entry>
+  [[nodiscard]] Tensor rotate(const Entry& entry) const {
+    Tensor core = Tensor::uninitialised(u.shape());
+    for (Index at = 0; at < core.size(); ++at) {
+      core.writable_floats()[at] = entry(at / (side * side), at / side % side, at % side);
+    }
+    return matmul(matmul(u, core), vt);
+  }
+
+  Index side;
+  Tensor u, vt, s;
+  std::vector<double> signs;
+};
+
+/// The Hessian of det at x, applied to `direction`.
+Tensor cofactor_gradient(const Tensor& x, const Tensor& direction) {
+  const Svd svd(x);
+  const Tensor rotated = matmul(matmul(svd.u, direction.detached(), true, false), svd.vt, false, true);
+  const Index n = svd.side;
+  Tensor y = svd.rotate([&](Index k, Index i, Index j) {
+    const double* const m = &rotated.floats()[k * n * n];
+    if (i != j) return -m[j * n + i] * svd.product_without(k, i, j);
+    double sum = 0;
+    for (Index l = 0; l < n; ++l) sum += l == i ? 0 : m[l * n + l] * svd.product_without(k, i, l);
+    return sum;
+  });
+  const auto pullback = [](const Backward&) -> Gradient {
+    reject(ErrorKind::invalid_argument, "det has no third derivative in this library");
+  };
+  return record(std::move(y), pullback, x, direction);
+}
+
+/// det(x) * inverse(x)^T would fail at singular matrices; the decomposition does not.
+Tensor cofactors(const Tensor& x) {
+  if (x.size() == 0) return x;
+  const Svd svd(x);
+  Tensor y = svd.rotate([&](Index k, Index i, Index j) { return i == j ? svd.product_without(k, i, i) : 0; });
+  return record(
+      std::move(y), [](const Backward& b) { return cofactor_gradient(b.x[0], b.dy); }, x);
+}
+
+/// The columns of the solution, from those of the right-hand side.
+Tensor solve_columns(const Tensor& a, Tensor columns) {
+  Tensor x = Tensor::filled(columns.shape(), std::nan(""));
+  if (a.size() == 0 || !all_finite(a)) return x;
+  const Index side = a.shape().last();
+  const Index count = columns.shape()[columns.rank() - 2];
+  const blasint n = blas_size(side);
+  const blasint nrhs = blas_size(count);
+  Tensor scratch = a.copy();
+  std::vector<double> factors(side * side), rows(side), scales(side), work(4 * side);
+  std::vector<double> forward_error(count + 1), backward_error(count + 1);
+  std::vector<blasint> pivots(side), integer_work(side);
+  for (Index k = 0; k < a.size() / (side * side); ++k) {
+    char equilibrated = 'N';
+    double inverse_condition = 0;
+    blasint info = 0;
+    dgesvx_("E", "T", &n, &nrhs, &scratch.writable_floats()[k * side * side], &n, factors.data(), &n,
+            pivots.data(), &equilibrated, rows.data(), scales.data(),
+            columns.writable_floats().data() + k * side * count, &n,
+            x.writable_floats().data() + k * side * count, &n, &inverse_condition, forward_error.data(),
+            backward_error.data(), work.data(), integer_work.data(), &info, 1, 1, 1);
+    require(info == 0, "matrix {} of the batch is singular to working precision", k);
+  }
+  return x;
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b, bool transpose_a, bool transpose_b) {
+  const int rank = a.rank();
+  const Index m = a.shape()[transpose_a ? rank - 1 : rank - 2];
+  const Index k = a.shape()[transpose_a ? rank - 2 : rank - 1];
+  const Index n = b.shape()[transpose_b ? rank - 2 : rank - 1];
+  require(k == b.shape()[transpose_b ? rank - 1 : rank - 2], "the inner sizes of {} and {} differ", a.shape(),
+          b.shape());
+  const Shape shape = a.shape().before(rank - 2) + Shape{m, n};
+  Tensor y = k == 0 ? Tensor::zeros(shape) : Tensor::uninitialised(shape);
+  if (k > 0 && y.size() > 0) {
+    // OpenBLAS runs on one thread, and the pool spreads fixed blocks of rows: -j is never exceeded.
+    constexpr Index block = 512;
+    const Index blocks = (m + block - 1) / block;
+    const Index per_chunk = std::max<Index>(1, (Index{1} << 21) / (std::min(m, block) * n) / k);
+    parallel_chunks(y.size() / (m * n) * blocks, per_chunk, [&](Index first, Index last) {
+      for (Index task = first; task < last; ++task) {
+        const Index batch = task / blocks;
+        const Index row = task % blocks * block;
+        cblas_dgemm(CblasRowMajor, transpose_a ? CblasTrans : CblasNoTrans,
+                    transpose_b ? CblasTrans : CblasNoTrans, blas_size(std::min(block, m - row)),
+                    blas_size(n), blas_size(k), 1, &a.floats()[batch * m * k + (transpose_a ? row : row * k)],
+                    blas_size(a.shape().last()), &b.floats()[batch * k * n], blas_size(b.shape().last()), 0,
+                    &y.writable_floats()[(batch * m + row) * n], blas_size(n));
+      }
+    });
+  }
+  const auto pullback = [transpose_a, transpose_b](const Backward& p) {
+    if (p.input == 0) {
+      return transpose_a ? matmul(p.x[1], p.dy, transpose_b, true)
+                         : matmul(p.dy, p.x[1], false, !transpose_b);
+    }
+    return transpose_b ? matmul(p.dy, p.x[0], true, transpose_a) : matmul(p.x[0], p.dy, !transpose_a, false);
+  };
+  return record(with_rounding_noise(std::move(y)), pullback, a, b);
+}
+
+Tensor solve(const Tensor& a, const Tensor& b) {
+  const auto pullback = [](const Backward& p) {
+    const Tensor db = solve(transposed(p.x[0]), p.dy);
+    return p.input == 1 ? db : -matmul(db, p.y, false, true);
+  };
+  return record(transposed(solve_columns(a, transposed(b.detached()))), pullback, a, b);
+}
+
+Tensor determinant(const Tensor& x) {
+  const Index side = x.shape().last();
+  Tensor y = Tensor::uninitialised(x.shape().before(x.rank() - 2));
+  for (Index k = 0; k < y.size(); ++k) {
+    y.writable_floats()[k] = lu_determinant(x.floats().data() + k * side * side, blas_size(side));
+  }
+  const auto pullback = [](const Backward& b) {
+    return reshape(b.dy, b.dy.shape() + Shape{1, 1}) * cofactors(b.x[0]);
+  };
+  return record(std::move(y), pullback, x);
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,131 @@
+#include "ops/tape.h"
+
+#include <unordered_map>
+
+#include "ops/error.h"
+#include "ops/kernels/arithmetic.h"
+#include "ops/kernels/rows.h"
+#include "ops/kernels/views.h"
+
+namespace gradcheck {
+namespace {
+
+thread_local bool recording = true;
+
+class RecordingScope {
+ public:
+  explicit RecordingScope(bool on) : outer_(std::exchange(recording, on)) {}
+  ~RecordingScope() { recording = outer_; }
+  RecordingScope(const RecordingScope&) = delete;
+  RecordingScope& operator=(const RecordingScope&) = delete;
+
+ private:
+  bool outer_;
+};
+
+Gradient add_gradients(const Gradient& a, const Gradient& b) {
+  if (!a) return b;
+  if (!a.is_sparse() || !b.is_sparse() || a.width != b.width) return a.dense() + b.dense();
+  // Two lookups in one table stay sparse.
+  Tensor rows = Tensor::uninitialised({a.rows.size() + b.rows.size()}, DType::int64);
+  std::ranges::copy(b.rows.integers(),
+                    std::ranges::copy(a.rows.integers(), rows.writable_integers().begin()).out);
+  const Tensors parts{reshape(a.values, {a.values.size()}), reshape(b.values, {b.values.size()})};
+  return {concatenate(parts, 0), rows, a.width, a.shape};
+}
+
+struct Slot {
+  bool wanted = false;  ///< One of the inputs asked for.
+  bool needed = false;  ///< Wanted, or computed from something that is.
+  bool visited = false;
+  Gradient sum;
+};
+
+using Slots = std::unordered_map<const Origin*, Slot>;
+
+/// The tensors that lead from a wanted input to an output, each after all that it is made from.
+std::vector<const Tensor*> topological_order(const Tensors& outputs, Slots& slots) {
+  std::vector<const Tensor*> order;
+  std::vector<std::pair<const Tensor*, bool>> stack;
+  for (const Tensor& output : outputs) {
+    if (output.origin()) stack.emplace_back(&output, false);
+  }
+  while (!stack.empty()) {
+    const auto [tensor, inputs_done] = stack.back();
+    stack.pop_back();
+    Slot& slot = slots[tensor->origin().get()];
+    if (!inputs_done && std::exchange(slot.visited, true)) continue;
+    if (!inputs_done) stack.emplace_back(tensor, true);
+    for (const Tensor& input : tensor->origin()->inputs) {
+      if (!input.origin()) continue;
+      if (inputs_done) {
+        slot.needed = slot.needed || slots[input.origin().get()].needed;
+      } else {
+        stack.emplace_back(&input, false);
+      }
+    }
+    if (inputs_done && slot.needed && !slot.wanted) order.push_back(tensor);
+  }
+  return order;
+}
+
+}  // namespace
+
+Tensor Gradient::dense() const { return is_sparse() ? segment_sum_rows(values, rows, width, shape) : values; }
+
+Tensor track(const Tensor& x) {
+  require(x.is_float(), "a tensor of {} has no gradient", name_of(x.dtype()));
+  Tensor leaf = x.detached();
+  leaf.set_origin(std::make_shared<Origin>());
+  return leaf;
+}
+
+bool is_recording() { return recording; }
+
+void attach_origin(Tensor& y, Tensors inputs, Pullback pullback) {
+  auto origin = std::make_shared<Origin>();
+  origin->inputs = std::move(inputs);
+  origin->pullback = std::move(pullback);
+  y.set_origin(std::move(origin));
+}
+
+Gradients backward(const Tensors& outputs, const Tensors& dys, const Tensors& inputs, Differentiable again) {
+  require(dys.size() == outputs.size(), "{} upstream gradients for {} outputs", dys.size(), outputs.size());
+  const RecordingScope scope(again == Differentiable::yes);
+  Slots slots;
+  for (const Tensor& input : inputs) {
+    require(input.origin() != nullptr, "a gradient was asked for a tensor that is not tracked");
+    Slot& slot = slots[input.origin().get()];
+    slot.wanted = slot.needed = true;
+  }
+  const std::vector<const Tensor*> order = topological_order(outputs, slots);
+  for (std::size_t k = 0; k < outputs.size(); ++k) {
+    if (!dys[k]) continue;
+    require(outputs[k].is_float(), "output {} is of {} and has no gradient", k, name_of(outputs[k].dtype()));
+    require(dys[k].shape() == outputs[k].shape(), "dy has shape {}, but the output has {}", dys[k].shape(),
+            outputs[k].shape());
+    if (!outputs[k].origin()) continue;
+    Gradient& sum = slots[outputs[k].origin().get()].sum;
+    sum = add_gradients(sum, dys[k]);
+  }
+  for (auto at = order.rbegin(); at != order.rend(); ++at) {
+    const Origin& origin = *(*at)->origin();
+    Gradient& sum = slots[&origin].sum;
+    if (!sum) continue;
+    const Tensor dy = std::exchange(sum, {}).dense();
+    for (int i = 0; i < std::ssize(origin.inputs); ++i) {
+      if (!origin.inputs[i].origin()) continue;
+      Slot& slot = slots[origin.inputs[i].origin().get()];
+      if (slot.needed) slot.sum = add_gradients(slot.sum, origin.pullback({i, origin.inputs, **at, dy}));
+    }
+  }
+  Gradients gradients;
+  gradients.reserve(inputs.size());
+  for (const Tensor& input : inputs) {
+    const Gradient& sum = slots[input.origin().get()].sum;
+    gradients.push_back(sum ? sum : Gradient(Tensor::zeros(input.shape())));
+  }
+  return gradients;
+}
+
+}  // namespace gradcheck

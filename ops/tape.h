@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <utility>
+#include <vector>
+
+#include "ops/tensor.h"
+
+// Reverse-mode differentiation. Pullbacks are written with kernels that record themselves, so a
+// gradient can be differentiated again.
+namespace gradcheck {
+
+/// Dense, or row-sparse: slice k of `values` adds to row `rows[k]`, and a negative row is dropped.
+struct Gradient {
+  Gradient() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor): most pullbacks return a plain tensor.
+  Gradient(Tensor dense) : values(std::move(dense)), shape(values.shape()) {}
+  Gradient(Tensor slices, Tensor slice_rows, Index row_width, const Shape& dense_shape)
+      : values(std::move(slices)), rows(std::move(slice_rows)), width(row_width), shape(dense_shape) {}
+
+  /// False when a target returned no gradient, which is not the same as zeros.
+  explicit operator bool() const { return static_cast<bool>(values); }
+  [[nodiscard]] bool is_sparse() const { return static_cast<bool>(rows); }
+  [[nodiscard]] Tensor dense() const;
+
+  Tensor values;
+  Tensor rows;
+  Index width = 0;
+  Shape shape;
+};
+
+using Gradients = std::vector<Gradient>;
+
+/// What a pullback may use. An intermediate of the forward pass is a constant to the tape and
+/// would silently lose the second derivative, so none is offered.
+struct Backward {
+  int input;  ///< The input whose gradient is wanted.
+  const Tensors& x;
+  const Tensor& y;
+  const Tensor& dy;
+};
+
+using Pullback = std::function<Gradient(const Backward&)>;
+
+struct Origin {
+  Tensors inputs;
+  Pullback pullback;
+};
+
+/// Starts a tape at `x`. Integer and boolean tensors have no gradient and are refused.
+Tensor track(const Tensor& x);
+
+bool is_recording();
+void attach_origin(Tensor& y, Tensors inputs, Pullback pullback);
+
+/// Returns `y`, noting how to differentiate it if any input is tracked.
+template <class Rule, class... Inputs>
+Tensor record(Tensor y, const Rule& pullback, const Inputs&... inputs) {
+  if ((inputs.origin() || ...) && is_recording()) attach_origin(y, {inputs...}, pullback);
+  return y;
+}
+
+enum class Differentiable : bool { no, yes };
+
+/// The gradients of sum(outputs[k] * dys[k]) for tracked `inputs`. An absent dy counts as zero.
+Gradients backward(const Tensors& outputs, const Tensors& dys, const Tensors& inputs,
+                   Differentiable again = Differentiable::no);
+
+}  // namespace gradcheck
