@@ -1,0 +1,13 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+set(tests ${sources})
+list(FILTER sources EXCLUDE REGEX "_test\\.cpp$")
+list(FILTER tests INCLUDE REGEX "_test\\.cpp$")
+
+add_library(gradcheck_checkers STATIC ${sources})
+target_link_libraries(gradcheck_checkers PUBLIC gradcheck_ops nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+set_source_files_properties(targets/builtin.cpp PROPERTIES COMPILE_DEFINITIONS GRADCHECK_VERSION="${PROJECT_VERSION}")
+if(GRADCHECK_FUZZ)
+  file(GLOB parsers spec/*.cpp targets/wire*.cpp)
+  list(FILTER parsers EXCLUDE REGEX "generator|reference|case\\.cpp")
+  set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+endif()

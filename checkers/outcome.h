@@ -1,0 +1,136 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkers/targets/target.h"
+
+namespace gradcheck {
+
+enum class Verdict { pass, fail, inconclusive, unsupported };
+constexpr std::array<std::string_view, 4> verdict_names{"pass", "fail", "inconclusive", "unsupported"};
+
+enum class FindingKind {
+  wrong_gradient,
+  wrong_shape,
+  missing_gradient,
+  gradient_throws,
+  non_finite_gradient,
+  wrong_forward,
+  forward_throws,
+  accepted_bad_index,
+  crash,
+  timeout,
+  nondeterministic,
+  mutates_input
+};
+constexpr std::array<std::string_view, 12> finding_kind_names{
+    "wrong_gradient",   "wrong_shape",    "missing_gradient",   "gradient_throws", "non_finite_gradient",
+    "wrong_forward",    "forward_throws", "accepted_bad_index", "crash",           "timeout",
+    "nondeterministic", "mutates_input"};
+
+constexpr std::string_view name_of(Verdict verdict) {
+  return verdict_names[static_cast<std::size_t>(verdict)];
+}
+constexpr std::string_view name_of(FindingKind kind) {
+  return finding_kind_names[static_cast<std::size_t>(kind)];
+}
+
+/// One element of a list of tensors, with the sign that it has in a sum.
+struct Term {
+  int tensor;
+  Index index;
+  double sign = 1;
+};
+
+/// The call that shows a fault, and what would be right: all that a repro script needs.
+struct Witness {
+  Request request;
+  /// The sum of these entries of the outputs (order 0) or gradients should lie in [low, high].
+  std::vector<Term> terms = {};
+  double low = 0;
+  double high = 0;
+  /// Or: this output or gradient should have this shape.
+  std::optional<std::pair<int, Shape>> shape = {};
+  Tensor weights = {};  ///< The flat upstream gradient, as the checker uses it.
+};
+
+struct Mismatch {
+  std::vector<Index> index;
+  double got = 0;
+  double expected = 0;
+  double bound = 0;
+};
+
+struct Finding {
+  FindingKind kind = FindingKind::wrong_gradient;
+  std::string message = {};
+  std::string input = {};
+  std::optional<Mismatch> entry = {};
+  /// The one wrong entry of the Jacobian behind it; its index is that of the output.
+  std::optional<Mismatch> jacobian = {};
+  int output = 0;
+  int order = 1;
+  std::string source = {};  ///< Where the expected value comes from.
+  std::string diagnosis = {};
+  std::string extent = {};  ///< How many entries are wrong.
+  std::string map = {};
+  std::string call = {};
+  std::string traceback = {};
+  std::shared_ptr<Witness> witness = {};
+};
+
+/// The smallest error in one gradient entry that would have been reported.
+struct Resolution {
+  double value = 0;
+  /// Otherwise it is relative to a typical entry of the same gradient.
+  bool absolute = false;
+};
+
+struct Outcome {
+  std::string name;
+  std::string op;
+  std::string file;
+  int line = 0;
+  std::string description;
+  std::string dtype;
+  std::vector<std::string> wrt;
+  Verdict verdict = Verdict::pass;
+  std::optional<Resolution> resolution;
+  std::string reason;
+  std::vector<std::string> notes;
+  std::vector<Finding> findings;
+  std::string rerun;
+  double seconds = 0;
+  Index forward_calls = 0;
+  Index gradient_calls = 0;
+};
+
+/// What one way of checking has established.
+struct Assessment {
+  std::vector<Finding> findings;
+  std::string doubt;  ///< Why it cannot tell, and what to change.
+  std::optional<Resolution> resolution;
+  std::vector<std::string> notes;
+
+  [[nodiscard]] bool passed() const { return findings.empty() && doubt.empty(); }
+  void add_doubt(std::string reason);
+  void add_note(std::string note);
+  /// Keeps the coarser of the two.
+  void limit_resolution(Resolution other);
+  void absorb(Assessment other);
+};
+
+/// Ends the check of a case at once, with a finding or with a reason.
+struct Halt {
+  Verdict verdict;
+  std::string reason = {};
+  std::optional<Finding> finding = {};
+};
+
+[[noreturn]] inline void halt_with(Finding finding) { throw Halt{Verdict::fail, "", std::move(finding)}; }
+
+}  // namespace gradcheck

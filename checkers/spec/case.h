@@ -1,0 +1,88 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ops/catalogue.h"
+
+namespace gradcheck {
+
+enum class Layout { contiguous, transposed, strided, broadcast };
+
+std::string_view name_of(Layout layout);
+
+/// How a target should lay out the tensors that it is given. A missing entry is contiguous.
+struct Layouts {
+  std::vector<Layout> inputs;
+  std::vector<Layout> dys;
+
+  [[nodiscard]] Layout of_input(std::size_t i) const {
+    return i < inputs.size() ? inputs[i] : Layout::contiguous;
+  }
+  [[nodiscard]] Layout of_dy(std::size_t i) const { return i < dys.size() ? dys[i] : Layout::contiguous; }
+  [[nodiscard]] bool all_contiguous() const;
+};
+
+struct Node {
+  struct Argument {
+    std::string parameter;
+    /// The case's inputs are numbered first, then the named outputs of each node in turn.
+    int slot;
+  };
+
+  std::string op;
+  const Op* reference = nullptr;    ///< Null for an op outside the catalogue.
+  std::vector<Argument> arguments;  ///< For a catalogue op, in the order of its signature.
+  Attributes attributes;            ///< For a catalogue op, with the defaults filled in.
+  std::vector<std::string> outs;    ///< May be empty for the last node.
+
+  [[nodiscard]] bool is_default(const std::string& attribute) const;
+};
+
+struct Expectation {
+  std::optional<Tensors> outputs;   ///< An absent tensor is not checked.
+  std::map<int, Tensor> gradients;  ///< By input number.
+  std::optional<ErrorKind> error;
+};
+
+/// One concrete thing to check. A single op is a graph of one node.
+struct Case {
+  std::string name;
+  std::string note;
+  std::string file;
+  int line = 0;
+
+  std::vector<std::string> input_names;
+  Tensors inputs;
+  std::vector<Node> nodes;
+  std::vector<int> wrt;
+  std::optional<Tensors> dys;  ///< Absent for an integer output.
+  Layouts layouts;
+  Expectation expect;
+  bool numeric = true;
+  int order = 1;
+  /// What had to change to suit the target, for the report.
+  std::vector<std::string> notes;
+
+  /// Whether every node is a catalogue op.
+  [[nodiscard]] bool has_reference() const;
+  /// Whether it can be written with `op` and needs no `graph`.
+  [[nodiscard]] bool is_single_op() const;
+  [[nodiscard]] std::vector<std::string> slot_names() const;
+  /// `gather`, or `gather+reduce_sum` for a graph.
+  [[nodiscard]] std::string op_label() const;
+  [[nodiscard]] Index element_count() const;
+  [[nodiscard]] std::vector<int> float_inputs() const;
+  /// The least precise dtype among the float inputs.
+  [[nodiscard]] DType precision() const;
+};
+
+/// Throws InputError unless there is one upstream gradient, of the right shape, for each output.
+void check_dys_fit(const Tensors& dys, const Tensors& outputs);
+
+/// `gather(x: float32[4, 2], indices: [3, 0, 3]; axis=0)`
+std::string describe(const Case& checked);
+
+}  // namespace gradcheck

@@ -1,0 +1,78 @@
+#include "checkers/targets/target.h"
+
+#include <cmath>
+
+#include "checkers/spec/spellings.h"
+
+namespace gradcheck {
+namespace {
+
+/// The dtype to stand in for one that the target lacks.
+std::optional<DType> substitute(const Tensor& tensor, const std::vector<DType>& available) {
+  const auto has = [&](DType dtype) { return std::ranges::find(available, dtype) != available.end(); };
+  if (tensor.dtype() == DType::float64) {
+    for (const DType narrower : {DType::float32, DType::float16, DType::bfloat16}) {
+      if (has(narrower)) return narrower;
+    }
+  }
+  if (tensor.dtype() == DType::int32 && has(DType::int64)) return DType::int64;
+  if (tensor.dtype() == DType::int64 && has(DType::int32) &&
+      std::ranges::all_of(tensor.integers(), [](Index v) { return fits(v, DType::int32); })) {
+    return DType::int32;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Tensors edited(Tensors inputs, const Point& point) {
+  for (const Edit& edit : point) {
+    Tensor& input = inputs[edit.input];
+    if (!edit.indices) {
+      input = edit.values;
+      continue;
+    }
+    input = input.copy();
+    for (Index k = 0; k < edit.indices.size(); ++k)
+      input.writable_floats()[edit.indices.integers()[k]] = edit.values.floats()[k];
+  }
+  return inputs;
+}
+
+std::optional<std::string> adapt_to_target(Case& adapted, const TargetInfo& info) {
+  std::vector<DType> available = info.dtypes;
+  for (const Node& node : adapted.nodes) {
+    const auto op = info.ops.find(node.op);
+    if (op == info.ops.end()) {
+      std::vector<std::string_view> known;
+      for (const auto& entry : info.ops) known.push_back(entry.first);
+      return fmt::format("{} has no op '{}'{}", info.name, node.op,
+                         find_op(node.op) != nullptr ? "" : did_you_mean(node.op, known));
+    }
+    const std::vector<DType>& own = op->second.dtypes;
+    std::erase_if(available,
+                  [&](DType dtype) { return !own.empty() && std::ranges::find(own, dtype) == own.end(); });
+  }
+  std::optional<DType> rounded;
+  for (Tensor& input : adapted.inputs) {
+    if (std::ranges::find(available, input.dtype()) != available.end()) continue;
+    const std::optional<DType> dtype = substitute(input, available);
+    if (!dtype)
+      return fmt::format("{} has no {} for {}", info.name, name_of(input.dtype()), adapted.op_label());
+    if (input.is_float()) {
+      rounded = dtype;
+      const auto overflows = [&](double v) {
+        return std::isfinite(v) && std::abs(v) > largest_finite(*dtype);
+      };
+      if (std::ranges::any_of(input.floats(), overflows))
+        return fmt::format("{} has no float64, and the values overflow {}", info.name, name_of(*dtype));
+    }
+    input = input.converted_to(*dtype);
+  }
+  if (rounded)
+    adapted.notes.push_back(
+        fmt::format("float64 inputs were rounded to {}, the target's widest dtype", name_of(*rounded)));
+  return std::nullopt;
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "checkers/spec/case.h"
+#include "ops/tape.h"
+
+namespace gradcheck {
+
+/// What a framework documents for an index out of range. Raising an error is always allowed.
+enum class IndexPolicy { unspecified, raise, wrap, clamp, drop, undefined };
+
+struct OpSupport {
+  std::string call;           ///< The native API.
+  bool users_own = false;     ///< Defined by the user's file.
+  std::vector<DType> dtypes;  ///< Empty for those of the target.
+  std::vector<IndexPolicy> negative_index;
+  std::vector<IndexPolicy> large_index;
+};
+
+struct TargetInfo {
+  std::string name;
+  std::string version;
+  std::vector<DType> dtypes;
+  std::map<std::string, OpSupport, std::less<>> ops;
+  int order = 1;
+  /// It computes in float64 whatever the dtype, as the reference does, so only differences can judge it.
+  bool is_reference = false;
+  bool has_layouts = false;
+  bool sees_wrt = true;              ///< Its backward knows which gradients are wanted.
+  bool unsafe_memory = false;        ///< A stray access can spoil later cases.
+  bool standalone_backward = false;  ///< Its backward can be called on inputs that its forward refused.
+  bool thread_safe = false;
+};
+
+/// New values for some elements of an input, or for all of it if there are no `indices`.
+struct Edit {
+  int input;
+  Tensor indices;
+  Tensor values;
+};
+
+using Point = std::vector<Edit>;
+
+struct Query {
+  Point point = {};
+  Tensors dys = {};   ///< From order 1: one for each output; absent for an integer one.
+  Tensors ddxs = {};  ///< Order 2: the upstream gradient of each gradient.
+};
+
+struct Request {
+  int order = 0;  ///< 0 runs forward, 1 the gradient, 2 the gradient of that.
+  std::vector<int> wrt = {};
+  Layouts layouts = {};
+  bool wants_outputs = true;
+  bool skips_forward = false;
+  std::vector<Query> queries = {};
+};
+
+struct Failure {
+  enum class Kind {
+    forward_threw,
+    gradient_threw,
+    no_gradient,
+    unsupported,
+    unwritten_output,
+    unwritten_gradient
+  };
+  Kind kind;
+  std::string message;
+  std::string traceback = {};
+  std::optional<ErrorKind> error = {};  ///< Only the op library classifies its errors.
+};
+
+struct Answer {
+  Tensors outputs;
+  /// One for each input in `wrt`; at order 2, one for each dy follows.
+  Gradients gradients;
+  std::vector<std::string> mutated;
+  std::optional<Failure> failure;
+};
+
+struct Loaded {
+  std::optional<std::string> unsupported;
+  std::vector<std::string> calls;   ///< The native call of each node.
+  DType accuracy = DType::float64;  ///< Results are no better than this, whatever their dtype.
+};
+
+/// The worker died or hung. The next call starts another.
+class TargetLost : public std::runtime_error {
+ public:
+  TargetLost(bool by_timeout, const std::string& message, std::string last_output)
+      : std::runtime_error(message), timed_out(by_timeout), output(std::move(last_output)) {}
+  bool timed_out;
+  std::string output;
+};
+
+/// The target cannot start, which ends the run.
+class TargetUnavailable : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// Something that runs cases forward and backward. Each thread has its own.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  virtual const TargetInfo& info() = 0;
+  /// The case must outlive the calls of `run` that follow.
+  virtual Loaded load(const Case& loaded) = 0;
+  virtual std::vector<Answer> run(const Request& request) = 0;
+
+  /// Makes sure that no earlier case can touch the next; false if that was so already.
+  virtual bool refresh() { return false; }
+  /// A script that runs the loaded case as in `request`'s one query and tests `assertion`, a JSON text.
+  virtual std::optional<std::string> script(const Request& /*request*/, const std::string& /*assertion*/) {
+    return std::nullopt;
+  }
+};
+
+/// The inputs, with a point's edits applied to copies.
+Tensors edited(Tensors inputs, const Point& point);
+
+/// Narrows or widens the case's dtypes to those that the target has, and notes what was rounded.
+/// Returns the reason if the target cannot run the case at all.
+std::optional<std::string> adapt_to_target(Case& adapted, const TargetInfo& info);
+
+}  // namespace gradcheck
