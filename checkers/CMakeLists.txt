@@ -11,3 +11,5 @@ if(GRADCHECK_FUZZ)
   list(FILTER parsers EXCLUDE REGEX "generator|reference|case\\.cpp")
   set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 endif()
+
+gradcheck_unit_test(checkers_test gradcheck_checkers ${tests})

@@ -185,6 +185,7 @@ Outcome check_once(const Case& given, Target& target, const CheckOptions& option
     outcome.verdict = halt.verdict;
   }
 
+  if (session.mutation) result.findings.push_back(std::move(*session.mutation));
   if (!result.findings.empty()) {
     outcome.verdict = Verdict::fail;
   } else if (!result.doubt.empty()) {

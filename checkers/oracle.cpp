@@ -281,7 +281,7 @@ class GradientComparison {
                       name));
     }
     const double distance = beyond(range, got);
-    if (distance > margin_ * slack(range)) return convict(entry, source);
+    if (distance > margin_ * slack(range) && !range.undersampled) return convict(entry, source);
     const bool is_kink = range.high - range.low > 0.1 * std::max(std::abs(range.low), std::abs(range.high)) &&
                          range.high - range.low > 16 * range.tolerance;
     if (is_kink && distance <= range.tolerance)

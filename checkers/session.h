@@ -15,9 +15,11 @@ class Session {
   [[nodiscard]] const TargetInfo& info() const { return target_.info(); }
   [[nodiscard]] Clock::time_point deadline() const { return deadline_; }
   Loaded load(const Case& loaded);
-  /// Throws Halt when the time is up, the target is lost, or a call changed its inputs.
+  /// Throws Halt when the time is up, the target is lost, or an op of the user's changed its inputs.
   std::vector<Answer> run(const Case& loaded, const Request& request);
 
+  /// A framework's op that changes its input may have other faults too, so the check goes on.
+  std::optional<Finding> mutation;
   std::atomic<Index> forward_calls = 0;
   std::atomic<Index> gradient_calls = 0;
 

@@ -61,6 +61,9 @@ void Subject::set_outputs(Tensors tensors) {
     y_sizes = magnitudes_of(usable);
     y_sizes.all_finite = false;
   }
+  // A gradient that vanishes by saturation is still rounded on the scale of the function's outputs.
+  const double inherited = order() == 2 ? natural_scale : 0;
+  natural_scale = y_sizes.largest > 0 ? std::clamp(y_sizes.largest, inherited, 1.0) : 1;
 }
 
 Tensor Subject::flatten_outputs(const Tensors& tensors) const {

@@ -59,9 +59,11 @@ class Subject {
   Tensors outputs;
   Tensor y;
   Magnitudes y_sizes;
+  /// The size against which a gradient counts as zero: that of the outputs, up to 1.
+  double natural_scale = 1;
   /// The least precise dtype on the way from the inputs to the outputs.
   DType precision = DType::float64;
-  /// What the target says of its own accuracy, as opposed to what was measured.
+  /// The accuracy that a spec's `expect` is held to, if that is less than its dtype's.
   DType declared_accuracy;
 
  private:

@@ -75,9 +75,11 @@ Assessment check_layout(const Subject& subject, const Subject& variant, const Tr
       result.add_note("the forward pass refuses inputs that are not contiguous");
       return result;
     }
-    // Another kernel may round otherwise, so only a gross change counts.
-    if (flat && !(std::abs(outputs.floats()[*flat] - subject.y.floats()[*flat]) <=
-                  std::sqrt(relative_rounding(subject.precision)) * (subject.y_sizes.largest + 1e-3))) {
+    // Another kernel may round otherwise, so only a change that is gross, and far beyond what rounding
+    // the inputs can do, counts.
+    const double gap = flat ? std::abs(outputs.floats()[*flat] - subject.y.floats()[*flat]) : 0;
+    if (!(gap <= std::sqrt(relative_rounding(subject.precision)) * subject.y_sizes.largest) &&
+        !(gap <= 64 * Oracle(verifier.most_exact(subject), "", 1, 0).output_spread(subject.precision).floats()[*flat])) {
       result.findings.push_back(changed_output(subject, outputs, *flat, FindingKind::wrong_forward, ""));
       result.findings[0].witness->request.layouts = variant.layouts;
       return result;

@@ -6,9 +6,11 @@ list(FILTER tests INCLUDE REGEX "_test\\.cpp$")
 add_library(gradcheck_ops STATIC ${sources})
 target_include_directories(gradcheck_ops PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(gradcheck_ops SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIR})
-target_link_libraries(gradcheck_ops PUBLIC fmt::fmt Threads::Threads PRIVATE ${OPENBLAS_LIBRARY})
+target_link_libraries(gradcheck_ops PUBLIC ${FMT_LIBRARY} Threads::Threads PRIVATE ${OPENBLAS_LIBRARY})
 if(GRADCHECK_FUZZ)
   # Choices are small numbers, so tracing comparisons would cost most of the time and teach nothing.
   target_compile_options(gradcheck_ops PRIVATE -fsanitize=fuzzer-no-link
                          -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
 endif()
+
+gradcheck_unit_test(ops_test gradcheck_ops ${tests})

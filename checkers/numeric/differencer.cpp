@@ -20,7 +20,8 @@ GRADCHECK_VECTORISED double central_difference(const double* __restrict plus, co
   const double bias = tuning.glance_bias;
   for (Index j = 0; j < count; ++j) {
     value[j] = (plus[j] - minus[j]) * (per_step / 2);
-    bound[j] = rounding * std::abs(y[j]) + floor + bias * std::abs(value[j]);
+    const double moved = rounding * std::abs(y[j]) + bias * std::abs(value[j]);
+    bound[j] = floor + (value[j] == 0 ? 0 : moved);
   }
   return sum_of(count, [&](Index j) { return std::abs(value[j]) > 1024 * bound[j] ? 1.0 : 0.0; });
 }

@@ -7,10 +7,14 @@ namespace gradcheck {
 /// Measures the slopes of a subject's forward function.
 class Differencer {
  public:
-  explicit Differencer(const Subject& measured) : subject(measured), tuning(measured.precision) {}
+  explicit Differencer(const Subject& measured) : subject(measured), tuning(measured.precision) {
+    // A gradient, unlike most outputs, is accurate only absolutely where it is tiny.
+    if (measured.order() == 2) tuning.tiny += tuning.eps * measured.natural_scale;
+  }
 
   /// One central difference for each direction, bounded by a model of rounding and not by measurement.
-  /// Agreement within that bound is good evidence; a mismatch is none.
+  /// Agreement within that bound is good evidence; a mismatch is none. An output that stays put
+  /// has no error, but may have absorbed a slope of up to `absorbed_by_a_glance`.
   [[nodiscard]] std::vector<Slopes> glance(std::span<const Direction> directions) const;
   [[nodiscard]] Slopes glance(const Direction& direction) const {
     return std::move(glance(std::span(&direction, 1))[0]);
@@ -24,6 +28,7 @@ class Differencer {
   /// The weighted slope that each window of the ladder sees, finest first.
   std::vector<Estimate> windows(const Direction& direction, const Tensor& weights);
 
+  [[nodiscard]] double absorbed_by_a_glance() const { return 4 * tuning.eps * subject.y_sizes.largest / tuning.glance_step; }
   [[nodiscard]] double finest_step(const Direction& direction) const;
   [[nodiscard]] Move random_move(int place, Elements elements, std::uint64_t seed) const {
     return {place, std::move(elements), seed, tuning.ladder_bits};

@@ -100,14 +100,14 @@ class Hearing {
   /// The size of an entry that is worth resolving: a typical one, or for a zero gradient that of the outputs.
   [[nodiscard]] double typical() const {
     return sizes_.mean > 0 ? sizes_.mean
-                           : std::min(1.0, subject_.y_sizes.largest > 0 ? subject_.y_sizes.largest : 1);
+                           : subject_.natural_scale;
   }
 
   /// A backward pass that subtracts numbers near 1, such as 1 - y * y, is accurate only absolutely,
   /// and so is a forward pass that saturates. Then the small side is 0 or a few roundings of 1.
   [[nodiscard]] double cancellation_floor(const Tensor& weights, double got, double expected) const {
     const double scale =
-        subject_.y_sizes.largest == 0 ? 1 : std::min(1.0, std::max(sizes_.largest, subject_.y_sizes.largest));
+        std::min(1.0, std::max(sizes_.largest, subject_.natural_scale));
     const double floor = 16 * tuning_.eps * scale * magnitudes_of(weights.floats()).largest;
     return got == 0 || expected == 0 || std::abs(got) > floor / 256 ? floor : 0;
   }
@@ -159,8 +159,11 @@ class Hearing {
     for (int place = 0; place < subject_.places(); ++place) {
       const std::span<const double> x = subject_.input(place).floats();
       Move move{place, Elements(std::ssize(x)).where([&](Index i) { return std::isfinite(x[i]); })};
-      for (Index k = 0; k < move.elements.size(); ++k)
-        move.steps.push_back(x[move.elements[k]] * signed_unit(random_bits(seed_, k), 8));
+      for (Index k = 0; k < move.elements.size(); ++k) {
+        // Equal values move alike: breaking a tie is not noise.
+        const double value = x[move.elements[k]];
+        move.steps.push_back(value * signed_unit(random_bits(seed_, std::bit_cast<std::uint64_t>(std::abs(value))), 8));
+      }
       if (!move.steps.empty()) nudge.push_back(std::move(move));
     }
     std::vector<Point> points;

@@ -10,7 +10,8 @@ double value_at(const Subject& subject, const Term& term) {
   return subject.input(term.tensor).floats()[term.index];
 }
 
-/// Every second sample moves all elements the same way, which random signs would hardly ever do.
+/// Some samples move all elements the same way, which random signs would hardly ever do, and the
+/// first two rank them by index, as a stable sort or a first maximum does.
 Point sample_point(const Subject& subject, const Sampler& sampler, int sample, std::uint64_t seed) {
   Point point;
   for (int place = 0; place < subject.places(); ++place) {
@@ -19,7 +20,8 @@ Point sample_point(const Subject& subject, const Sampler& sampler, int sample, s
     Tensor moved = x.converted_to(DType::float64).copy();
     for (Index i = 0; i < x.size(); ++i) {
       const double unit = signed_unit(random_bits(stream, i), 52);
-      const double step = sample % 4 < 2 ? unit : std::copysign(unit, sample % 4 == 2 ? 1 : -1);
+      const double ramp = (sample == 0 ? 2 : -2) * (1 + static_cast<double>(i)) / static_cast<double>(x.size());
+      const double step = sample < 2 ? ramp : (sample % 4 < 2 ? unit : std::copysign(unit, sample % 4 == 2 ? 1 : -1));
       if (std::isfinite(x.floats()[i])) moved.writable_floats()[i] += step * sampler.reach(x.floats()[i]);
     }
     point.push_back({subject.wrt[place], {}, moved.converted_to(x.dtype())});
@@ -83,6 +85,26 @@ void sample_alone(const Subject& subject, const Claims& claims, const Sampler& s
   }
 }
 
+/// Among many tied elements, each takes a given rank too seldom for its own samples to be complete. A
+/// value that any of them has taken is not known to be outside.
+void excuse_wide_ties(const Subject& subject, const Claims& claims, std::vector<Survey::Sum>& entries) {
+  constexpr int many = 5;
+  std::map<double, std::pair<Range, int>> pooled;
+  const auto key = [&](const Survey::Sum& entry) { return std::fmax(std::abs(value_at(subject, entry.terms[0])), 0.0); };
+  for (const Survey::Sum& entry : entries) {
+    std::pair<Range, int>& pool = pooled[key(entry)];
+    pool.first.add(entry.range.low);
+    pool.first.add(entry.range.high);
+    pool.second += static_cast<int>(entry.range.high - entry.range.low > 2 * entry.range.tolerance);
+  }
+  for (Survey::Sum& entry : entries) {
+    const std::pair<Range, int>& pool = pooled[key(entry)];
+    const double claim = sum_at(claims, entry.terms);
+    const double slack = entry.range.tolerance;
+    entry.range.undersampled = pool.second >= many && claim >= pool.first.low - slack && claim <= pool.first.high + slack;
+  }
+}
+
 }  // namespace
 
 void Range::add(double sample) {
@@ -99,7 +121,7 @@ void Range::add(double sample) {
 Standing Range::locate(double claim) const {
   const double beyond = std::max(low - claim, claim - high);
   if (beyond <= tolerance) return Standing::inside;
-  if (broken || !(low <= high)) return Standing::unknown;
+  if (broken || undersampled || !(low <= high)) return Standing::unknown;
   constexpr int often = 4;
   const bool well_known = (claim < low ? low_hits : high_hits) >= often;
   return well_known || !(beyond <= tolerance + 4 * (high - low)) ? Standing::outside : Standing::unknown;
@@ -155,6 +177,7 @@ Survey survey_neighbourhood(const Subject& subject, const Claims& claims, const 
     }
   }
   sample_alone(subject, claims, sampler, survey.entries);
+  excuse_wide_ties(subject, claims, survey.entries);
   return survey;
 }
 

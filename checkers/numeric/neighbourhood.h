@@ -19,6 +19,7 @@ struct Range {
   int low_hits = 0;
   int high_hits = 0;
   bool broken = false;  ///< Some sample was not finite.
+  bool undersampled = false;
 
   void add(double sample);
   /// `outside` needs both ends to have been seen often, so that no rarer piece is likely to exist.

@@ -88,20 +88,24 @@ Marks run_tests(const Subject& subject, int place, const Digits& digits, std::ui
   const Index batch = std::clamp<Index>(
       (subject.info().thread_safe ? 1 : 8) * chunk_elements / subject.size(), 1, tests_per_word);
   Marks marks((digits.tests + tests_per_word - 1) / tests_per_word);
-  const auto run_word = [&](Index word) {
+  // Steps that cancel exactly would hide a dependency. In float32 that happens, so each test runs twice.
+  const int rounds = subject.precision == DType::float64 ? 1 : 2;
+  const auto run_word = [&](Index word, std::uint64_t stream) {
     marks[word].resize(subject.y.size());
     const Index end = std::min(digits.tests, (word + 1) * tests_per_word);
     for (Index test = word * tests_per_word; test < end;) {
       std::vector<Point> points;
       for (Index k = test; k < std::min(end, test + batch); ++k)
-        points.push_back(point_along(subject, {{place, digits.slab(k), random_bits(seed, k), 12}}, h));
+        points.push_back(point_along(subject, {{place, digits.slab(k), random_bits(stream, k), 48}}, h));
       for (const Tensor& moved : subject.forward(std::move(points))) {
         mark_moved(moved.floats().data(), subject.y.floats().data(), moved.size(),
                    std::uint64_t{1} << (test++ % tests_per_word), marks[word].data());
       }
     }
   };
-  for_each_task(subject, std::ssize(marks), run_word);
+  for (int round = 0; round < rounds; ++round) {
+    for_each_task(subject, std::ssize(marks), [&](Index word) { run_word(word, random_bits(seed, round)); });
+  }
   return marks;
 }
 

@@ -46,7 +46,7 @@ Yardstick::Yardstick(const Subject& subject, const Trial& base, int place)
   typical = unit * std::sqrt(spread.squares / std::max(spread.count, 1.0));
   all_finite = sizes.all_finite;
   if (weight == 0) weight = 1;
-  output_scale = subject.y_sizes.largest > 0 ? std::min(1.0, subject.y_sizes.largest) : 1;
+  output_scale = subject.natural_scale;
 }
 
 Resolution Yardstick::resolution(double bound) const {
@@ -86,7 +86,9 @@ Probe Prober::compare(const Direction& direction, const Slopes& slopes, double b
 
 Probe Prober::glance(const Elements& elements) {
   const Direction direction{{place_, elements, random_.bits(), differencer_.tuning.glance_bits}};
-  return compare(direction, differencer_.glance(direction), differencer_.tuning.glance_bias);
+  Probe probe = compare(direction, differencer_.glance(direction), differencer_.tuning.glance_bias);
+  probe.unseen = yardstick.weight * differencer_.absorbed_by_a_glance();
+  return probe;
 }
 
 Probe Prober::climb(const Elements& elements) {

@@ -28,6 +28,7 @@ struct Probe {
   double claim_size = 0;
   Tensor mismatched_under = {};  ///< The weights under which it disagreed, if it did.
   bool moved = false;
+  double unseen = 0;  ///< A slope that an output which stayed put could be hiding.
 
   [[nodiscard]] bool mismatches() const { return static_cast<bool>(mismatched_under); }
 };

@@ -116,12 +116,12 @@ class InputSearch {
     if (probe.mismatches()) return false;
     context_.resolves_small_steps = context_.resolves_small_steps || probe.moved;
     const double root = std::sqrt(static_cast<double>(probe.elements.size()));
-    const bool fine = yardstick_.coarseness(probe.bound) <= std::max(2e-6, 2e-7 * root);
+    const bool fine = yardstick_.coarseness(probe.bound + probe.unseen) <= std::max(2e-6, 2e-7 * root);
     // A band of small entries must be resolved on its own scale, or a ladder may see more.
     return context_.resolves_small_steps &&
            (is_whole
                 ? fine
-                : is_large() || probe.bound <= 1e-6 * probe.claim_size || (fine && probe.claim_size == 0));
+                : is_large() || probe.bound <= 1e-5 * probe.claim_size || (fine && probe.claim_size == 0));
   }
 
   [[nodiscard]] bool is_large() const { return subject_.size() > 4 * chunk_elements; }
@@ -135,7 +135,7 @@ class InputSearch {
         if (finding_) return;
         probe = prober_.glance(elements = unsettled(elements));
       }
-      if (glance_suffices(probe, is_whole)) return accept(is_whole ? probe.bound : 0);
+      if (glance_suffices(probe, is_whole)) return accept(is_whole ? probe.bound + probe.unseen : 0);
     }
     if (is_whole) elements = without_kinks(elements);
     if (finding_ || elements.size() == 0) return;
@@ -241,6 +241,9 @@ class InputSearch {
     Ruling ruling =
         judge(context_.differencer, context_.base, {{place_, element}}, suspicious,
               standing == standings_.end() ? Standing::unknown : standing->second, context_.random.bits());
+    if (ruling.finding && standing != standings_.end() && standing->second == Standing::unknown) {
+      ruling = {.doubt = fmt::format("{} is one of many tied elements, too many to tell whether its gradient is a valid subgradient; break the ties", subject_.entry_name(place_, element))};
+    }
     if (ruling.finding) {
       finding_ = std::move(ruling.finding);
       return;

@@ -98,19 +98,27 @@ struct Windows {
     }
     pixels = Tensor::uninitialised(grid + window, DType::int64);
     Index* out = pixels.writable_integers().data();
-    for (Index at = 0; at < grid.size(); ++at) {
-      const Index batch = at / (grid[1] * grid[2]);
-      const Index top = at / grid[2] % grid[1] * strides[0] - before[0];
-      const Index left = at % grid[2] * strides[1] - before[1];
-      for (Index i = 0; i < window[0]; ++i) {
-        for (Index j = 0; j < window[1]; ++j) {
-          const Index row = top + i * dilations[0];
-          const Index column = left + j * dilations[1];
-          const bool inside = row >= 0 && row < image[1] && column >= 0 && column < image[2];
-          *out++ = inside ? (batch * image[1] + row) * image[2] + column : no_row;
+    for (Index batch = 0; batch < grid[0]; ++batch) {
+      for (Index y = 0; y < grid[1]; ++y) {
+        for (Index x_at = 0; x_at < grid[2]; ++x_at) {
+          out = list_pixels(batch, y * strides[0] - before[0], x_at * strides[1] - before[1], window, dilations, out);
         }
       }
     }
+  }
+
+  Index* list_pixels(Index batch, Index top, Index left, const Shape& window, const Shape& dilations, Index* out) const {
+    const Index height = x.shape()[1];
+    const Index width = x.shape()[2];
+    for (Index i = 0; i < window[0]; ++i) {
+      const Index row = top + i * dilations[0];
+      const Index start = row >= 0 && row < height ? batch * height + row : no_row;
+      for (Index j = 0; j < window[1]; ++j) {
+        const Index column = left + j * dilations[1];
+        *out++ = row_in(start, width, column < width ? column : no_row);
+      }
+    }
+    return out;
   }
 
   [[nodiscard]] Index channels() const { return x.shape().last(); }

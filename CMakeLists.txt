@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.22)
+project(gradcheck VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Verifies gradients and fuzzes tensor ops")
+
+option(GRADCHECK_TESTS "Build the unit tests and example plugins" OFF)
+option(GRADCHECK_WERROR "Treat compiler warnings as errors" OFF)
+option(GRADCHECK_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(GRADCHECK_FUZZ "Build the libFuzzer harnesses; needs clang" OFF)
+option(GRADCHECK_COVERAGE "Record line coverage for llvm-cov; needs clang" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+include(scripts/cmake/dependencies.cmake)
+
+# No fused multiply-add, so that every processor rounds alike. Traps are never enabled, and saying so
+# lets loops with comparisons vectorise.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-trapping-math -fno-math-errno
+                    "-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict) # GCC 12 raises it inside std::string for `"text" + string`.
+endif()
+if(GRADCHECK_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(GRADCHECK_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+if(GRADCHECK_COVERAGE)
+  add_compile_options(-fprofile-instr-generate -fcoverage-mapping "-fcoverage-prefix-map=${PROJECT_SOURCE_DIR}=${PROJECT_SOURCE_DIR}")
+  add_link_options(-fprofile-instr-generate)
+endif()
+if(GRADCHECK_TESTS)
+  enable_testing()
+endif()
+
+add_subdirectory(ops)
+add_subdirectory(checkers)
+add_subdirectory(fuzz)
+add_subdirectory(tool)
+include(scripts/cmake/packaging.cmake)

@@ -1,0 +1,34 @@
+// Fuzzes the spec reader: any text gives cases or an InputError, and a written case reads back the same.
+#include <cstdlib>
+
+#include "checkers/spec/case_reader.h"
+#include "checkers/spec/case_writer.h"
+#include "ops/limits.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace gradcheck;
+  const std::string bytes(reinterpret_cast<const char*>(data), size);
+  set_element_limit(1 << 12);
+  if (std::ranges::count(bytes, ',') > 60 && bytes.find("sweep") != std::string::npos) return 0;  // Valid, but slow.
+  SpecList list;
+  add_specs(bytes, "/nonexistent/fuzzed.json", list);
+  for (std::size_t k = 0; k < std::min<std::size_t>(list.specs.size(), 4); ++k) {
+    std::string written;
+    try {
+      written = write_spec(read_case(list.specs[k], {}));
+    } catch (const InputError&) {
+      continue;
+    }
+    SpecList again;
+    add_specs(written, "written.json", again);
+    if (again.specs.size() != 1) std::abort();
+    try {
+      if (write_spec(read_case(again.specs[0], {})) != written) std::abort();
+    } catch (const InputError& error) {
+      // Data that was generated, or nested one level deeper, counts against the limits differently.
+      if (std::string_view(error.what()).find("limit") == std::string_view::npos) throw;
+    }
+  }
+  return 0;
+}

@@ -1,0 +1,92 @@
+#include "fuzz/source.h"
+
+#include "checkers/spec/generator.h"
+#include "checkers/spec/reference.h"
+#include "fuzz/mutate.h"
+
+namespace gradcheck {
+namespace {
+
+/// Each feature, and each pair of them.
+std::vector<std::string> combinations(const Features& features) {
+  std::vector<std::string> all{""};
+  for (auto first = features.begin(); first != features.end(); ++first) {
+    for (auto second = first; second != features.end(); ++second)
+      all.push_back(first == second ? *first : *first + "&" + *second);
+  }
+  return all;
+}
+
+}  // namespace
+
+Source::Source(const Op& op, const SourceSettings& settings, const TargetInfo& info)
+    : op_(&op), settings_(settings), info_(info), draw_(stable_hash(op.name(), settings.seed)) {}
+
+Source::Source(Case seed, const SourceSettings& settings, const TargetInfo& info)
+    : seed_(std::move(seed)),
+      settings_(settings),
+      info_(info),
+      draw_(stable_hash(seed_->name, settings.seed)) {}
+
+std::optional<Case> Source::candidate() {
+  try {
+    if (seed_ && produced_ == 0) return seed_;
+    Case made = seed_ ? mutate(*seed_, draw_) : generate_case(*op_, draw_, produced_ > 0);
+    if (made.has_reference()) run_reference(made, made.inputs);
+    // Frameworks have other kernels for float32 than for float64.
+    const bool narrow =
+        op_ != nullptr && !info_.is_reference && !info_.ops.at(op_->name()).users_own && draw_.one_in(4);
+    if (op_ != nullptr && (settings_.dtype || narrow))
+      convert_floats(made, settings_.dtype.value_or(DType::float32));
+    const Index twist = made.has_reference() && produced_ > 0 ? draw_.below(12) : 0;
+    if (twist >= 10) plant_bad_index(made, draw_);
+    if (twist == 9 && op_ != nullptr) grow_graph(made, draw_);
+    if (adapt_to_target(made, info_)) return std::nullopt;
+    made.notes.clear();
+    return made;
+  } catch (const OpError&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<Case> Source::next(const std::vector<Cause>& avoided) {
+  // Every other case is left to chance, or the rare corners would crowd out the common ground.
+  const int wanted = produced_ % 2 == 1 ? 8 : 1;
+  std::optional<Case> best;
+  Features best_features;
+  double best_score = -1;
+  for (int attempt = 0, found = 0; attempt < 32 && found < wanted; ++attempt) {
+    std::optional<Case> made = candidate();
+    if (!made) continue;
+    Features features = features_of(*made);
+    const auto would_recur = [&](const Cause& cause) {
+      return !cause.features.empty() && std::ranges::includes(features, cause.features) && !draw_.one_in(8);
+    };
+    if (std::ranges::any_of(features, [&](const std::string& f) { return settings_.skipped.contains(f); }) ||
+        std::ranges::any_of(avoided, would_recur))
+      continue;
+    ++found;
+    double score = 0;
+    for (const std::string& key : combinations(features)) {
+      const bool is_pair = key.find('&') != std::string::npos;
+      const bool is_awkward_value = key == "zeros" || key == "ties" || key == "extreme";
+      const int tries = seen_.contains(key) ? seen_.at(key) : 0;
+      // Whether awkward values meet in the right place takes a few tries; an attribute shows at the first.
+      score += is_awkward_value ? 3.0 / (1 + tries) : (tries > 0 ? 0 : (is_pair ? 0.05 : 1));
+    }
+    // An empty tensor has no values, so its other features are not really tried.
+    if (features.contains("empty")) score = seen_.contains("empty") ? score / 8 : 1;
+    if (score <= best_score) continue;
+    best = std::move(made);
+    best_features = std::move(features);
+    best_score = score;
+  }
+  for (const std::string& key : combinations(best_features)) {
+    if (!best_features.contains("empty") || key.find("empty") != std::string::npos) ++seen_[key];
+  }
+  if (best) best->name = fmt::format("{}/fuzz-{}", best->op_label(), produced_);
+  ++produced_;
+  return best;
+}
+
+}  // namespace gradcheck

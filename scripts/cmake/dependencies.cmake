@@ -1,0 +1,30 @@
+find_package(CLI11 2.1 REQUIRED)
+find_package(fmt 8 REQUIRED)
+# A fuzzing service brings its own C++ library, which the system's libfmt was not built for.
+if(DEFINED ENV{LIB_FUZZING_ENGINE} AND GRADCHECK_FUZZ)
+  set(FMT_LIBRARY fmt::fmt-header-only)
+else()
+  set(FMT_LIBRARY fmt::fmt)
+endif()
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(Threads REQUIRED)
+find_library(OPENBLAS_LIBRARY openblas REQUIRED)
+find_path(OPENBLAS_INCLUDE_DIR openblas_config.h PATH_SUFFIXES openblas REQUIRED)
+if(GRADCHECK_TESTS)
+  find_package(GTest REQUIRED)
+  add_custom_target(unit_tests)
+endif()
+
+# gradcheck_unit_test(NAME LIBRARY SOURCE...): one GoogleTest program for a layer.
+function(gradcheck_unit_test name library)
+  if(GRADCHECK_TESTS)
+    add_executable(${name} ${ARGN})
+    target_link_libraries(${name} PRIVATE ${library} GTest::gtest_main)
+    # Test bodies are slow to optimise and gain nothing from it.
+    target_compile_options(${name} PRIVATE -O0)
+    target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                               $<$<BOOL:${GRADCHECK_SANITIZE}>:GRADCHECK_SANITIZED>)
+    add_test(NAME ${name} COMMAND ${name})
+    add_dependencies(unit_tests ${name})
+  endif()
+endfunction()

@@ -1,0 +1,59 @@
+// A loaded case as a function of its inputs.
+'use strict';
+const rows = require('./rows.js');
+
+class Unsupported extends Error {}
+
+/** @param {any} value @returns {any} */
+function decodeAttribute(value) {
+  if (Array.isArray(value)) return value.map(decodeAttribute);
+  return new Map([['nan', NaN], ['inf', Infinity], ['-inf', -Infinity]]).get(value) ?? value;
+}
+
+/** One node of the graph. */
+class Step {
+  /** @param {any} tf @param {any} node @param {Map<string, Function>} userOps */
+  constructor(tf, node, userOps) {
+    /** @type {string} */
+    this.op = node.op;
+    /** @type {[string, string][]} */
+    this.sources = Object.entries(node.inputs);
+    /** @type {string[]} */
+    this.outs = node.outs;
+    this.attributes = Object.entries(node.attrs).map(([name, value]) => [name, decodeAttribute(value)]);
+    this.row = userOps.has(node.op) ? null : rows[node.op];
+    this.isVariadic = Boolean(this.row) && 'x0' in node.inputs;
+    const inputs = this.isVariadic ? ['xs'] : Object.keys(node.inputs);
+    this.parameters = `{${[...inputs, ...Object.keys(node.attrs)].join(', ')}}`;
+    // For a row, the parameters come from the catalogue's signature: no text of a spec is compiled.
+    const compile = (/** @type {string} */ expression) => new Function('tf', `return (${this.parameters}) => ${expression}`)(tf);
+    this.function = this.row ? compile(this.row.call) : userOps.get(node.op);
+    this.isCovered = this.row?.needs ? compile(this.row.needs) : () => true;
+    this.call = this.row?.call ?? `${node.op}(${this.parameters})`;
+  }
+
+  /** @param {Map<string, any>} values @returns {any[]} */
+  run(values) {
+    const inputs = this.sources.map(([name, source]) => [name, values.get(source)]);
+    const args = Object.fromEntries([
+      ...(this.isVariadic ? [['xs', inputs.map(([, value]) => value)]] : inputs),
+      ...structuredClone(this.attributes), // Some ops write to their attribute arrays.
+    ]);
+    if (!this.isCovered(args)) throw new Unsupported(`${this.call} needs ${this.row?.needs}`);
+    const outputs = [this.function(args)].flat();
+    if (!outputs.every((output) => output?.dataSync)) throw new TypeError(`${this.op} must return a tensor, or an array of tensors`);
+    if (this.outs.length > 0 && this.outs.length !== outputs.length) {
+      throw new Error(`${this.op} has ${outputs.length} outputs, but the graph names ${this.outs.length}`);
+    }
+    this.outs.forEach((name, k) => values.set(name, outputs[k]));
+    return outputs;
+  }
+}
+
+/** @param {Step[]} steps @param {Map<string, any>} inputs @returns {any[]} */
+function run(steps, inputs) {
+  const values = new Map(inputs);
+  return steps.map((step) => step.run(values)).pop() ?? [];
+}
+
+module.exports = { Step, Unsupported, run };

@@ -1,0 +1,142 @@
+// Runs cases on TensorFlow.js. It converts, calls and replies; it judges nothing.
+'use strict';
+const { Payload, decode, edited, receive, send } = require('./channel.js');
+const { CannotStart, loadFramework, loadUserFile } = require('./framework.js');
+const { secondVjp, vjp } = require('./gradients.js');
+const { Step, Unsupported, run } = require('./program.js');
+const rows = require('./rows.js');
+const script = require('./script.js');
+
+/** @typedef {import('./channel.js').Value} Value */
+
+const PROTOCOL = 1;
+const NO_GRADIENT = /not (yet )?(implemented|registered|found|supported)|Cannot backprop through input/i;
+
+/** A tensor that TensorFlow.js returned with a shape that does not describe its data. */
+class Broken extends Error {}
+
+/** @param {any} error @returns {string} */
+function stackOf(error) {
+  return String(error?.stack ?? error).split('\n').filter((line) => !/gradcheck_adapter|node:|\[eval\]/.test(line)).join('\n');
+}
+
+class Worker {
+  /** @type {Map<string, Value>} */
+  values = new Map();
+  /** @type {InstanceType<typeof Step>[]} */
+  steps = [];
+
+  /** @param {{tf: any, packages: string[]}} framework @param {string} backend @param {string} file */
+  constructor({ tf, packages }, backend, file) {
+    this.tf = tf;
+    this.name = backend === 'wasm' ? 'tfjs-wasm' : 'tfjs';
+    this.setting = { title: `${this.name} ${tf.version_core}`, backend, packages, file };
+    this.userOps = file ? loadUserFile(file, packages[0]) : new Map();
+  }
+
+  /** @returns {object} */
+  greeting() {
+    const { backend } = this.setting;
+    const available = Object.entries(rows).filter(([, row]) => !row.kernel || this.tf.getKernel(row.kernel, backend));
+    const ops = [
+      ...available.map(([name, row]) => [name, { call: row.call, negative_index: row.policy ?? [], large_index: row.policy ?? [] }]),
+      ...[...this.userOps.keys()].map((name) => [name, { call: name, user: true }]),
+    ];
+    return {
+      protocol: PROTOCOL,
+      name: this.name,
+      version: this.tf.version_core,
+      dtypes: ['float32', 'int32', 'bool'],
+      order: 2,
+      unsafe_memory: backend === 'wasm',
+      ops: Object.fromEntries(ops),
+    };
+  }
+
+  /** @param {any} request @param {Buffer} payload @returns {object} */
+  load(request, payload) {
+    this.values = new Map(Object.entries(request.inputs).map(([name, tensor]) => [name, decode(tensor, payload)]));
+    this.steps = request.nodes.map((/** @type {any} */ node) => new Step(this.tf, node, this.userOps));
+    return { calls: this.steps.map((step) => step.call) };
+  }
+
+  /** @param {any} tensor @param {InstanceType<typeof Payload>} out @returns {object | null} */
+  encode(tensor, out) {
+    if (!tensor) return null;
+    const { dtype, shape } = tensor;
+    const sizes = Array.from(shape);
+    const data = tensor.dataSync();
+    if (!sizes.every((n) => Number.isInteger(n) && n >= 0) || data.length !== sizes.reduce((a, b) => a * b, 1)) {
+      throw new Broken(`the result is a broken tensor, with shape [${sizes.map(String).join(', ')}] and ${data.length} values`);
+    }
+    const Stored = dtype === 'float32' ? Float32Array : dtype === 'int32' ? Int32Array : Uint8Array;
+    return out.add({ dtype, shape: sizes, data: data instanceof Stored ? data : Stored.from(data) });
+  }
+
+  /** @param {any} request @param {any} query @param {Buffer} payload @param {InstanceType<typeof Payload>} out @returns {object} */
+  compute({ order, wrt }, query, payload, out) {
+    const { tf } = this;
+    const toTensor = (/** @type {Value} */ { data, shape, dtype }) => tf.tensor(data.slice(), [...shape], dtype);
+    const tensors = (/** @type {any[]} */ list) => list.map((item) => item && toTensor(decode(item, payload)));
+    const values = edited(this.values, query.edits, payload);
+    const inputs = new Map([...values].map(([name, value]) => [name, toTensor(value)]));
+    const f = () => run(this.steps, inputs);
+    const xs = wrt.map((/** @type {string} */ name) => inputs.get(name));
+    let results;
+    if (order === 0) results = f();
+    else results = order === 1 ? vjp(tf, f, xs, tensors(query.dys)) : secondVjp(tf, f, xs, tensors(query.dys), tensors(query.ddxs));
+    const isChanged = (/** @type {[string, Value]} */ [name, { data }]) =>
+      !inputs.get(name).isDisposed && inputs.get(name).dataSync().some((/** @type {number} */ v, /** @type {number} */ i) => !Object.is(v, data[i]));
+    return {
+      [order === 0 ? 'outputs' : 'gradients']: results.map((result) => this.encode(result, out)),
+      mutated: query.edits.length === 0 ? [...values].filter(isChanged).map(([name]) => name) : [],
+    };
+  }
+
+  /** @param {any} request @param {any} query @param {Buffer} payload @param {InstanceType<typeof Payload>} out @returns {object} */
+  answer(request, query, payload, out) {
+    const engine = this.tf.engine();
+    const depth = engine.state.scopeStack.length;
+    engine.startScope();
+    try {
+      return this.compute(request, query, payload, out);
+    } catch (error) {
+      const message = String(error instanceof Error ? error.message : error).slice(0, 2000);
+      let kind = request.order === 0 ? 'forward' : NO_GRADIENT.test(message) ? 'no_gradient' : 'gradient';
+      if (error instanceof Unsupported) kind = 'unsupported';
+      if (error instanceof Broken) kind = request.order === 0 ? 'unwritten_output' : 'unwritten_gradient';
+      return { error: { kind, message, traceback: this.setting.file ? stackOf(error) : '' } };
+    } finally {
+      while (engine.state.scopeStack.length > depth) engine.endScope();
+    }
+  }
+
+  serve() {
+    send(this.greeting());
+    for (let frame = receive(); frame; frame = receive()) {
+      const { header, payload } = frame;
+      const out = new Payload();
+      if (header.request === 'load') {
+        send(this.load(header, payload));
+      } else if (header.request === 'run') {
+        send({ answers: header.queries.map((/** @type {any} */ query) => this.answer(header, query, payload, out)) }, out);
+      } else {
+        send({ script: script.write(this.setting, this.steps, this.values, header, payload) });
+      }
+    }
+  }
+}
+
+/** @param {string} backend @param {string} file */
+async function main(backend, file) {
+  let worker;
+  try {
+    worker = new Worker(await loadFramework(backend), backend, file);
+  } catch (error) {
+    send({ protocol: PROTOCOL, error: error instanceof CannotStart ? error.message : stackOf(error) });
+  }
+  worker?.serve();
+  process.exit(0);
+}
+
+module.exports = { main };

@@ -1,0 +1,140 @@
+"""JAX."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .framework import Framework, Native, Row, same_name
+from .launch import CannotStart
+from .program import Function
+
+PREAMBLE = """
+import numpy as np
+import jax
+import jax.numpy as jnp
+jax.config.update('jax_enable_x64', True)
+jax.config.update('jax_default_matmul_precision', 'highest')
+"""
+
+COORDINATES = "tuple(jnp.unstack(indices, axis=-1))"
+HAS_COORDINATES = "indices.shape[-1] > 0"
+AXES = "None if axes is None else tuple(axes)"
+NHWC = "dimension_numbers=('NHWC', 'HWIO', 'NHWC')"
+
+
+def indexing(call: str, large: str, needs: str = "True") -> Row:
+    return Row(call, needs, negative=("wrap",), large=(large,))
+
+
+def segment(name: str, count: str = "num_segments", needs: str = "True") -> Row:
+    call = f"jax.ops.segment_{name}(x, segment_ids, {count})"
+    return Row(call, f"segment_ids.ndim == 1 and {needs}", negative=("drop",), large=("drop",))
+
+
+def reduction(name: str) -> Row:
+    return Row(f"{name}(x, axis={AXES}, keepdims=keepdims)")
+
+
+SORTED = "indices_are_sorted=True"
+
+ROWS = {
+    "gather": indexing("jnp.take(x, indices, axis)", "drop", "batch_dims == 0"),
+    "gather_nd": indexing(f"x[{COORDINATES}]", "clamp", f"batch_dims == 0 and {HAS_COORDINATES}"),
+    "scatter_nd": indexing(f"jnp.zeros(shape, updates.dtype).at[{COORDINATES}].add(updates)", "drop", HAS_COORDINATES),
+    **{
+        f"tensor_scatter_{ours}": indexing(f"x.at[{COORDINATES}].{theirs}(updates)", "drop", HAS_COORDINATES)
+        for ours, theirs in [("add", "add"), ("update", "set"), ("max", "max"), ("min", "min")]
+    },
+    "take_along_axis": indexing("jnp.take_along_axis(x, indices, axis)", "drop"),
+    "embedding": indexing("jnp.take(weights, indices, 0)", "drop", "padding_idx is None"),
+    "boolean_mask": Row("x[mask]"),
+    "top_k": Row("jax.lax.top_k(x, k)"),
+    "sort": Row("jnp.sort(x, axis)"),
+    **{f"unsorted_segment_{name}": segment(name) for name in ("sum", "prod", "max", "min")},
+    "segment_sum": segment("sum", SORTED, "len(segment_ids) > 0 and segment_ids.min() >= 0"),
+    # An empty segment holds -inf here, and 0 in the catalogue.
+    "segment_max": segment("max", SORTED, "len(segment_ids) > 0 and segment_ids.min() >= 0 and np.bincount(segment_ids).all()"),
+    "reshape": Row("jnp.reshape(x, shape)"),
+    "transpose": Row("jnp.transpose(x, perm)"),
+    "expand_dims": Row("jnp.expand_dims(x, axis)"),
+    "squeeze": Row(f"jnp.squeeze(x, {AXES})"),
+    "broadcast_to": Row("jnp.broadcast_to(x, shape)"),
+    "tile": Row("jnp.tile(x, reps)"),
+    "reverse": Row(f"jnp.flip(x, {AXES})"),
+    "roll": Row("jnp.roll(x, shift, axis)"),
+    "concat": Row("jnp.concatenate(xs, axis)"),
+    "stack": Row("jnp.stack(xs, axis)"),
+    "split": Row("jnp.split(x, np.cumsum(sizes)[:-1].tolist(), axis)"),
+    "unstack": Row("jnp.unstack(x, axis=axis)"),
+    "slice": Row("jax.lax.slice(x, begin, [d if n < 0 else b + n for b, n, d in zip(begin, size, x.shape)])"),
+    "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]"),
+    "pad": Row(
+        "jnp.pad(x, paddings, mode, **({'constant_values': value} if mode == 'constant' else {}))", "x.ndim > 0"
+    ),
+    **{f"reduce_{name}": reduction(f"jnp.{name}") for name in ("sum", "mean", "prod", "max", "min")},
+    "logsumexp": reduction("jax.nn.logsumexp"),
+    **{
+        name: Row(f"jax.lax.{name}(x, axis, reverse=True) if reverse else jnp.{name}(x, axis)", "not exclusive and (axis >= 0 or not reverse)")
+        for name in ("cumsum", "cumprod")
+    },
+    **same_name("jnp", "add sub=subtract mul=multiply div=divide pow=power maximum minimum atan2=arctan2", "a, b"),
+    **same_name("jnp", "neg=negative abs square sqrt reciprocal exp expm1 log log1p sin cos tan sinh cosh tanh"),
+    **same_name("jnp", "asin=arcsin acos=arccos atan=arctan"),
+    **same_name("jax.lax", "rsqrt erf"),
+    **same_name("jax.nn", "sigmoid softplus relu elu"),
+    "gelu": Row("jax.nn.gelu(x, approximate=False)"),
+    "leaky_relu": Row("jax.nn.leaky_relu(x, alpha)"),
+    "clip": Row("jnp.clip(x, min, max)"),
+    "where": Row("jnp.where(condition, a, b)"),
+    "matmul": Row("jnp.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)"),
+    "einsum": Row("jnp.einsum(equation, *xs)"),
+    "solve": Row("jnp.linalg.solve(a, b)"),
+    **same_name("jnp.linalg", "inv det"),
+    "softmax": Row("jax.nn.softmax(x, axis)"),
+    "log_softmax": Row("jax.nn.log_softmax(x, axis)"),
+    "conv2d": Row(f"jax.lax.conv_general_dilated(x, filter, strides, padding.upper(), rhs_dilation=dilations, {NHWC})"),
+    "depthwise_conv2d": Row(
+        "jax.lax.conv_general_dilated(x, filter.reshape(*filter.shape[:2], 1, -1), strides, padding.upper(),"
+        f" rhs_dilation=dilations, {NHWC}, feature_group_count=x.shape[3])",
+        "filter.size > 0",
+    ),
+    "max_pool": Row("jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, *window, 1), (1, *strides, 1), padding.upper())"),
+    "resize_bilinear": Row(
+        "jax.image.resize(x, (x.shape[0], *size, x.shape[3]), 'bilinear', antialias=False)",
+        "half_pixel_centers and not align_corners",
+    ),
+}
+
+
+def tensor(data: Any, dtype: str) -> Native:
+    return jax.device_put(np.array(data, jnp.dtype(dtype)))
+
+
+def to_numpy(t: Native) -> Any:
+    return np.asarray(t, np.float32 if getattr(t, "dtype", None) == jnp.bfloat16 else None)
+
+
+def vjp(f: Function, xs: list[Native], dys: list[Native], again: bool = False) -> tuple[list[Native], list[Native]]:
+    ys, pullback = jax.vjp(f, *xs)
+    return ys, list(pullback([np.zeros(y.shape, jax.dtypes.float0) if dy is None else dy for y, dy in zip(ys, dys)]))
+
+
+def create(device: str) -> Framework:
+    jax.config.update("jax_platforms", device)
+    try:
+        jax.devices()
+    except (RuntimeError, AssertionError) as error:
+        raise CannotStart(f"--device {device} was asked for, but JAX sees no GPU: {error}") from error
+    return Framework(
+        name="jax",
+        version=jax.__version__,
+        preamble=f"{PREAMBLE}jax.config.update('jax_platforms', {device!r})\n",
+        rows=ROWS,
+        tensor=tensor,
+        to_numpy=to_numpy,
+        vjp=vjp,
+    )

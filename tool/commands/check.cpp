@@ -1,0 +1,79 @@
+#include "checkers/check.h"
+
+#include "ops/parallel.h"
+#include "tool/commands/commands.h"
+#include "tool/publish.h"
+#include "tool/selection.h"
+#include "tool/terminal.h"
+
+namespace gradcheck {
+namespace {
+
+/// Checks every job. Whatever ends the run early, the report holds what had finished.
+void check_all(const Selection& selection, Targets& targets, const Settings& settings, Report& report) {
+  StatusLine status;
+  std::mutex mutex;
+  Index done = 0;
+  Index failed = 0;
+  report.rows.reserve(selection.jobs.size());
+  const auto check_one = [&](Index k) {
+    throw_if_interrupted();
+    const Job& job = selection.jobs[k];
+    std::optional<InputError> error;
+    const auto refuse = [&](const std::string& cause) {
+      error.emplace(job.spec.name + ": " + cause, job.spec.source.line(), "",
+                    job.spec.file ? *job.spec.file : "");
+    };
+    Outcome outcome;
+    try {
+      const Clock::time_point began = Clock::now();
+      const Case made = selection.make(job);
+      const Seconds making = Clock::now() - began;
+      outcome = check(made, targets.mine(), settings.options);
+      outcome.seconds += making.count();
+      if (outcome.verdict != Verdict::pass) outcome.rerun = selection.rerun(job);
+      for (Finding& finding : outcome.findings) finding.witness.reset();  // It holds whole tensors.
+    } catch (const InputError& caught) {
+      error = caught;
+    } catch (const OpError& caught) {
+      refuse(caught.what());
+    } catch (const std::bad_alloc&) {
+      refuse("the memory limit of this process was reached; use a smaller case, or a lower -j");
+    }
+    const std::lock_guard lock(mutex);
+    ++done;
+    failed += static_cast<Index>(error || outcome.verdict == Verdict::fail);
+    if (error) report.errors.push_back(*error);
+    if (!error) report.rows.push_back({std::move(outcome), job.position});
+    status.update([&] {
+      return fmt::format("{} cases, {} failed", progress_bar(done, std::ssize(selection.jobs)), failed);
+    });
+  };
+  try {
+    parallel_for(std::ssize(selection.jobs), check_one);
+  } catch (const Interrupted&) {
+    report.interrupted = true;
+  } catch (const TargetUnavailable& error) {
+    report.errors.emplace_back(
+        fmt::format("the target {} cannot start again: {}", settings.target, error.what()));
+    report.interrupted = true;
+  }
+}
+
+}  // namespace
+
+int run_check(const Settings& settings) {
+  Targets targets(settings);
+  const Selection selection(settings, targets);
+  Report report;
+  report.target_name = targets.info().name;
+  report.target_version = targets.info().version;
+  report.run_id = selection.run_id;
+  report.selected = selection.total;
+  report.shard = settings.shard;
+  report.errors = selection.errors;
+  check_all(selection, targets, settings, report);
+  return publish(std::move(report), settings);
+}
+
+}  // namespace gradcheck

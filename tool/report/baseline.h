@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "tool/report/report.h"
+
+namespace gradcheck {
+
+constexpr int baseline_schema = 1;
+
+/// What a team has accepted: the cases that fail, and those that are verified. Cases go by name.
+struct Baseline {
+  struct Failure {
+    std::set<std::string> kinds;
+    std::string reason;
+  };
+
+  /// Throws InputError.
+  static Baseline parse(std::string bytes);
+  [[nodiscard]] std::string render() const;
+
+  /// Marks each row with how it compares.
+  void compare(Report& report) const;
+  /// Takes over the cases that ran, and keeps their reasons. Other entries stay unless `prune` is set.
+  void update(const Report& report, bool prune);
+
+  std::map<std::string, Failure> failures;
+  std::set<std::string> verified;
+};
+
+Baseline read_baseline(const std::string& path);
+
+/// Reads, updates and writes under a lock, so that shards can share the file.
+void update_baseline_file(const std::string& path, const Report& report, bool prune);
+
+}  // namespace gradcheck

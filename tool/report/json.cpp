@@ -1,0 +1,197 @@
+#include "checkers/spec/json.h"
+
+#include "checkers/spec/json_writer.h"
+#include "tool/report/report.h"
+#include "tool/report/versioned.h"
+
+namespace gradcheck {
+namespace {
+
+void put_text(JsonOut& json, const char* key, const std::string& text) {
+  if (!text.empty()) json[key] = text;
+}
+
+void put_mismatch(JsonOut& json, const Mismatch& entry) {
+  json["index"] = entry.index;
+  json["got"] = json_number(entry.got);
+  json["expected"] = json_number(entry.expected);
+  json["bound"] = json_number(entry.bound);
+}
+
+/// The text members of a finding, and their keys.
+constexpr std::array<std::pair<const char*, std::string Finding::*>, 7> finding_texts{
+    {{"diagnosis", &Finding::diagnosis},
+     {"message", &Finding::message},
+     {"source", &Finding::source},
+     {"extent", &Finding::extent},
+     {"map", &Finding::map},
+     {"call", &Finding::call},
+     {"traceback", &Finding::traceback}}};
+
+constexpr std::array<std::pair<const char*, std::string Outcome::*>, 5> outcome_texts{
+    {{"reason", &Outcome::reason},
+     {"file", &Outcome::file},
+     {"call", &Outcome::description},
+     {"dtype", &Outcome::dtype},
+     {"rerun", &Outcome::rerun}}};
+
+JsonOut to_json(const Finding& finding) {
+  JsonOut json{{"kind", name_of(finding.kind)}};
+  put_text(json, "input", finding.input);
+  if (finding.entry) put_mismatch(json, *finding.entry);
+  for (const auto& text : finding_texts) put_text(json, text.first, finding.*text.second);
+  if (finding.jacobian) put_mismatch(json["jacobian"], *finding.jacobian);
+  if (finding.output > 0) json["output"] = finding.output;
+  if (finding.order > 1) json["order"] = finding.order;
+  return json;
+}
+
+JsonOut to_json(const Row& row, bool with_timings) {
+  const Outcome& outcome = row.outcome;
+  JsonOut json{{"name", outcome.name}, {"op", outcome.op}, {"verdict", name_of(outcome.verdict)}};
+  if (outcome.resolution) json["resolution"] = json_number(outcome.resolution->value);
+  if (outcome.resolution && outcome.resolution->absolute) json["resolution_is_absolute"] = true;
+  JsonOut& findings = json["findings"] = JsonOut::array();
+  for (const Finding& finding : outcome.findings) findings.push_back(to_json(finding));
+  for (const auto& text : outcome_texts) put_text(json, text.first, outcome.*text.second);
+  if (outcome.line > 0) json["line"] = outcome.line;
+  json["wrt"] = outcome.wrt;
+  if (!outcome.notes.empty()) json["notes"] = outcome.notes;
+  put_text(json, "baseline", std::string(change_names[static_cast<std::size_t>(row.change)]));
+  put_text(json, "baseline_reason", row.baseline_reason);
+  json["position"] = row.position;
+  if (with_timings)
+    json["timings"] = {{"seconds", outcome.seconds},
+                       {"forward_calls", outcome.forward_calls},
+                       {"gradient_calls", outcome.gradient_calls}};
+  return json;
+}
+
+std::string text_in(const Json& json, std::string_view key) {
+  return json.find(key) != nullptr ? json.at(key).text(key) : "";
+}
+Index integer_in(const Json& json, std::string_view key, Index otherwise = 0) {
+  return json.find(key) != nullptr ? json.at(key).integer(key) : otherwise;
+}
+bool flag_in(const Json& json, std::string_view key) {
+  return json.find(key) != nullptr && json.at(key).flag(key);
+}
+
+Json::Array items_in(const Json& json, std::string_view key) {
+  return json.find(key) != nullptr ? json.at(key).array(key) : Json::Array();
+}
+
+std::vector<std::string> texts_in(const Json& json, std::string_view key) {
+  std::vector<std::string> texts;
+  for (const Json& item : items_in(json, key)) texts.push_back(item.text(key));
+  return texts;
+}
+
+Mismatch read_mismatch(const Json& json) {
+  Mismatch entry{{},
+                 json.at("got").number("got"),
+                 json.at("expected").number("expected"),
+                 json.at("bound").number("bound")};
+  for (const Json& item : items_in(json, "index")) entry.index.push_back(item.integer("index"));
+  return entry;
+}
+
+Finding read_finding(const Json& json) {
+  Finding finding{.kind = enum_in<FindingKind>(json.at("kind"), finding_kind_names, "kind"),
+                  .input = text_in(json, "input")};
+  if (json.find("got") != nullptr) finding.entry = read_mismatch(json);
+  if (const Json* jacobian = json.find("jacobian")) finding.jacobian = read_mismatch(*jacobian);
+  for (const auto& text : finding_texts) finding.*text.second = text_in(json, text.first);
+  finding.output = static_cast<int>(integer_in(json, "output"));
+  finding.order = static_cast<int>(integer_in(json, "order", 1));
+  return finding;
+}
+
+Row read_row(const Json& json) {
+  Row row;
+  Outcome& outcome = row.outcome;
+  outcome.name = json.at("name").text("name");
+  outcome.op = text_in(json, "op");
+  outcome.verdict = enum_in<Verdict>(json.at("verdict"), verdict_names, "verdict");
+  if (const Json* resolution = json.find("resolution"))
+    outcome.resolution = {resolution->number("resolution"), flag_in(json, "resolution_is_absolute")};
+  for (const Json& finding : items_in(json, "findings")) outcome.findings.push_back(read_finding(finding));
+  for (const auto& text : outcome_texts) outcome.*text.second = text_in(json, text.first);
+  outcome.line = static_cast<int>(integer_in(json, "line"));
+  outcome.wrt = texts_in(json, "wrt");
+  outcome.notes = texts_in(json, "notes");
+  if (const Json* change = json.find("baseline"))
+    row.change = enum_in<Change>(*change, change_names, "baseline");
+  row.baseline_reason = text_in(json, "baseline_reason");
+  row.position = integer_in(json, "position");
+  if (const Json* timings = json.find("timings")) {
+    outcome.seconds = timings->at("seconds").number("seconds");
+    outcome.forward_calls = integer_in(*timings, "forward_calls");
+    outcome.gradient_calls = integer_in(*timings, "gradient_calls");
+  }
+  return row;
+}
+
+}  // namespace
+
+std::string render_json(const Report& report) {
+  JsonOut head{{"schema", report_schema},
+               {"target", {{"name", report.target_name}, {"version", report.target_version}}}};
+  for (std::size_t v = 0; v < verdict_names.size(); ++v)
+    head["summary"][std::string(verdict_names[v])] = report.count(static_cast<Verdict>(v));
+  head["run"] = {{"id", report.run_id},
+                 {"cases", report.selected},
+                 {"strict", report.strict},
+                 {"baseline", report.has_baseline},
+                 {"interrupted", report.interrupted}};
+  if (report.shard) head["shard"] = {{"index", report.shard->index}, {"count", report.shard->count}};
+  JsonOut& errors = head["errors"] = JsonOut::array();
+  for (const InputError& error : report.errors)
+    errors.push_back(
+        {{"file", error.file}, {"line", error.line}, {"key", error.key}, {"message", error.what()}});
+  // One case a line, written one at a time: a large report is never a tree in memory.
+  std::string out = dump_readable(head);
+  out.resize(out.size() - 3);
+  out += ",\n  \"cases\": [";
+  for (const Row& row : report.rows)
+    out +=
+        (&row == report.rows.data() ? "\n    " : ",\n    ") + dump_compact(to_json(row, report.has_timings));
+  return out + (report.rows.empty() ? "]\n}\n" : "\n  ]\n}\n");
+}
+
+Report parse_report(std::string bytes) {
+  const Json json = parse_versioned(std::move(bytes), "report", report_schema);
+  Report report;
+  report.target_name = json.at("target").at("name", "target").text("target.name");
+  report.target_version = text_in(json.at("target"), "version");
+  if (const Json* run = json.find("run")) {
+    report.run_id = text_in(*run, "id");
+    report.selected = integer_in(*run, "cases");
+    report.strict = flag_in(*run, "strict");
+    report.has_baseline = flag_in(*run, "baseline");
+    report.interrupted = flag_in(*run, "interrupted");
+  }
+  if (const Json* shard = json.find("shard")) {
+    const Index index = integer_in(*shard, "index");
+    const Index count = integer_in(*shard, "count");
+    if (index < 1 || index > count || count > max_shards)
+      shard->fail("shard", fmt::format("there is no shard {}/{}", index, count));
+    report.shard = Shard{static_cast<int>(index), static_cast<int>(count)};
+  }
+  for (const Json& error : items_in(json, "errors")) {
+    report.errors.emplace_back(text_in(error, "message"), static_cast<int>(integer_in(error, "line")),
+                               text_in(error, "key"), text_in(error, "file"));
+  }
+  for (const Json& row : json.at("cases").array("cases")) {
+    report.rows.push_back(read_row(row));
+    report.has_timings = row.find("timings") != nullptr;
+  }
+  for (std::size_t v = 0; v < verdict_names.size(); ++v) {
+    const Index total =
+        std::clamp<Index>(integer_in(json.at("summary"), verdict_names[v]), 0, Index{1} << 40);
+    report.unlisted[v] = std::max<Index>(0, total - report.count(static_cast<Verdict>(v)));
+  }
+  return report;
+}
+
+}  // namespace gradcheck

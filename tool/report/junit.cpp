@@ -1,0 +1,64 @@
+#include "tool/report/escape.h"
+#include "tool/report/report.h"
+
+namespace gradcheck {
+namespace {
+
+std::string attribute(std::string_view name, std::string_view value) {
+  return fmt::format(" {}=\"{}\"", name, escape_xml(printable(value)));
+}
+
+/// A test that was not verified, or whose failure is known, is skipped: never shown as passed.
+bool is_skipped(const Report& report, const Row& row) {
+  return !report.is_red(row) && row.outcome.verdict != Verdict::pass;
+}
+
+std::string test_case(const Report& report, const Row& row) {
+  const Outcome& outcome = row.outcome;
+  std::string xml = "    <testcase" + attribute("name", outcome.name) +
+                    attribute("classname", report.target_name + "." + outcome.op);
+  if (!outcome.file.empty()) xml += attribute("file", outcome.file);
+  xml += attribute("time", fmt::format("{:.3f}", report.has_timings ? outcome.seconds : 0));
+  if (report.is_red(row)) {
+    const std::string_view type =
+        outcome.findings.empty() ? name_of(outcome.verdict) : name_of(outcome.findings[0].kind);
+    return fmt::format("{}>\n      <failure{}{}>{}</failure>\n    </testcase>\n", xml,
+                       attribute("type", type), attribute("message", headline(row)),
+                       escape_xml(details(report, row)));
+  }
+  if (!is_skipped(report, row)) return xml + "/>\n";
+  return fmt::format("{}>\n      <skipped{}/>\n    </testcase>\n", xml,
+                     attribute("message", fmt::format("{}: {}", name_of(outcome.verdict), headline(row))));
+}
+
+}  // namespace
+
+std::string render_junit(const Report& report) {
+  std::vector<InputError> errors = report.errors;
+  // A CI server sees only this file, so what the exit code would say must be in it too.
+  if (report.interrupted) errors.emplace_back("the run was interrupted before the end");
+  if (report.exit_code() == 3) errors.emplace_back("nothing was verified");
+  std::string cases;
+  double seconds = 0;
+  for (const Row& row : report.rows) {
+    cases += test_case(report, row);
+    seconds += report.has_timings ? row.outcome.seconds : 0;
+  }
+  for (const InputError& error : errors) {
+    cases += fmt::format(
+        "    <testcase{}{} time=\"0.000\">\n      <error type=\"error\"{}/>\n    </testcase>\n",
+        attribute("name", error.file.empty() ? "run" : fmt::format("{}:{}", error.file, error.line)),
+        attribute("classname", report.target_name + ".errors"), attribute("message", error.located()));
+  }
+  const std::string counts = fmt::format(
+      R"( tests="{}" failures="{}" errors="{}" time="{:.3f}")", report.rows.size() + errors.size(),
+      std::ranges::count_if(report.rows, [&](const Row& row) { return report.is_red(row); }), errors.size(),
+      seconds);
+  return fmt::format(
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"gradcheck\"{0}>\n  <testsuite{1}{0} "
+      "skipped=\"{2}\">\n{3}  </testsuite>\n</testsuites>\n",
+      counts, attribute("name", "gradcheck " + report.target_name),
+      std::ranges::count_if(report.rows, [&](const Row& row) { return is_skipped(report, row); }), cases);
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "checkers/outcome.h"
+#include "checkers/spec/input_error.h"
+
+namespace gradcheck {
+
+constexpr int report_schema = 1;
+constexpr int max_shards = 100'000;
+
+/// How a case compares with the baseline.
+enum class Change { none, known, new_failure, changed_kind, fixed, unverified };
+constexpr std::array<std::string_view, 6> change_names{"", "known", "new", "changed", "fixed", "unverified"};
+
+struct Row {
+  Outcome outcome;
+  Index position = 0;  ///< In the run before sharding.
+  Change change = Change::none;
+  std::string baseline_reason = {};
+};
+
+struct Shard {
+  int index = 1;
+  int count = 1;
+};
+
+/// All that a run found. Every format is a function of this alone, so `merge` can reuse them.
+struct Report {
+  std::string target_name;
+  std::string target_version;
+  /// Equal for the shards of one run: a hash of its case names and of the flags that change verdicts.
+  std::string run_id;
+  Index selected = 0;  ///< The number of cases before sharding.
+  std::optional<Shard> shard;
+  bool strict = false;
+  bool interrupted = false;
+  bool has_baseline = false;
+  bool has_timings = false;
+  std::vector<Row> rows;
+  std::vector<InputError> errors;
+  /// By verdict: cases that are counted but not listed, as those of a fuzzing run.
+  std::array<Index, 4> unlisted{};
+
+  [[nodiscard]] Index count(Verdict verdict) const;
+  /// Whether this row, by itself, turns the run red.
+  [[nodiscard]] bool is_red(const Row& row) const;
+  [[nodiscard]] int exit_code() const;
+  /// Sorts the rows and the errors, and drops repeated errors.
+  void put_in_order();
+};
+
+enum class Format { text, json, junit, github };
+
+struct TextStyle {
+  bool colour = false;
+  bool verbose = false;
+};
+
+std::string render_text(const Report& report, TextStyle style);
+std::string render_json(const Report& report);
+std::string render_junit(const Report& report);
+std::string render_annotations(const Report& report);
+std::string render_step_summary(const Report& report);
+
+/// Throws InputError.
+Report parse_report(std::string bytes);
+
+// The pieces of the text report that the other formats quote.
+std::string headline(const Row& row);
+std::string details(const Report& report, const Row& row);
+std::string totals(const Report& report);
+
+}  // namespace gradcheck

@@ -1,0 +1,214 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <map>
+
+#include "tool/report/escape.h"
+#include "tool/report/report.h"
+
+namespace gradcheck {
+namespace {
+
+constexpr std::string_view indent = "            ";
+
+std::string field(std::string_view label, std::string_view text) {
+  return text.empty() ? "" : fmt::format("  {:<10}{}\n", label, printable_lines(text, indent));
+}
+
+std::string with_remark(const std::string& value, const std::string& remark) {
+  return remark.empty() ? value : fmt::format("{:<12}  ({})", value, remark);
+}
+
+std::string subscript(const std::vector<Index>& index) { return index.empty() ? "" : bracketed(index); }
+
+/// Enough digits to show that two numbers differ.
+std::string number(double value, const Mismatch& entry) {
+  const double share =
+      std::abs(entry.got - entry.expected) / std::max(std::abs(entry.got), std::abs(entry.expected));
+  return fmt::format("{:.{}g}", value, share < 1e-3 ? (share < 1e-8 ? 17 : 11) : 6);
+}
+
+std::string describe_finding(const Finding& finding, const std::string& op) {
+  constexpr std::array<std::string_view, 12> phrases{"wrong gradient of {}",
+                                                     "gradient of {} has the wrong shape",
+                                                     "missing gradient of {}",
+                                                     "the backward pass of {} throws",
+                                                     "non-finite gradient of {}",
+                                                     "wrong output of {}",
+                                                     "the forward pass of {} throws",
+                                                     "{} accepts an index out of range",
+                                                     "{} crashes",
+                                                     "{} hangs",
+                                                     "{} is not repeatable",
+                                                     "{} changes its input"};
+  std::string text = fmt::format(fmt::runtime(phrases[static_cast<std::size_t>(finding.kind)]), op);
+  if (!finding.input.empty())
+    text += (finding.kind == FindingKind::mutates_input ? " " : " with respect to ") + finding.input;
+  return fmt::format("{}{} [{}]", text, finding.order == 2 ? ", at second order" : "", name_of(finding.kind));
+}
+
+std::string finding_fields(const Finding& finding) {
+  std::string text = field("detail", finding.message);
+  if (const std::optional<Mismatch>& entry = finding.entry) {
+    const std::string output = finding.output > 0 ? fmt::format("y{}", finding.output) : "y";
+    const double gap = std::abs(entry->got - entry->expected);
+    const double share = gap / std::abs(entry->expected);
+    text += field(
+        "entry", with_remark((finding.input.empty() ? output : "d" + finding.input) + subscript(entry->index),
+                             finding.extent));
+    text += field("got", number(entry->got, *entry));
+    text += field("expected", with_remark(number(entry->expected, *entry),
+                                          finding.source.empty() ? "" : "from " + finding.source));
+    text += field(
+        "bound",
+        with_remark(fmt::format("{:.2g}", entry->bound),
+                    !std::isfinite(gap)
+                        ? ""
+                        : fmt::format("off by {:.3g}{}", gap,
+                                      share < 1e-2 ? fmt::format(", or {:.1e} of its size", share) : "")));
+    if (const std::optional<Mismatch>& jacobian = finding.jacobian) {
+      text += field(
+          "jacobian",
+          fmt::format("d {}{} / d {}{} is given as {}, but is {}", finding.order == 2 ? "gradient" : output,
+                      subscript(jacobian->index), finding.input, subscript(entry->index),
+                      number(jacobian->got, *jacobian), number(jacobian->expected, *jacobian)));
+    }
+    if (share < 2e-5 && finding.kind == FindingKind::wrong_gradient) {
+      text += field(
+          "hint", "an error this small can come from a rounded constant, or from a solver that stops early");
+    }
+  }
+  return text + field("cause", finding.diagnosis) + field("map", finding.map) +
+         field("trace", finding.traceback);
+}
+
+std::string resolution_text(const Resolution& resolution) {
+  return fmt::format("{:.1e}{}", resolution.value,
+                     resolution.absolute ? " (absolute, for a zero gradient)" : "");
+}
+
+std::string place_of(const Outcome& outcome) {
+  const std::string place =
+      outcome.file.empty()
+          ? outcome.name
+          : fmt::format("{}:{}", outcome.file == "-" ? "<stdin>" : outcome.file, outcome.line);
+  return printable_lines(printable(place), "");
+}
+
+std::string painted(const std::string& text, std::string_view code, TextStyle style) {
+  return style.colour ? fmt::format("\x1b[{}m{}\x1b[0m", code, text) : text;
+}
+
+/// Lines that many cases would repeat, each said once with its count.
+class Digest {
+ public:
+  void add(const std::string& text, const std::string& example) {
+    auto& entry = entries_.try_emplace(text, 0, example).first->second;
+    ++entry.first;
+  }
+
+  [[nodiscard]] std::string render(const std::string& label, std::size_t most) const {
+    std::string out;
+    std::size_t shown = 0;
+    for (const auto& [text, entry] : entries_) {
+      if (shown++ == most)
+        return out + fmt::format("{}: {} more; --verbose lists every case\n", label, entries_.size() - most);
+      out += fmt::format("{}: {} ({})\n", label, printable(text),
+                         entry.first == 1 ? printable(entry.second) : fmt::format("{} cases", entry.first));
+    }
+    return out;
+  }
+
+ private:
+  std::map<std::string, std::pair<Index, std::string>> entries_;
+};
+
+/// Notes that differ only in a leading count are the same note.
+std::string general_form(const std::string& note) {
+  const std::size_t digits = note.find_first_not_of("0123456789");
+  return digits > 0 && digits != std::string::npos ? "some" + note.substr(digits) : note;
+}
+
+}  // namespace
+
+std::string headline(const Row& row) {
+  const Outcome& outcome = row.outcome;
+  std::string text =
+      outcome.findings.empty() ? outcome.reason : describe_finding(outcome.findings[0], outcome.op);
+  if (outcome.verdict == Verdict::pass)
+    text = outcome.resolution ? "verified to a resolution of " + resolution_text(*outcome.resolution)
+                              : "as expected";
+  constexpr std::array<std::string_view, 6> prefixes{
+      "",
+      "known to the baseline: ",
+      "not in the baseline: ",
+      "the baseline has another kind of failure: ",
+      "no longer fails, so the baseline needs --update-baseline: ",
+      "verified in the baseline, but no longer: "};
+  return std::string(prefixes[static_cast<std::size_t>(row.change)]) + text;
+}
+
+std::string details(const Report& report, const Row& row) {
+  const Outcome& outcome = row.outcome;
+  std::string text = field("case", printable(fmt::format("{}, on {} {}, {}", outcome.name, report.target_name,
+                                                         report.target_version, outcome.dtype)));
+  text += field("call", printable(outcome.description));
+  if (!outcome.findings.empty()) text += field("native", outcome.findings[0].call);
+  for (const Finding& finding : outcome.findings) {
+    if (&finding != outcome.findings.data()) text += field("also", describe_finding(finding, outcome.op));
+    text += finding_fields(finding);
+  }
+  if (outcome.verdict == Verdict::pass)
+    text += field("wrt", printable(fmt::format("{}", fmt::join(outcome.wrt, ", "))));
+  for (const std::string& note : outcome.notes) text += field("note", note);
+  return text + field("baseline", row.baseline_reason) + field("rerun", outcome.rerun);
+}
+
+std::string totals(const Report& report) {
+  std::string text = fmt::format("{} pass, {} fail, {} inconclusive, {} unsupported",
+                                 report.count(Verdict::pass), report.count(Verdict::fail),
+                                 report.count(Verdict::inconclusive), report.count(Verdict::unsupported));
+  if (!report.errors.empty())
+    text += fmt::format(", {} bad spec{}", report.errors.size(), report.errors.size() == 1 ? "" : "s");
+  if (report.has_baseline) {
+    const auto known = std::ranges::count(report.rows, Change::known, &Row::change);
+    const auto differing =
+        std::ranges::count_if(report.rows, [](const Row& row) { return row.change > Change::known; });
+    text +=
+        fmt::format("; the baseline knows {} of the failures and disagrees with {} cases", known, differing);
+  }
+  if (report.interrupted) text += "; interrupted before the end";
+  return text;
+}
+
+std::string render_text(const Report& report, TextStyle style) {
+  std::string out;
+  Digest unsupported;
+  Digest notes;
+  std::optional<Resolution> coarsest;
+  for (const Row& row : report.rows) {
+    const Outcome& outcome = row.outcome;
+    const bool is_red = report.is_red(row);
+    if (outcome.resolution && (!coarsest || outcome.resolution->value > coarsest->value))
+      coarsest = outcome.resolution;
+    if (style.verbose || is_red || outcome.verdict == Verdict::inconclusive) {
+      const std::string_view colour = is_red ? "1;31" : (outcome.verdict == Verdict::pass ? "1;32" : "1;33");
+      out += fmt::format("{}: {}: {}\n{}\n", painted(place_of(outcome), "1", style),
+                         painted(std::string(name_of(outcome.verdict)), colour, style),
+                         printable(headline(row)), details(report, row));
+    } else if (outcome.verdict == Verdict::unsupported) {
+      unsupported.add(outcome.reason, outcome.name);
+    } else if (outcome.verdict == Verdict::pass) {
+      for (const std::string& note : outcome.notes) {
+        if (!note.starts_with("rejected as expected")) notes.add(general_form(note), outcome.name);
+      }
+    }
+  }
+  out += unsupported.render(painted("unsupported", "1;33", style), 12) + notes.render("note", 12);
+  if (coarsest) out += fmt::format("resolution: {} or finer in every pass\n", resolution_text(*coarsest));
+  if (report.exit_code() == 3) out += "nothing was verified\n";
+  return out + painted(totals(report), report.exit_code() == 0 ? "1;32" : "1;31", style) + "\n";
+}
+
+}  // namespace gradcheck

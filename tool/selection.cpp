@@ -1,0 +1,135 @@
+#include "tool/selection.h"
+
+#include <fnmatch.h>
+
+#include "checkers/spec/generator.h"
+#include "checkers/spec/spellings.h"
+#include "tool/report/escape.h"
+
+namespace gradcheck {
+namespace {
+
+bool names_op(const std::string& pattern, const std::string& written) {
+  const Op* const op = find_op_by_any_spelling(written);
+  return matches_glob(pattern, written) ||
+         (op != nullptr && (matches_glob(pattern, op->name()) || find_op_by_any_spelling(pattern) == op));
+}
+
+bool uses_op(const Spec& spec, const std::vector<std::string>& patterns) {
+  const auto is_wanted = [&](const Json& node) {
+    const Json* const op = node.find("op");
+    return op != nullptr && op->is_text() &&
+           std::ranges::any_of(patterns, [&](const std::string& p) { return names_op(p, op->text("op")); });
+  };
+  try {
+    const Json json = spec.json();
+    const Json* const graph = json.find("graph");
+    return graph != nullptr ? std::ranges::any_of(graph->array("graph"), is_wanted) : is_wanted(json);
+  } catch (const InputError&) {
+    return true;  // Reading it will report what is wrong.
+  }
+}
+
+}  // namespace
+
+bool matches_glob(const std::string& pattern, const std::string& name) {
+  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+std::vector<const Op*> ops_matching(const std::vector<std::string>& patterns) {
+  std::vector<const Op*> ops;
+  std::vector<std::string_view> names;
+  for (const Op& op : catalogue()) {
+    names.push_back(op.name());
+    if (std::ranges::any_of(patterns, [&](const std::string& p) { return names_op(p, op.name()); }))
+      ops.push_back(&op);
+  }
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::any_of(ops, [&](const Op* op) { return names_op(pattern, op->name()); })) continue;
+    throw InputError(fmt::format(
+        "no op of the catalogue matches '{}'{} (`gradcheck ops` lists them; an op of your own needs a spec)",
+        pattern, did_you_mean(pattern, names)));
+  }
+  return ops;
+}
+
+Selection::Selection(const Settings& settings, const Targets& targets)
+    : settings_(settings),
+      targets_(targets),
+      read_options_(targets.read_options()),
+      flags_(flags_for_rerun(settings)) {
+  if (settings.paths.empty() && settings.ops.empty())
+    throw InputError("nothing to run: give spec files or folders, or --op GLOB for generated cases");
+  if (settings.paths.empty()) add_generated();
+  SpecList list = load_specs(settings.paths, {settings.baseline, settings.output});
+  errors = std::move(list.errors);
+  for (Spec& spec : list.specs) {
+    if (settings.ops.empty() || uses_op(spec, settings.ops)) jobs.push_back({std::move(spec)});
+  }
+  if (!settings.cases.empty()) {
+    // A name that exists is meant literally, even if it holds * or [.
+    std::vector<std::string> globs = settings.cases;
+    for (const Job& job : jobs) std::erase(globs, job.spec.name);
+    std::erase_if(jobs, [&](const Job& job) {
+      return std::ranges::find(settings.cases, job.spec.name) == settings.cases.end() &&
+             std::ranges::none_of(globs,
+                                  [&](const std::string& glob) { return matches_glob(glob, job.spec.name); });
+    });
+  }
+  const CheckOptions& options = settings.options;
+  std::uint64_t hash = stable_hash(fmt::format("{} {} {} {}", options.seed, options.order, options.full,
+                                               settings.dtype ? name_of(*settings.dtype) : ""));
+  for (Job& job : jobs) {
+    job.position = total++;
+    hash = stable_hash(job.spec.name, hash);
+  }
+  run_id = fmt::format("{:016x}", hash);
+  if (const std::optional<Shard> shard = settings.shard) {
+    std::erase_if(jobs, [&](const Job& job) {
+      return static_cast<int>(stable_hash(job.spec.name) % shard->count) + 1 != shard->index;
+    });
+  }
+}
+
+void Selection::add_generated() {
+  const Index runs = settings_.runs.value_or(targets_.is_native() ? 100 : 25);
+  const std::vector<const Op*> ops = ops_matching(settings_.ops);
+  if (runs > static_cast<Index>(max_run_cases / ops.size()))
+    throw InputError(fmt::format("--runs takes the run over the limit of {} cases", max_run_cases));
+  for (const Op* op : ops) {
+    // One case is enough to say that the target lacks the op.
+    const Index count = targets_.info().ops.contains(op->name()) ? runs : 1;
+    for (Index number = 0; number < count; ++number)
+      jobs.push_back({{fmt::format("{}/generated-{}", op->name(), number), nullptr, {}}, op, number});
+  }
+}
+
+Case Selection::make(const Job& job) const {
+  if (job.op == nullptr) return read_case(job.spec, read_options_);
+  constexpr Index plain_cases = 2;
+  Draw draw(stable_hash(job.spec.name, settings_.options.seed));
+  try {
+    Case made = generate_case(*job.op, draw, job.number >= plain_cases);
+    made.name = job.spec.name;
+    if (settings_.dtype) convert_floats(made, *settings_.dtype);
+    if (job.number % 3 == 2 && (targets_.is_native() || settings_.bad_indices)) plant_bad_index(made, draw);
+    return made;
+  } catch (const OpError& error) {
+    throw InputError(fmt::format("cannot generate {}: {}", job.spec.name, error.what()));
+  }
+}
+
+std::string Selection::rerun(const Job& job) const {
+  std::string source;
+  if (job.op != nullptr) {
+    source = fmt::format("--op {} --runs {}{}", job.op->name(), job.number + 1,
+                         settings_.bad_indices ? " --bad-indices" : "");
+  } else {
+    const std::string& file = *job.spec.file;
+    source = shell_word(file.size() > 1 && file.starts_with('-') ? "./" + file : file);
+  }
+  return fmt::format("gradcheck check {} --case{}{}{}", source, job.spec.name.starts_with('-') ? '=' : ' ',
+                     shell_word(job.spec.name), flags_);
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "checkers/spec/spec_file.h"
+#include "tool/targets.h"
+
+namespace gradcheck {
+
+/// A case to run, from a spec or from a generator. Its tensors are made when it is its turn.
+struct Job {
+  Spec spec;
+  const Op* op = nullptr;  ///< Set for a generated case.
+  Index number = 0;        ///< Which generated case of the op.
+  Index position = 0;
+};
+
+/// The cases that a command line asks for.
+class Selection {
+ public:
+  Selection(const Settings& settings, const Targets& targets);
+
+  /// Throws InputError.
+  [[nodiscard]] Case make(const Job& job) const;
+  /// The command that runs this case alone.
+  [[nodiscard]] std::string rerun(const Job& job) const;
+
+  std::vector<Job> jobs;  ///< Of this shard.
+  std::vector<InputError> errors;
+  Index total = 0;  ///< In all shards.
+  std::string run_id;
+
+ private:
+  void add_generated();
+
+  const Settings& settings_;
+  const Targets& targets_;
+  ReadOptions read_options_;
+  std::string flags_;
+};
+
+bool matches_glob(const std::string& pattern, const std::string& name);
+
+/// The catalogue's ops that any pattern names, in any spelling. Throws InputError for a pattern that names
+/// none.
+std::vector<const Op*> ops_matching(const std::vector<std::string>& patterns);
+
+}  // namespace gradcheck

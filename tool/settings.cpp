@@ -1,0 +1,263 @@
+#include "tool/settings.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "tool/report/escape.h"
+
+namespace gradcheck {
+namespace {
+
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value{};
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
+  return parsed.ec == std::errc() && parsed.ptr == text.data() + text.size() ? std::optional(value)
+                                                                             : std::nullopt;
+}
+
+/// Adds flags to one command.
+class Flags {
+ public:
+  Flags(CLI::App& command, Settings& settings) : command_(command), settings_(settings) {}
+
+  Flags& paths(const char* name, const char* help, bool required = false) {
+    command_.add_option(name, settings_.paths, help)->type_name("")->required(required);
+    return *this;
+  }
+
+  Flags& target() {
+    Settings& s = settings_;
+    text("--target", "T", s.target,
+         "What is checked: builtin (default), tfjs, tfjs-wasm, torch, jax, tensorflow, mlx,\nFRAMEWORK:FILE, "
+         "numpy:FILE.py, plugin:LIB.so or exec:COMMAND");
+    parsed("--dtype", "DTYPE", "For all float inputs: float64, float32, float16 or bfloat16",
+           [&s](const std::string& v) {
+             s.dtype = parse_dtype(v);
+             return s.dtype && is_float(*s.dtype);
+           });
+    parsed("--mode", "auto|full", "full verifies every Jacobian entry on its own",
+           [&s](const std::string& v) { return (s.options.full = v == "full") || v == "auto"; });
+    number<int>("--order", "1|2", "2 also checks the gradient of the gradient", 1, 2, s.options.order);
+    number<std::uint64_t>("--seed", "N", "Seeds generated values and probes (default 0)", 0, UINT64_MAX,
+                          s.options.seed);
+    number<int>("-j,--jobs", "N", "Threads (default: all cores)", 1, 1024, s.jobs);
+    number<double>("--timeout", "SECONDS", "For one case (default 120; 5 for a plugin)", 1e-3, 1e8,
+                   s.timeout);
+    number<Index>("--max-elements", "N", "Raises the limit on the elements of a case (default 100000000)", 1,
+                  UINT32_MAX, s.max_elements);
+    text("--python", "EXE", s.python, "The Python that has the framework (default python3)");
+    text("--node", "EXE", s.node, "The Node.js to run (default node)");
+    parsed("--device", "cpu|cuda", "For the Python frameworks",
+           [&s](const std::string& v) { return (s.device = v) == "cpu" || v == "cuda"; });
+    return *this;
+  }
+
+  Flags& selection(const char* runs_help) {
+    repeated("--op", "GLOB", settings_.ops, "Generate cases of these ops; with PATH, keep only their cases");
+    repeated("--case", "NAME", settings_.cases, "Keep only the cases with this name or glob");
+    number<Index>("--runs", "N", runs_help, 1, INT64_MAX, settings_.runs);
+    return *this;
+  }
+
+  Flags& output() {
+    Settings& s = settings_;
+    parsed("--format", "FORMAT", "text (default), json, junit or github", [&s](const std::string& v) {
+      constexpr std::array<std::string_view, 4> names{"text", "json", "junit", "github"};
+      const auto place = static_cast<std::size_t>(std::ranges::find(names, v) - names.begin());
+      s.format = static_cast<Format>(place % names.size());
+      return place < names.size();
+    });
+    text("-o,--output", "FILE", s.output, "Write the result there; a report is then also printed as text");
+    return *this;
+  }
+
+  Flags& gate() {
+    Settings& s = settings_;
+    CLI::Option* const baseline =
+        text("--baseline", "FILE", s.baseline, "Fail only on a difference from this file");
+    CLI::Option* const update =
+        command_.add_flag("--update-baseline", s.update_baseline, "Record this run's cases in the baseline")
+            ->needs(baseline);
+    command_
+        .add_flag("--prune-baseline", s.prune_baseline,
+                  "Also drop the entries of cases that are not in this run")
+        ->needs(update);
+    command_.add_flag("--strict", s.strict, "Exit 1 for any inconclusive or unsupported case");
+    command_.add_flag("-v,--verbose", s.verbose, "List every case, with its resolution");
+    command_.add_flag("--timings", s.timings, "Put each case's seconds and calls in the report");
+    return *this;
+  }
+
+  Flags& generation() {
+    command_.add_flag("--bad-indices", settings_.bad_indices,
+                      "With --op, also try indices out of range (always on for builtin, plugin and exec)");
+    return *this;
+  }
+
+  Flags& shard() {
+    parsed("--shard", "I/N", "Run part I of N, split by a stable hash of case names",
+           [&s = settings_](const std::string& v) {
+             const std::size_t slash = std::min(v.find('/'), v.size());
+             s.shard = Shard{parse_number<int>(v.substr(0, slash)).value_or(0),
+                             parse_number<int>(v.substr(std::min(slash + 1, v.size()))).value_or(0)};
+             return s.shard->index >= 1 && s.shard->index <= s.shard->count && s.shard->count <= max_shards;
+           });
+    return *this;
+  }
+
+  Flags& fuzzing() {
+    number<double>("--time", "SECONDS", "Stop after this long (default 60, unless --runs is given)", 1e-3,
+                   1e8, settings_.time);
+    repeated("--skip", "CLASS,...", settings_.skip,
+             "Leave out: empty, scalar, long, ties, zeros, extreme, repeats, broadcast,\nbad_index, graph, "
+             "layout, or a kind of finding")
+        ->delimiter(',');
+    text("--findings", "DIR", settings_.findings,
+         "One spec file for each distinct finding (default findings)");
+    return *this;
+  }
+
+ private:
+  CLI::Option* text(const char* name, const char* type, std::string& value, const char* help) {
+    return command_.add_option(name, value, help)
+        ->type_name(type)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+
+  CLI::Option* repeated(const char* name, const char* type, std::vector<std::string>& values,
+                        const char* help) {
+    return command_.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
+  }
+
+  void parsed(const char* name, const char* type, const std::string& help,
+              const std::function<bool(const std::string&)>& accept, const std::string& wanted = "") {
+    const auto apply = [=](const std::string& value) {
+      if (!accept(value))
+        throw CLI::ValidationError(name,
+                                   fmt::format("'{}' is not valid; expected {}", printable(value),
+                                               wanted.empty() ? fmt::format("{} ({})", type, help) : wanted));
+    };
+    command_.add_option_function<std::string>(name, apply, help)
+        ->type_name(type)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+
+  template <class Number, class Field>
+  void number(const char* name, const char* type, const char* help, Number low, Number high, Field& field) {
+    const auto accept = [&field, low, high](const std::string& text) {
+      const std::optional<Number> value = parse_number<Number>(text);
+      if (value) field = *value;
+      return value && *value >= low && *value <= high;
+    };
+    parsed(name, type, help, accept, fmt::format("a number from {} to {}", low, high));
+  }
+
+  CLI::App& command_;
+  Settings& settings_;
+};
+
+void declare_commands(CLI::App& app, Settings& settings) {
+  const auto command = [&](const char* name, const char* job, const char* examples) {
+    return Flags(*app.add_subcommand(name, job)->footer(std::string("Examples:\n") + examples), settings);
+  };
+  constexpr const char* specs = "Spec files, folders, or - for standard input";
+  constexpr const char* per_op = "Generated cases for each op (default 100; 25 on a framework)";
+  command("check", "Verify the gradients of the cases in spec files, or of generated cases",
+          "  gradcheck check specs/\n  gradcheck check specs/ --target torch:my_ops.py --order 2\n  "
+          "gradcheck check --op 'segment_*' --target jax\n"
+          "  gradcheck check specs/ --baseline known.json --format junit --output report.xml")
+      .paths("PATH", specs)
+      .selection(per_op)
+      .generation()
+      .target()
+      .output()
+      .gate()
+      .shard();
+  command("eval", "Print each case as a spec with its data, dy and results filled in",
+          "  gradcheck eval case.json\n  gradcheck eval specs/ --target torch --output golden.json")
+      .paths("PATH", specs)
+      .selection(per_op)
+      .generation()
+      .target()
+      .output()
+      .shard();
+  command("fuzz", "Search for failing cases, then shrink and group them",
+          "  gradcheck fuzz --target tfjs --time 120\n  gradcheck fuzz specs/ --target torch:my_ops.py "
+          "--runs 500 --skip empty")
+      .paths("PATH", "Specs to mutate")
+      .selection("Stop after this many cases; repeatable with one --seed")
+      .fuzzing()
+      .target()
+      .output()
+      .gate();
+  command("shrink", "Print the smallest case that still fails the same way",
+          "  gradcheck shrink big.json --target jax > small.json")
+      .paths("FILE", "A spec; its first failing case is taken", true)
+      .selection(per_op)
+      .target()
+      .output();
+  command("repro", "Print a standalone script that shows a fault",
+          "  gradcheck repro small.json --target jax > bug.py")
+      .paths("FILE", "A spec; its first failing case is taken", true)
+      .selection(per_op)
+      .target()
+      .output();
+  command("ops", "List the ops, and what a target supports",
+          "  gradcheck ops gather\n  gradcheck ops --target tfjs")
+      .paths("NAME", "Names or globs")
+      .target()
+      .output();
+  app.get_subcommand("ops")->add_flag("--markdown", settings.markdown, "Print the op reference as Markdown");
+  command("merge", "Join the JSON reports of shards into one",
+          "  gradcheck merge shard-*.json --format junit --output report.xml")
+      .paths("REPORT", "JSON reports", true)
+      .output()
+      .gate();
+}
+
+}  // namespace
+
+std::optional<int> parse_command_line(int argc, char** argv, Settings& settings) {
+  CLI::App app("Verifies gradients and fuzzes tensor ops.", "gradcheck");
+  app.set_version_flag("--version", "gradcheck " GRADCHECK_VERSION);
+  app.footer(
+      "Exit codes: 0 verified, 1 a finding, 2 bad input, 3 nothing verified.\nRun `gradcheck COMMAND --help` "
+      "for flags and examples.");
+  app.require_subcommand(0, 1);
+  declare_commands(app, settings);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return 2;
+  }
+  settings.command = app.get_subcommands()[0]->get_name();
+  settings.options.timeout = Seconds(settings.timeout.value_or(
+      settings.target.starts_with("plugin:") ? 5 : settings.options.timeout.count()));
+  return std::nullopt;
+}
+
+std::string flags_for_rerun(const Settings& settings) {
+  const Settings defaults;
+  std::string flags;
+  const auto add = [&](bool differs, const char* name, const auto& value) {
+    if (differs) flags += fmt::format(" {} {}", name, shell_word(fmt::format("{}", value)));
+  };
+  add(settings.target != defaults.target, "--target", settings.target);
+  add(settings.python != defaults.python, "--python", settings.python);
+  add(settings.node != defaults.node, "--node", settings.node);
+  add(settings.device != defaults.device, "--device", settings.device);
+  add(settings.dtype.has_value(), "--dtype", name_of(settings.dtype.value_or(DType::float64)));
+  add(settings.options.full, "--mode", "full");
+  add(settings.options.order != 1, "--order", settings.options.order);
+  add(settings.timeout.has_value(), "--timeout", settings.timeout.value_or(0));
+  add(settings.max_elements.has_value(), "--max-elements", settings.max_elements.value_or(0));
+  add(true, "--seed", settings.options.seed);
+  return flags;
+}
+
+}  // namespace gradcheck

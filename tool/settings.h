@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkers/options.h"
+#include "tool/report/report.h"
+
+namespace gradcheck {
+
+/// The command line.
+struct Settings {
+  std::string command;
+  std::vector<std::string> paths;
+  std::vector<std::string> ops;
+  std::vector<std::string> cases;
+
+  std::string target = "builtin";
+  std::string python = "python3";
+  std::string node = "node";
+  std::string device = "cpu";
+
+  CheckOptions options;
+  std::optional<double> timeout;
+  std::optional<DType> dtype;
+  std::optional<Index> runs;
+  std::optional<Index> max_elements;
+  int jobs = 0;  ///< 0 for all cores.
+  bool bad_indices = false;
+
+  Format format = Format::text;
+  std::string output;
+  std::string baseline;
+  bool update_baseline = false;
+  bool prune_baseline = false;
+  std::optional<Shard> shard;
+  bool strict = false;
+  bool verbose = false;
+  bool timings = false;
+
+  std::optional<double> time;
+  std::vector<std::string> skip;
+  std::string findings = "findings";
+  bool markdown = false;
+};
+
+/// Returns an exit code if there is nothing more to do, as after `--help` or a bad flag.
+std::optional<int> parse_command_line(int argc, char** argv, Settings& settings);
+
+/// The flags that a rerun of one case needs, each with a space before it.
+std::string flags_for_rerun(const Settings& settings);
+
+}  // namespace gradcheck

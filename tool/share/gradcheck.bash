@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# Completion for bash.
+
+_gradcheck() {
+  local program=${COMP_WORDS[0]} word=${COMP_WORDS[COMP_CWORD]} choices=
+  case ${COMP_WORDS[COMP_CWORD - 1]} in
+    --target) choices="builtin tfjs tfjs-wasm torch jax tensorflow mlx numpy: plugin: exec:" ;;
+    --dtype) choices="float64 float32 float16 bfloat16" ;;
+    --mode) choices="auto full" ;;
+    --order) choices="1 2" ;;
+    --format) choices="text json junit github" ;;
+    --device) choices="cpu cuda" ;;
+    --skip) choices="empty scalar long ties zeros extreme repeats broadcast bad_index graph layout" ;;
+    --op | ops) choices=$("$program" ops 2>/dev/null | sed -E 's/^\S+ +//; s/\(.*//') ;;
+  esac
+  if ((COMP_CWORD == 1)); then
+    choices="check eval fuzz shrink repro ops merge --help --version"
+  elif [[ $word == -* ]]; then
+    choices=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]*' | sort -u)
+  fi
+  mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
+}
+
+complete -o default -F _gradcheck gradcheck

@@ -1,0 +1,120 @@
+#include "tool/targets.h"
+
+#include <sched.h>
+
+#include <filesystem>
+
+#include "checkers/spec/json_writer.h"
+#include "checkers/spec/spellings.h"
+#include "checkers/targets/builtin.h"
+#include "checkers/targets/process_target.h"
+#include "ops/parallel.h"
+
+namespace gradcheck {
+namespace {
+
+constexpr std::array<std::string_view, 5> python_targets{"torch", "jax", "tensorflow", "mlx", "numpy"};
+
+int available_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+std::string source_in(const char* bundle, const char* file) {
+  return JsonOut::parse(bundle).at(file).get<std::string>();
+}
+
+Launch python_launch(const Settings& settings, const std::string& name, const std::string& file) {
+  Launch launch{
+      {settings.python, "-u", "-c", source_in(python_adapter, "bootstrap.py"), name, settings.device, file},
+      {},
+      python_adapter};
+  // One thread for each worker, since -j counts workers.
+  for (const char* variable : {"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
+                               "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"}) {
+    launch.environment[variable] = "1";
+  }
+  launch.environment["TF_CPP_MIN_LOG_LEVEL"] = "2";
+  launch.environment["TF_FORCE_GPU_ALLOW_GROWTH"] = "true";
+  launch.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false";
+  // Uninitialised results are often zero by luck; this makes glibc fill them.
+  launch.environment["MALLOC_PERTURB_"] = "170";
+  return launch;
+}
+
+/// Nothing for the builtin target.
+std::optional<Launch> launch_for(const Settings& settings) {
+  const std::size_t colon = settings.target.find(':');
+  const std::string name = settings.target.substr(0, colon);
+  const std::string argument = colon == std::string::npos ? "" : settings.target.substr(colon + 1);
+  const bool is_python = std::ranges::find(python_targets, name) != python_targets.end();
+  if (argument.empty() &&
+      (colon != std::string::npos || name == "numpy" || name == "plugin" || name == "exec")) {
+    throw TargetUnavailable(
+        fmt::format("it needs {} after a colon", name == "exec" ? "a command" : "a file"));
+  }
+  if (is_python) return python_launch(settings, name, argument);
+  if (settings.device != "cpu")
+    throw TargetUnavailable("it has no GPU; --device cuda is for torch, jax, tensorflow and mlx");
+  if (settings.target == "builtin") return std::nullopt;
+  if (name == "tfjs" || name == "tfjs-wasm") {
+    return Launch{{settings.node, "-e", source_in(node_adapter, "bootstrap.js"),
+                   name == "tfjs" ? "cpu" : "wasm", argument},
+                  {},
+                  node_adapter};
+  }
+  if (name == "plugin") return Launch{{"/proc/self/exe", std::string(plugin_worker_argument), argument}};
+  if (name == "exec") {
+    // A path with spaces in it is one word.
+    std::error_code missing;
+    const bool is_program =
+        argument.find('/') != std::string::npos && std::filesystem::is_regular_file(argument, missing);
+    return Launch{is_program ? std::vector{argument} : std::vector<std::string>{"/bin/sh", "-c", argument}};
+  }
+  const std::array<std::string_view, 7> known{"builtin", "tfjs",       "tfjs-wasm", "torch",
+                                              "jax",     "tensorflow", "mlx"};
+  throw TargetUnavailable(
+      fmt::format("there is no such target{} (targets: builtin, tfjs, tfjs-wasm, torch, jax, tensorflow, "
+                  "mlx, FRAMEWORK:FILE, numpy:FILE.py, plugin:LIB.so, exec:COMMAND)",
+                  did_you_mean(name, known)));
+}
+
+}  // namespace
+
+Targets::Targets(const Settings& settings)
+    : settings_(settings),
+      launch_(launch_for(settings)),
+      is_native_(!launch_ || launch_->attachment.empty()) {
+  constexpr int most_framework_workers = 8;  // Each holds a whole framework in memory.
+  set_thread_count(settings.jobs > 0
+                       ? settings.jobs
+                       : std::min(available_cores(), is_native_ ? 1024 : most_framework_workers));
+  targets_.resize(thread_count());
+  try {
+    info_ = mine().info();
+  } catch (const TargetUnavailable& error) {
+    if (is_native_ || !std::string_view(error.what()).starts_with("cannot run")) throw;
+    const bool is_node = settings.target.starts_with("tfjs");
+    throw TargetUnavailable(
+        error.what() +
+        std::string(
+            is_node ? "; install Node.js and run `npm install @tensorflow/tfjs`, or name a Node with --node"
+                    : "; name a Python with --python"));
+  }
+}
+
+Target& Targets::mine() {
+  std::unique_ptr<Target>& target = targets_[thread_number()];
+  if (!target && launch_) target = std::make_unique<ProcessTarget>(*launch_, settings_.options.timeout);
+  if (!target) target = std::make_unique<BuiltinTarget>();
+  return *target;
+}
+
+ReadOptions Targets::read_options() const {
+  return {settings_.options.seed, settings_.dtype, [this](const std::string& op) {
+            const auto found = info_.ops.find(op);
+            return found != info_.ops.end() && found->second.users_own;
+          }};
+}
+
+}  // namespace gradcheck

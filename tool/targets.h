@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "checkers/spec/case_reader.h"
+#include "checkers/targets/child_process.h"
+#include "tool/settings.h"
+
+namespace gradcheck {
+
+/// The hidden first argument that makes this program the worker of a plugin.
+constexpr std::string_view plugin_worker_argument = "--serve-plugin";
+
+/// The sources of the adapters, as JSON objects of file name and text, embedded at build time.
+extern const char* const python_adapter;
+extern const char* const node_adapter;
+
+/// What `--target` names, once for each thread. It also sets the number of threads.
+class Targets {
+ public:
+  /// Starts the first worker. Throws TargetUnavailable.
+  explicit Targets(const Settings& settings);
+
+  Target& mine();
+  [[nodiscard]] const TargetInfo& info() const { return info_; }
+  /// Whether it is native code of the user's or ours, as opposed to a framework.
+  [[nodiscard]] bool is_native() const { return is_native_; }
+  [[nodiscard]] ReadOptions read_options() const;
+
+ private:
+  const Settings& settings_;
+  std::optional<Launch> launch_;
+  bool is_native_ = true;
+  std::vector<std::unique_ptr<Target>> targets_;
+  TargetInfo info_;
+};
+
+}  // namespace gradcheck
