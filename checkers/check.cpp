@@ -71,16 +71,22 @@ class CaseCheck {
     try {
       return {session_, case_, accuracy};
     } catch (const Halt& halt) {
-      if (!halt.finding || halt.finding->kind != FindingKind::forward_throws || !runs_in_another_dtype()) throw;
-      throw Halt{Verdict::unsupported, mixes_float_dtypes(case_) ? "the target refuses float inputs of different dtypes; give each the same \"dtype\", or use --dtype"
-                                                                 : fmt::format("the target has no {} for {}", name_of(case_.precision()), case_.op_label())};
+      if (!halt.finding || halt.finding->kind != FindingKind::forward_throws || !runs_in_another_dtype())
+        throw;
+      throw Halt{Verdict::unsupported, mixes_float_dtypes(case_)
+                                           ? "the target refuses float inputs of different dtypes; give each "
+                                             "the same \"dtype\", or use --dtype"
+                                           : fmt::format("the target has no {} for {}",
+                                                         name_of(case_.precision()), case_.op_label())};
     }
   }
 
   /// Whether a framework's own op, which threw, merely lacks a kernel for half or mixed precision.
   bool runs_in_another_dtype() {
     const auto is_users = [&](const Node& node) { return session_.info().ops.at(node.op).users_own; };
-    if (std::ranges::any_of(case_.nodes, is_users) || (case_.precision() <= DType::float32 && !mixes_float_dtypes(case_))) return false;
+    if (std::ranges::any_of(case_.nodes, is_users) ||
+        (case_.precision() <= DType::float32 && !mixes_float_dtypes(case_)))
+      return false;
     Case plain = case_;
     convert_floats(plain, DType::float32);
     const bool runs = !session_.run(plain, {.queries = {Query()}})[0].failure;

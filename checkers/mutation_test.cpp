@@ -44,7 +44,9 @@ Fault overwriting_repeats(const Site& site) {
   if (!lookups.contains(site.op().name())) return nullptr;
   // Run on the elements' own numbers, the op tells which element each output reads.
   Tensors numbered = site.made.inputs;
-  numbered[0] = make_rows(site.shape().size(), [](Index i) { return i + 1; }).converted_to(DType::float64).viewed_as(site.shape());
+  numbered[0] = make_rows(site.shape().size(), [](Index i) { return i + 1; })
+                    .converted_to(DType::float64)
+                    .viewed_as(site.shape());
   return editing([sources = run_reference(site.made, numbered)[0]](std::span<double> g, const Tensors& dys) {
     for (Index j = 0; j < sources.size(); ++j) {
       if (sources.at(j) > 0) g[static_cast<Index>(sources.at(j)) - 1] = dys[0].at(j);
@@ -86,7 +88,8 @@ Fault ignoring_an_attribute(const Site& site) {
 }
 
 Fault spoiling_a_row(const Site& site) {
-  if (site.shape().rank() < 2 || site.shape()[0] < 2 || site.shape().size() < 2 * site.shape()[0]) return nullptr;
+  if (site.shape().rank() < 2 || site.shape()[0] < 2 || site.shape().size() < 2 * site.shape()[0])
+    return nullptr;
   const Index width = site.shape().size() / site.shape()[0];
   const Index start = site.draw.below(site.shape()[0]) * width;
   return editing([=](std::span<double> g, const Tensors&) {
@@ -98,18 +101,23 @@ std::vector<Mutation> mutations() {
   return {
       {"repeats overwrite", "overwrite", overwriting_repeats},
       {"constant factor", "constant factor",
-       [](const Site& site) { return mapping([factor = site.draw.pick({2.0, 0.9, 1.001, 1.00002})](const Tensor& g) { return g * factor; }); }},
+       [](const Site& site) {
+         return mapping(
+             [factor = site.draw.pick({2.0, 0.9, 1.001, 1.00002})](const Tensor& g) { return g * factor; });
+       }},
       {"sign", "sign", [](const Site&) { return mapping([](const Tensor& g) { return -g; }); }},
       {"transposed", "transposed",
        [](const Site& site) -> Fault {
          const int rank = site.shape().rank();
          if (rank < 2) return nullptr;
-         return mapping([rank](const Tensor& g) { return swap_axes(g, rank - 2, rank - 1).viewed_as(g.shape()); });
+         return mapping(
+             [rank](const Tensor& g) { return swap_axes(g, rank - 2, rank - 1).viewed_as(g.shape()); });
        }},
       {"shifted", "shifted",
        [](const Site& site) -> Fault {
          if (site.shape().rank() == 0 || site.shape().last() < 3) return nullptr;
-         return mapping([back = site.draw.one_in(2)](const Tensor& g) { return shift(g, g.rank() - 1, back); });
+         return mapping(
+             [back = site.draw.one_in(2)](const Tensor& g) { return shift(g, g.rank() - 1, back); });
        }},
       {"not summed", "not summed", not_summing},
       {"dy ignored", "dy is ignored",
@@ -119,7 +127,8 @@ std::vector<Mutation> mutations() {
            return right(dys);
          };
        }},
-      {"all zeros", "all zeros", [](const Site&) { return mapping([](const Tensor& g) { return Tensor::zeros(g.shape()); }); }},
+      {"all zeros", "all zeros",
+       [](const Site&) { return mapping([](const Tensor& g) { return Tensor::zeros(g.shape()); }); }},
       {"attribute ignored", "attribute", ignoring_an_attribute},
       {"one row", "confined", spoiling_a_row},
       {"one entry, by 1e-5 of the gradient", "",
@@ -139,7 +148,9 @@ bool is_visible(const Site& site, const Fault& fault) {
   }
   BuiltinTarget target;
   target.load(site.made);
-  const Right right = [&](const Tensors& given) { return target.run({1, {site.input}, {}, false, false, {{{}, given}}})[0].gradients[0].dense().copy(); };
+  const Right right = [&](const Tensors& given) {
+    return target.run({1, {site.input}, {}, false, false, {{{}, given}}})[0].gradients[0].dense().copy();
+  };
   const double size = magnitudes_of(right(dys).floats()).largest;
   return size > 1e-10 && magnitudes_of((fault(right, dys) - right(dys)).floats()).largest >= 1e-5 * size;
 }
@@ -161,21 +172,26 @@ void try_once(const Mutation& mutation, const Op& op, int number, bool full, Sco
   FaultyTarget target(site.input, fault);
   const Outcome outcome = check(made, target, {.full = full});
   ++score.planted;
-  EXPECT_EQ(outcome.verdict, Verdict::fail) << mutation.name << " in " << describe(made) << ": " << outcome.reason;
+  EXPECT_EQ(outcome.verdict, Verdict::fail)
+      << mutation.name << " in " << describe(made) << ": " << outcome.reason;
   if (outcome.verdict != Verdict::fail) return;
   ++score.caught;
-  score.named += static_cast<int>(outcome.findings[0].diagnosis.find(mutation.diagnosis) != std::string::npos);
+  score.named +=
+      static_cast<int>(outcome.findings[0].diagnosis.find(mutation.diagnosis) != std::string::npos);
 }
 
 TEST(Mutation, EveryPlantedFaultIsCaughtAndNineInTenAreNamed) {
   Score total;
   for (const Mutation& mutation : mutations()) {
     Score score;
-    const bool is_rare = mutation.name == "repeats overwrite" || mutation.name == "not summed" || mutation.name == "attribute ignored";
+    const bool is_rare = mutation.name == "repeats overwrite" || mutation.name == "not summed" ||
+                         mutation.name == "attribute ignored";
     for (const Op& op : catalogue()) {
-      for (int number = 0; number < (is_rare ? 30 : 3); ++number) try_once(mutation, op, number, number % 3 == 2, score);
+      for (int number = 0; number < (is_rare ? 30 : 3); ++number)
+        try_once(mutation, op, number, number % 3 == 2, score);
     }
-    fmt::print("{:<36}{:>5} planted{:>5} caught{:>5} named\n", mutation.name, score.planted, score.caught, mutation.diagnosis.empty() ? 0 : score.named);
+    fmt::print("{:<36}{:>5} planted{:>5} caught{:>5} named\n", mutation.name, score.planted, score.caught,
+               mutation.diagnosis.empty() ? 0 : score.named);
     EXPECT_GE(score.planted, 30) << mutation.name;
     if (mutation.diagnosis.empty()) continue;
     total.planted += score.planted;

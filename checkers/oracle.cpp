@@ -26,13 +26,6 @@ double absolute_allowance(const Subject& subject, DType precision) {
   return 4 * eps * std::min(1.0, largest) + 4 * smallest_normal(precision);
 }
 
-Tensor disturbed(const Tensor& values, double size, std::uint64_t seed) {
-  Tensor moved = values.converted_to(DType::float64).copy();
-  for (Index i = 0; i < moved.size(); ++i)
-    moved.writable_floats()[i] *= 1 + size * (2 * unit_interval(random_bits(seed, i)) - 1);
-  return moved.converted_to(values.dtype());
-}
-
 void widen(Tensor& spread, std::span<const double> sample, std::span<const double> centre) {
   for (std::size_t i = 0; i < sample.size(); ++i) {
     const double distance = std::abs(sample[i] - centre[i]);
@@ -168,7 +161,9 @@ class GradientComparison {
         seed_(seed),
         relative_(allowance(tested.precision, true)),
         weight_(magnitudes_of(trial.weights.floats()).mean) {
-    const double absolute = absolute_allowance(exact, tested.precision) * weight_;
+    // A stable logsumexp may pass 1 - sum(softmax) to its maximum, with the rounding of that whole sum.
+    const double absolute =
+        absolute_allowance(exact, tested.precision) * weight_ * (tested.precision == DType::float32 ? 16 : 1);
     for (const Claim& claim : truth_) {
       sizes_.push_back(magnitudes_of(claim.stored()));
       floors_.push_back(relative_ * sizes_.back().mean + absolute);

@@ -64,10 +64,11 @@ std::vector<Answer> Session::run(const Case& loaded, const Request& request) {
   }
   for (std::size_t k = 0; k < answers.size(); ++k) {
     if (answers[k].mutated.empty() || mutation) continue;
-    mutation = Finding({.kind = FindingKind::mutates_input,
-               .message = fmt::format("{} overwrote {}", stage_names[request.order], answers[k].mutated[0]),
-               .input = answers[k].mutated[0],
-               .witness = witness_of(request, k)});
+    mutation =
+        Finding({.kind = FindingKind::mutates_input,
+                 .message = fmt::format("{} overwrote {}", stage_names[request.order], answers[k].mutated[0]),
+                 .input = answers[k].mutated[0],
+                 .witness = witness_of(request, k)});
     const auto is_users = [&](const Node& node) { return info().ops.at(node.op).users_own; };
     if (std::ranges::any_of(loaded.nodes, is_users)) halt_with(*std::exchange(mutation, std::nullopt));
   }

@@ -24,16 +24,22 @@ class FaultyTarget : public BuiltinTarget {
   /// Gives the faulty gradient for some upstream gradients.
   using Fault = std::function<Tensor(const RightGradient& right, const Tensors& dys)>;
 
-  FaultyTarget(int input, Fault fault, int order = 1) : input_(input), fault_(std::move(fault)), order_(order) {}
+  FaultyTarget(int input, Fault fault, int order = 1)
+      : input_(input), fault_(std::move(fault)), order_(order) {}
 
   std::vector<Answer> run(const Request& request) override {
     std::vector<Answer> answers = BuiltinTarget::run(request);
     const auto place = std::ranges::find(request.wrt, input_) - request.wrt.begin();
-    for (std::size_t k = 0; k < answers.size() && request.order == order_ && place < std::ssize(request.wrt); ++k) {
+    for (std::size_t k = 0; k < answers.size() && request.order == order_ && place < std::ssize(request.wrt);
+         ++k) {
       if (answers[k].failure) continue;
       const Query& query = request.queries[k];
       const RightGradient right = [&](const Tensors& dys) {
-        return BuiltinTarget::run({order_, request.wrt, {}, false, false, {{query.point, dys, query.ddxs}}})[0].gradients[place].dense().copy();
+        return BuiltinTarget::run(
+                   {order_, request.wrt, {}, false, false, {{query.point, dys, query.ddxs}}})[0]
+            .gradients[place]
+            .dense()
+            .copy();
       };
       answers[k].gradients[place] = fault_(right, query.dys);
     }
@@ -47,7 +53,8 @@ class FaultyTarget : public BuiltinTarget {
 };
 
 /// A fault that edits the right gradient in place.
-inline FaultyTarget::Fault editing(const std::function<void(std::span<double> gradient, const Tensors& dys)>& edit) {
+inline FaultyTarget::Fault editing(
+    const std::function<void(std::span<double> gradient, const Tensors& dys)>& edit) {
   return [edit](const FaultyTarget::RightGradient& right, const Tensors& dys) {
     Tensor gradient = right(dys);
     edit(gradient.writable_floats(), dys);

@@ -79,7 +79,9 @@ Assessment check_layout(const Subject& subject, const Subject& variant, const Tr
     // the inputs can do, counts.
     const double gap = flat ? std::abs(outputs.floats()[*flat] - subject.y.floats()[*flat]) : 0;
     if (!(gap <= std::sqrt(relative_rounding(subject.precision)) * subject.y_sizes.largest) &&
-        !(gap <= 64 * Oracle(verifier.most_exact(subject), "", 1, 0).output_spread(subject.precision).floats()[*flat])) {
+        !(gap <= 64 * Oracle(verifier.most_exact(subject), "", 1, 0)
+                          .output_spread(subject.precision)
+                          .floats()[*flat])) {
       result.findings.push_back(changed_output(subject, outputs, *flat, FindingKind::wrong_forward, ""));
       result.findings[0].witness->request.layouts = variant.layouts;
       return result;

@@ -55,11 +55,14 @@ void Campaign::round(Index count) {
       outcome.verdict = Verdict::unsupported;
     ++verdicts[static_cast<std::size_t>(outcome.verdict)];
     std::optional<Case>& canary = canaries_[thread_number()];
-    if (outcome.verdict == Verdict::pass && !cases[k]->expect.error && target.info().unsafe_memory) canary = cases[k];
+    if (outcome.verdict == Verdict::pass && !cases[k]->expect.error && target.info().unsafe_memory)
+      canary = cases[k];
     if (outcome.verdict == Verdict::fail) {
       // A case that passed before and fails now shows a spoilt heap, at less cost than a new worker.
       const bool may_have_spoilt = target.info().unsafe_memory && !costs_a_worker(outcome.findings[0].kind);
-      if (may_have_spoilt && (cases[k]->expect.error || !canary || check(*canary, target, quick).verdict != Verdict::pass)) target.refresh();
+      if (may_have_spoilt &&
+          (cases[k]->expect.error || !canary || check(*canary, target, quick).verdict != Verdict::pass))
+        target.refresh();
       failures[k] = Failing{std::move(*cases[k]), std::move(outcome)};
       // With a case of its own in the round, a lane need not wait for the others.
       if (count <= lanes) triage(lanes_[k], *std::exchange(failures[k], std::nullopt));
@@ -104,9 +107,11 @@ std::optional<Failing> Campaign::minimise(const Failing& failing) const {
   options.thorough = options.confirms = false;
   // A finding in hand is worth a little overtime.
   const bool is_timed = settings_.deadline != Clock::time_point::max();
-  ShrinkLimits limits{features_of(failing.failed).contains("empty") || kind == FindingKind::timeout ? 50 : 300,
-                      is_timed ? settings_.deadline + std::chrono::seconds(5) : settings_.deadline};
-  const bool may_be_spoilt = target.info().unsafe_memory && kind != FindingKind::missing_gradient && !costs_a_worker(kind);
+  ShrinkLimits limits{
+      features_of(failing.failed).contains("empty") || kind == FindingKind::timeout ? 50 : 300,
+      is_timed ? settings_.deadline + std::chrono::seconds(5) : settings_.deadline};
+  const bool may_be_spoilt =
+      target.info().unsafe_memory && kind != FindingKind::missing_gradient && !costs_a_worker(kind);
   const auto fails_afresh = [&](const Case& tried) {
     target.refresh();
     return fails_alike(check(tried, target, options), kind);
@@ -122,7 +127,9 @@ std::optional<Failing> Campaign::minimise(const Failing& failing) const {
     target.refresh();
   }
   // A graph that holds a node which fails by itself, in whatever way, shows nothing new.
-  const auto fails_alone = [&](const Case& part) { return part.nodes.size() == 1 && check(part, target, options).verdict == Verdict::fail; };
+  const auto fails_alone = [&](const Case& part) {
+    return part.nodes.size() == 1 && check(part, target, options).verdict == Verdict::fail;
+  };
   if (shrunk.failed.nodes.size() > 1 && offer_fewer_parts(shrunk.failed, fails_alone)) return std::nullopt;
   return shrunk;
 }
@@ -130,12 +137,14 @@ std::optional<Failing> Campaign::minimise(const Failing& failing) const {
 void Campaign::triage(Lane& lane, Failing failing) {
   Target& target = settings_.target();
   const std::vector<Finding>& found = failing.outcome.findings;
-  if (found.size() > 1 && found.back().kind == FindingKind::mutates_input && !failing.failed.expect.error && !failing.failed.wrt.empty()) {
+  if (found.size() > 1 && found.back().kind == FindingKind::mutates_input && !failing.failed.expect.error &&
+      !failing.failed.wrt.empty()) {
     // With no gradient asked for, a forward pass that overwrites its input shows by itself.
     Case forward_only = failing.failed;
     forward_only.wrt.clear();
     Outcome outcome = check(forward_only, target, settings_.options);
-    if (fails_alike(outcome, FindingKind::mutates_input)) triage(lane, {std::move(forward_only), std::move(outcome)});
+    if (fails_alike(outcome, FindingKind::mutates_input))
+      triage(lane, {std::move(forward_only), std::move(outcome)});
   }
   if (!is_worth_shrinking(lane, failing)) return;
   const FindingKind kind = failing.outcome.findings[0].kind;

@@ -23,7 +23,8 @@ void add_attribute_features(const Node& node, Features& features) {
     features.insert("@" + attribute.first);
     if (is_choice) features.insert("@" + attribute.first + "=" + *text);
     if (list != nullptr && list->empty()) features.insert("@" + attribute.first + "=none");
-    if (list != nullptr && attribute.first == "shape" && std::ranges::count(*list, Attribute(0)) > 0) features.insert("empty");
+    if (list != nullptr && attribute.first == "shape" && std::ranges::count(*list, Attribute(0)) > 0)
+      features.insert("empty");
     if (has_negative(attribute.second)) features.insert("negative_" + attribute.first);
   }
 }
@@ -81,12 +82,18 @@ Features features_of(const Case& described) {
   Tensors tensors = described.inputs;
   try {
     rules = input_rules(described);
-    if (described.has_reference()) std::ranges::copy(run_reference(described, described.inputs, IndexMode::drop), std::back_inserter(tensors));
+    if (described.has_reference())
+      std::ranges::copy(run_reference(described, described.inputs, IndexMode::drop),
+                        std::back_inserter(tensors));
   } catch (const OpError&) {
     features.insert("@rejected");
   }
   if (std::ranges::any_of(tensors, [](const Tensor& tensor) { return tensor.size() == 0; }))
     features.insert("empty");
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].size() == 0)
+      features.insert(fmt::format("@empty_{}", std::min(i, described.inputs.size())));
+  }
   for (const Tensor& input : described.inputs) {
     if (input.rank() == 0) features.insert("scalar");
     if (input.rank() > 3) features.insert("@high_rank");
@@ -140,7 +147,11 @@ std::string symptom_of(const Finding& finding) {
 Cause::Cause(const Case& shrunk, const Finding& finding)
     : op(shrunk.op_label()), kind(finding.kind), symptom(symptom_of(finding)), features(features_of(shrunk)) {
   // An error's message names its cause better than the case does.
-  if (is_loud(kind) || kind == FindingKind::mutates_input) std::erase_if(features, [](const std::string& feature) { return feature != "empty"; });
+  if (is_loud(kind) || kind == FindingKind::mutates_input) {
+    std::erase_if(features, [&](const std::string& f) {
+      return f != "empty" && (f != "negative_axis" || kind != FindingKind::forward_throws);
+    });
+  }
   // A bad index is one fault whichever way it is bad, unless it takes more than 32 bits.
   if (kind == FindingKind::accepted_bad_index)
     std::erase_if(features,
@@ -155,6 +166,13 @@ bool Cause::explains(const Cause& unshrunk) const {
 }
 
 bool Cause::is_same_as(const Cause& other) const {
+  // An axis that a kernel misreads shows as garbage, an error or a crash, as the memory happens to lie.
+  const auto misreads_axis = [](const Cause& c) {
+    return c.features.contains("negative_axis") &&
+           (c.kind == FindingKind::wrong_forward || c.kind == FindingKind::forward_throws ||
+            c.kind == FindingKind::crash);
+  };
+  if (op == other.op && misreads_axis(*this) && misreads_axis(other)) return true;
   if (op != other.op || kind != other.kind) return false;
   const bool both_empty = features.contains("empty") && other.features.contains("empty");
   // An op that cannot cope with nothing says so in many ways.
@@ -164,11 +182,13 @@ bool Cause::is_same_as(const Cause& other) const {
   // Zeros are ties too, and one negative bound often takes another.
   const auto coarse = [](const Features& all) {
     Features merged;
-    for (const std::string& f : all) merged.insert(f == "zeros" ? "ties" : (f.starts_with("negative_") ? "negative" : f));
+    for (const std::string& f : all)
+      merged.insert(f == "zeros" ? "ties" : (f.starts_with("negative_") ? "negative" : f));
     return merged;
   };
   std::vector<std::string> differences;
-  std::ranges::set_symmetric_difference(coarse(features), coarse(other.features), std::back_inserter(differences));
+  std::ranges::set_symmetric_difference(coarse(features), coarse(other.features),
+                                        std::back_inserter(differences));
   const auto attributes = [](const Features& all) {
     Features names;
     std::ranges::copy_if(all, std::inserter(names, names.end()), [](const std::string& f) {

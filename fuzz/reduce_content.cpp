@@ -156,13 +156,16 @@ bool offer_float_values(const Case& current, int input, const Offer& offer) {
 bool offer_ranks(const Case& current, const Offer& offer) {
   std::set<double> distinct;
   for (const int i : current.float_inputs()) {
-    std::ranges::copy_if(current.inputs[i].floats(), std::inserter(distinct, distinct.end()), [](double v) { return !std::isnan(v); });
+    std::ranges::copy_if(current.inputs[i].floats(), std::inserter(distinct, distinct.end()),
+                         [](double v) { return !std::isnan(v); });
   }
-  const bool is_plain = std::ranges::all_of(distinct, [](double v) { return v != 0 && roughness(v) < 2 && std::abs(v) <= 50; });
+  const bool is_plain =
+      std::ranges::all_of(distinct, [](double v) { return v != 0 && roughness(v) < 2 && std::abs(v) <= 50; });
   return !is_plain && distinct.size() <= 40 && offer_edit(current, offer, [&](Case& c) {
     for (const int i : c.float_inputs()) {
       c.inputs[i] = c.inputs[i].copy();
-      for (double& v : c.inputs[i].writable_floats()) v = static_cast<double>(std::distance(distinct.begin(), distinct.upper_bound(v)));
+      for (double& v : c.inputs[i].writable_floats())
+        v = static_cast<double>(std::distance(distinct.begin(), distinct.upper_bound(v)));
     }
   });
 }

@@ -108,7 +108,10 @@ class Shrinker {
     }
     const bool lost_worker = !outcome.findings.empty() && (outcome.findings[0].kind == FindingKind::crash ||
                                                            outcome.findings[0].kind == FindingKind::timeout);
-    limits_.checks -= lost_worker || (options_.confirms && outcome.verdict == Verdict::fail && target_.info().unsafe_memory) ? 10 : 1;
+    limits_.checks -=
+        lost_worker || (options_.confirms && outcome.verdict == Verdict::fail && target_.info().unsafe_memory)
+            ? 10
+            : 1;
     const auto same = std::ranges::find_if(outcome.findings, [&](const Finding& finding) {
       const Finding& original = best_.outcome.findings[0];
       const bool same_names = candidate.input_names == best_.failed.input_names;
@@ -132,7 +135,7 @@ class Shrinker {
 
 Failing shrink(Failing start, Target& target, CheckOptions options, ShrinkLimits limits) {
   options.thorough = false;
-  
+
   start.failed.order = start.outcome.findings[0].order;
   options.order = 1;
   return Shrinker(std::move(start), target, options, limits).run();

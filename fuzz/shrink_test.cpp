@@ -25,7 +25,8 @@ class TwoFaults : public BuiltinTarget {
   std::vector<Answer> run(const Request& request) override {
     std::vector<Answer> answers = BuiltinTarget::run(request);
     for (Answer& answer : answers) {
-      if (is_wrong_ && !answer.gradients.empty()) answer.gradients[0] = Tensor::zeros(answer.gradients[0].shape);
+      if (is_wrong_ && !answer.gradients.empty())
+        answer.gradients[0] = Tensor::zeros(answer.gradients[0].shape);
     }
     return answers;
   }
@@ -41,7 +42,8 @@ Case shrunk(const std::string& spec) {
 }
 
 TEST(Shrink, KeepsOnlyWhatTheFaultNeeds) {
-  const Case small = shrunk(R"({"op": "gather", "inputs": {"x": {"shape": [4, 30, 7]}, "indices": [[5, 9, 20], [1, 9, 2]]}, "attrs": {"axis": 1}})");
+  const Case small = shrunk(
+      R"({"op": "gather", "inputs": {"x": {"shape": [4, 30, 7]}, "indices": [[5, 9, 20], [1, 9, 2]]}, "attrs": {"axis": 1}})");
   EXPECT_EQ(describe(small), "gather(x: float64[1], indices: [0, 0]; axis=0, batch_dims=0)");
   EXPECT_EQ(small.inputs[0].at(0), 1);
 }
@@ -62,9 +64,12 @@ TEST(Campaign, TwoFaultsInOneOpAreTwoFindings) {
   std::vector<Source> sources;
   sources.emplace_back(*find_op("gather"), settings, target.info());
   Findings findings(folder);
-  Campaign(std::move(sources), findings, {{}, 400, Clock::time_point::max(), {}, [&]() -> Target& { return target; }}).run();
+  Campaign(std::move(sources), findings,
+           {{}, 400, Clock::time_point::max(), {}, [&]() -> Target& { return target; }})
+      .run();
   std::set<std::string> causes;
-  for (const Findings::Entry& entry : findings.entries()) causes.insert(entry.cause.features.contains("repeats") ? "repeats" : "axis");
+  for (const Findings::Entry& entry : findings.entries())
+    causes.insert(entry.cause.features.contains("repeats") ? "repeats" : "axis");
   EXPECT_EQ(findings.size(), 2U);
   EXPECT_EQ(causes.size(), 2U);
   EXPECT_EQ(std::filesystem::remove_all(folder), 3U);

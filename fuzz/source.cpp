@@ -17,6 +17,13 @@ std::vector<std::string> combinations(const Features& features) {
   return all;
 }
 
+/// Which of a case's tensors are empty.
+std::string emptiness(const Features& features) {
+  std::string key = "empty:";
+  for (const std::string& feature : features) key += feature.starts_with("@empty_") ? feature : "";
+  return key;
+}
+
 }  // namespace
 
 Source::Source(const Op& op, const SourceSettings& settings, const TargetInfo& info)
@@ -75,7 +82,7 @@ std::optional<Case> Source::next(const std::vector<Cause>& avoided) {
       score += is_awkward_value ? 3.0 / (1 + tries) : (tries > 0 ? 0 : (is_pair ? 0.05 : 1));
     }
     // An empty tensor has no values, so its other features are not really tried.
-    if (features.contains("empty")) score = seen_.contains("empty") ? score / 8 : 1;
+    if (features.contains("empty")) score = score / 8 + (seen_.contains(emptiness(features)) ? 0 : 3);
     if (score <= best_score) continue;
     best = std::move(made);
     best_features = std::move(features);
@@ -84,6 +91,7 @@ std::optional<Case> Source::next(const std::vector<Cause>& avoided) {
   for (const std::string& key : combinations(best_features)) {
     if (!best_features.contains("empty") || key.find("empty") != std::string::npos) ++seen_[key];
   }
+  ++seen_[emptiness(best_features)];
   if (best) best->name = fmt::format("{}/fuzz-{}", best->op_label(), produced_);
   ++produced_;
   return best;

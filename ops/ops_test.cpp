@@ -52,7 +52,8 @@ struct Generated {
     op.generate(sketch);
     attributes = op.signature.complete(sketch.attributes);
     const ValueRules rules = op.value_rules(Call(op.signature, sketch.inputs, attributes));
-    for (std::size_t i = 0; i < rules.size(); ++i) inputs.push_back(generate_values(sketch.inputs[i], rules[i], ValueStyle::plain, draw));
+    for (std::size_t i = 0; i < rules.size(); ++i)
+      inputs.push_back(generate_values(sketch.inputs[i], rules[i], ValueStyle::plain, draw));
   }
 
   const Op& op;
@@ -62,20 +63,25 @@ struct Generated {
 };
 
 TEST(Index, RepeatedIndicesAddInTheGradient) {
-  EXPECT_EQ(gradient_of("gather", {Tensor::of({3}, {1, 2, 3}), Tensor::of_integers({3}, {2, 0, 2})}, 0), (Values{1, 0, 2}));
+  EXPECT_EQ(gradient_of("gather", {Tensor::of({3}, {1, 2, 3}), Tensor::of_integers({3}, {2, 0, 2})}, 0),
+            (Values{1, 0, 2}));
 }
 
 TEST(Index, EachCoordinateIsCheckedAndNotTheFlatOffset) {
   const Tensor x = Tensor::zeros({2, 3});
   for (const Index bad : {Index{3}, Index{-1}, Index{1} << 32, INT64_MIN}) {
-    EXPECT_EQ(error_of("gather_nd", {x, Tensor::of_integers({1, 2}, {0, bad})}), ErrorKind::index_out_of_range) << bad;
+    EXPECT_EQ(error_of("gather_nd", {x, Tensor::of_integers({1, 2}, {0, bad})}),
+              ErrorKind::index_out_of_range)
+        << bad;
   }
-  EXPECT_EQ(error_of("gather", {Tensor::zeros({4, 0}), Tensor::of_integers({1}, {4})}), ErrorKind::index_out_of_range);
+  EXPECT_EQ(error_of("gather", {Tensor::zeros({4, 0}), Tensor::of_integers({1}, {4})}),
+            ErrorKind::index_out_of_range);
 }
 
 TEST(Index, TheGradientOfTwoLookupsInALargeTableIsRowSparse) {
   const Tensor table = track(Tensor::zeros({100000, 4}));
-  const Tensor y = run_op("gather", {table, Tensor::of_integers({2}, {7, 9})}) + run_op("embedding", {table, Tensor::of_integers({2}, {7, 1})});
+  const Tensor y = run_op("gather", {table, Tensor::of_integers({2}, {7, 9})}) +
+                   run_op("embedding", {table, Tensor::of_integers({2}, {7, 1})});
   const Gradient gradient = backward({y}, {Tensor::filled(y.shape(), 1)}, {table})[0];
   ASSERT_TRUE(gradient.is_sparse());
   EXPECT_EQ(gradient.values.size(), 16);
@@ -97,7 +103,8 @@ TEST(Tape, AGradientThatDoesNotExistIsAnError) {
 TEST(Sizes, OverflowIsRefusedBeforeAllocating) {
   const Tensor x = Tensor::zeros({2});
   EXPECT_EQ(error_of("tile", {x}, {{"reps", Shape{INT64_MAX}}}), ErrorKind::limit_exceeded);
-  EXPECT_EQ(error_of("broadcast_to", {x}, {{"shape", Shape{Index{1} << 40, Index{1} << 40, 2}}}), ErrorKind::limit_exceeded);
+  EXPECT_EQ(error_of("broadcast_to", {x}, {{"shape", Shape{Index{1} << 40, Index{1} << 40, 2}}}),
+            ErrorKind::limit_exceeded);
 }
 
 TEST(Stability, GradientsAreFiniteAtAThousand) {
@@ -164,29 +171,39 @@ TEST(Property, GatherAndScatterAreAdjoint) {
     Generated scatter("scatter_nd", seed);
     const Tensor scattered = run_op("scatter_nd", scatter.inputs, scatter.attributes);
     const Tensor x = random_floats(scattered.shape(), scatter.draw);
-    EXPECT_NEAR(dot(scattered, x), dot(scatter.inputs[1], run_op("gather_nd", {x, scatter.inputs[0]})), 1e-10);
+    EXPECT_NEAR(dot(scattered, x), dot(scatter.inputs[1], run_op("gather_nd", {x, scatter.inputs[0]})),
+                1e-10);
 
     const Generated along("scatter_add_along_axis", seed);
     const Tensors& in = along.inputs;
-    const Tensor added = run_op("scatter_add_along_axis", {Tensor::zeros(in[0].shape()), in[1], in[2]}, along.attributes);
-    EXPECT_NEAR(dot(added, in[0]), dot(in[2], run_op("take_along_axis", {in[0], in[1]}, along.attributes)), 1e-10);
+    const Tensor added =
+        run_op("scatter_add_along_axis", {Tensor::zeros(in[0].shape()), in[1], in[2]}, along.attributes);
+    EXPECT_NEAR(dot(added, in[0]), dot(in[2], run_op("take_along_axis", {in[0], in[1]}, along.attributes)),
+                1e-10);
   }
 }
 
 TEST(Property, SparseOpsAgreeWithTheirDenseForms) {
-  const auto dense = [](const Generated& g, const Attribute& shape) { return run_op("scatter_nd", {g.inputs[0], g.inputs[1]}, {{"shape", shape}}); };
+  const auto dense = [](const Generated& g, const Attribute& shape) {
+    return run_op("scatter_nd", {g.inputs[0], g.inputs[1]}, {{"shape", shape}});
+  };
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     const Generated add("sparse_dense_add", seed);
-    expect_near(values_of(run_op("sparse_dense_add", add.inputs)), values_of(dense(add, add.inputs[2].shape()) + add.inputs[2]));
+    expect_near(values_of(run_op("sparse_dense_add", add.inputs)),
+                values_of(dense(add, add.inputs[2].shape()) + add.inputs[2]));
 
     Generated product("sparse_dense_matmul", seed);
-    const Attributes flags{{"transpose_a", product.attributes["adjoint_a"]}, {"transpose_b", product.attributes["adjoint_b"]}};
-    expect_near(values_of(run_op("sparse_dense_matmul", product.inputs, product.attributes)),
-                values_of(run_op("matmul", {dense(product, product.attributes["shape"]), product.inputs[2]}, flags)), 1e-10);
+    const Attributes flags{{"transpose_a", product.attributes["adjoint_a"]},
+                           {"transpose_b", product.attributes["adjoint_b"]}};
+    expect_near(
+        values_of(run_op("sparse_dense_matmul", product.inputs, product.attributes)),
+        values_of(run_op("matmul", {dense(product, product.attributes["shape"]), product.inputs[2]}, flags)),
+        1e-10);
 
     Generated sum("sparse_reduce_sum", seed);
     const Attributes axes{{"axes", sum.attributes["axes"]}, {"keepdims", sum.attributes["keepdims"]}};
-    expect_near(values_of(run_op("sparse_reduce_sum", sum.inputs, sum.attributes)), values_of(run_op("reduce_sum", {dense(sum, sum.attributes["shape"])}, axes)), 1e-10);
+    expect_near(values_of(run_op("sparse_reduce_sum", sum.inputs, sum.attributes)),
+                values_of(run_op("reduce_sum", {dense(sum, sum.attributes["shape"])}, axes)), 1e-10);
   }
 }
 
@@ -195,14 +212,16 @@ void expect_linear_in_dy(Generated generated) {
   for (Tensor& input : generated.inputs) {
     if (input.is_float()) tracked.push_back(input = track(input));
   }
-  const Tensors outputs = generated.op.run(Call(generated.op.signature, generated.inputs, generated.attributes));
+  const Tensors outputs =
+      generated.op.run(Call(generated.op.signature, generated.inputs, generated.attributes));
   const Tensor& y = *std::ranges::find_if(outputs, &Tensor::is_float);
   const Tensor a = random_floats(y.shape(), generated.draw);
   const Tensor b = random_floats(y.shape(), generated.draw);
   for (const Tensor& input : tracked) {
     const auto gradient = [&](const Tensor& dy) { return backward({y}, {dy}, {input})[0].dense(); };
     const Tensor both = gradient(a * 3 - b);
-    expect_near(values_of(both), values_of(gradient(a) * 3 - gradient(b)), 1e-9 * (1 + std::sqrt(dot(both, both))));
+    expect_near(values_of(both), values_of(gradient(a) * 3 - gradient(b)),
+                1e-9 * (1 + std::sqrt(dot(both, both))));
   }
 }
 

@@ -46,10 +46,7 @@ void shape_matrices(Tensor& tensor, const Domain& domain, ValueStyle style, Rand
   const bool singular = domain.may_be_singular && (style == ValueStyle::zeros || style == ValueStyle::ties);
   for (Index at = 0; at < tensor.size(); at += n * n) {
     double* const matrix = &tensor.writable_floats()[at];
-    if (singular) {
-      if (n > 1) std::copy_n(matrix, n, matrix + (n - 1) * n);
-      continue;
-    }
+
     // One dominant entry in each row and column; off the diagonal, it forces pivoting.
     const auto turn = static_cast<Index>(random.below(n));
     for (Index i = 0; i < n * n; ++i) matrix[i] /= 2 * static_cast<double>(n);
@@ -57,6 +54,9 @@ void shape_matrices(Tensor& tensor, const Domain& domain, ValueStyle style, Rand
       double& pivot = matrix[row * n + (row + turn) % n];
       pivot += std::copysign(1.25, pivot);
     }
+    // One rank short: any less, and the gradient of det would be nothing but rounding.
+    for (Index i = 0; singular && i < n; ++i)
+      matrix[(n - 1) * n + i] = style == ValueStyle::ties && n > 1 ? matrix[i] : 0;
   }
 }
 
@@ -71,8 +71,11 @@ Tensor generate_floats(const Tensor& placeholder, const Domain& domain, ValueSty
   if (domain.gap > 0) {
     for (double& v : values) v = std::abs(v) < domain.gap ? v + std::copysign(domain.gap, v) : v;
   }
-  apply_style(values, domain, style, random);
-  if (domain.invertible) shape_matrices(tensor, domain, style, random);
+  if (domain.invertible) {
+    shape_matrices(tensor, domain, style, random);
+  } else {
+    apply_style(values, domain, style, random);
+  }
   return tensor.converted_to(placeholder.dtype());
 }
 

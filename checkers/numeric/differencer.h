@@ -28,7 +28,9 @@ class Differencer {
   /// The weighted slope that each window of the ladder sees, finest first.
   std::vector<Estimate> windows(const Direction& direction, const Tensor& weights);
 
-  [[nodiscard]] double absorbed_by_a_glance() const { return 4 * tuning.eps * subject.y_sizes.largest / tuning.glance_step; }
+  [[nodiscard]] double absorbed_by_a_glance() const {
+    return 4 * tuning.eps * subject.y_sizes.largest / tuning.glance_step;
+  }
   [[nodiscard]] double finest_step(const Direction& direction) const;
   [[nodiscard]] Move random_move(int place, Elements elements, std::uint64_t seed) const {
     return {place, std::move(elements), seed, tuning.ladder_bits};

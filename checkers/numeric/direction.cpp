@@ -68,6 +68,13 @@ Point point_along(const Subject& subject, const Direction& direction, double h) 
   return point;
 }
 
+Tensor disturbed(const Tensor& values, double size, std::uint64_t seed) {
+  Tensor moved = values.converted_to(DType::float64).copy();
+  for (Index i = 0; i < moved.size(); ++i)
+    moved.writable_floats()[i] *= 1 + size * (2 * unit_interval(random_bits(seed, i)) - 1);
+  return moved.converted_to(values.dtype());
+}
+
 Projection project(const Subject& subject, const Claims& claims, const Direction& direction, double unit) {
   Projection total;
   for (const Move& move : direction) {

@@ -62,6 +62,9 @@ using Direction = std::vector<Move>;
 /// x + h * direction.
 Point point_along(const Subject& subject, const Direction& direction, double h);
 
+/// The values, each off by a random share of up to `size`.
+Tensor disturbed(const Tensor& values, double size, std::uint64_t seed);
+
 /// A sum, and the sum of the squares of its terms in a unit that the caller chose.
 struct Projection {
   double sum = 0;

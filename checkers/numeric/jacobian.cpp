@@ -4,6 +4,7 @@
 
 #include "checkers/numeric/kinks.h"
 #include "checkers/numeric/pattern.h"
+#include "checkers/numeric/probe.h"
 #include "ops/vectorise.h"
 
 namespace gradcheck {
@@ -44,6 +45,7 @@ class JacobianCheck {
             std::clamp<Index>((subject.info().thread_safe ? 1 : 8) * chunk_elements / subject.size(), 1, 32)),
         alone_(subject) {
     alone_.wrt = {subject.wrt[place]};
+    too_loose_ = std::max(Yardstick(subject, base, place).typical, subject.natural_scale / 16) / 8;
     for (std::size_t colour = 0; colour < pattern_.column_colours.size(); ++colour) {
       for (const Index i : pattern_.column_colours[colour]) {
         colour_of_[i] = static_cast<Index>(colour);
@@ -179,8 +181,10 @@ class JacobianCheck {
         const Index colour = colour_of_[i];
         if (colour < first_ || colour >= last_ || steps_[i] == 0) continue;
         const double* const measured = table + ((colour - first_) * m_ + j) * 2;
-        if (!(std::abs(claimed - measured[0]) <= measured[1])) tally.suspects.emplace(i, row_colour);
-        worst = std::max(worst, measured[1]);
+        const bool is_loose = measured[1] > too_loose_;
+        if (is_loose || !(std::abs(claimed - measured[0]) <= measured[1]))
+          tally.suspects.emplace(i, row_colour);
+        if (!is_loose) worst = std::max(worst, measured[1]);
         largest = std::max(largest, std::abs(claimed));
       }
     }
@@ -215,7 +219,7 @@ class JacobianCheck {
     return total;
   }
 
-  void hear(const Tally& tally) {
+  void hear(Tally& tally) {
     constexpr std::size_t hearings = 256;
     std::size_t heard = 0;
     for (const auto& suspect : tally.suspects) {
@@ -230,6 +234,7 @@ class JacobianCheck {
                             random_bits(seed_, suspect.first));
       if (ruling.finding) return result_.findings.push_back(std::move(*ruling.finding));
       result_.add_doubt(ruling.doubt);
+      tally.worst_bound = std::max(tally.worst_bound, ruling.bound * scale_of(x_[suspect.first]));
     }
   }
 
@@ -250,6 +255,7 @@ class JacobianCheck {
   Tensor table_;  ///< [colour, output, {slope, bound}]
   std::atomic<bool> pattern_broken_ = false;
   bool kinks_skipped_ = false;
+  double too_loose_ = 0;  ///< An entry with a wider bound, as at a jump, needs a hearing.
   Assessment result_;
 };
 

@@ -78,7 +78,7 @@ class Hearing {
     const Comparison worst = *std::ranges::max_element(trials, {}, &Comparison::excess);
     // Many outputs' bounds together can hide one wrong Jacobian entry that stands out alone.
     const std::optional<std::pair<Index, Comparison>> single =
-        worst.excess() > 0.05 ? narrow_to_one_output(worst) : std::nullopt;
+        suspicious || worst.excess() > 0.05 ? narrow_to_one_output(worst) : std::nullopt;
     if (worst.convicts() || (single && single->second.convicts()))
       return convict(worst.convicts() ? worst : single->second, single);
 
@@ -98,18 +98,45 @@ class Hearing {
 
  private:
   /// The size of an entry that is worth resolving: a typical one, or for a zero gradient that of the outputs.
-  [[nodiscard]] double typical() const {
-    return sizes_.mean > 0 ? sizes_.mean
-                           : subject_.natural_scale;
+  [[nodiscard]] double typical() const { return sizes_.mean > 0 ? sizes_.mean : subject_.natural_scale; }
+
+  /// A backward pass that subtracts numbers near 1, such as 1 - y * y, is accurate only absolutely, and
+  /// so is a forward pass that saturates. This is the most that such rounding can come to.
+  [[nodiscard]] double cancellation_limit(const Tensor& weights) const {
+    const double step = scale_of(subject_.input(line_[0].tensor).floats()[line_[0].index]);
+    const double scale =
+        std::min(1.0, std::max(sizes_.largest, subject_.natural_scale * std::min(1.0, 16 / step)));
+    return (subject_.precision == DType::float64 ? 256 : 32) * tuning_.eps * scale *
+           magnitudes_of(weights.floats()).largest;
   }
 
-  /// A backward pass that subtracts numbers near 1, such as 1 - y * y, is accurate only absolutely,
-  /// and so is a forward pass that saturates. Then the small side is 0 or a few roundings of 1.
+  /// It applies without more evidence where one side has cancelled to nothing.
   [[nodiscard]] double cancellation_floor(const Tensor& weights, double got, double expected) const {
-    const double scale =
-        std::min(1.0, std::max(sizes_.largest, subject_.natural_scale));
-    const double floor = 16 * tuning_.eps * scale * magnitudes_of(weights.floats()).largest;
-    return got == 0 || expected == 0 || std::abs(got) > floor / 256 ? floor : 0;
+    return got == 0 || expected == 0 ? cancellation_limit(weights) / 2 : 0;
+  }
+
+  /// The stairs in which the claim moves along the line, if it has lost digits by cancellation. The second
+  /// differences of a smooth claim shrink steadily with the step; those of a staircase level off, or drop
+  /// away at once.
+  [[nodiscard]] double claim_stair(const Comparison& comparison) const {
+    const Direction direction = along_line(differencer_, line_, seed_).first;
+    std::vector<Point> points;
+    for (int exponent = -3; std::ldexp(1, exponent) > 64 * tuning_.eps; exponent -= 2) {
+      for (const double side : {1, -1})
+        points.push_back(point_along(subject_, direction, std::ldexp(side, exponent)));
+    }
+    const std::vector<Claims> nearby = subject_.gradients_near(std::move(points), comparison.weights);
+    const double limit = cancellation_limit(comparison.weights);
+    double stair = 0;
+    double coarser = 0;
+    for (std::size_t k = 0; k < nearby.size(); k += 2) {
+      const double bend =
+          std::abs(sum_at(nearby[k], line_) + sum_at(nearby[k + 1], line_) - 2 * comparison.got);
+      const bool is_irregular = bend < coarser / 256 || bend > coarser / 4;
+      if (is_irregular && coarser <= limit) stair = std::max(stair, coarser);
+      coarser = bend;
+    }
+    return stair;
   }
 
   [[nodiscard]] Comparison compare(const Tensor& weights, double got, const Slopes& column) const {
@@ -153,29 +180,26 @@ class Hearing {
     return std::pair{outputs[0], current};
   }
 
-  /// How much the claim changes under changes that should not matter: its own rounding noise.
+  /// The claim's own rounding noise, from nudging every input by a few roundings. Noise takes many
+  /// values; a branch in the backward pass, which is not noise, takes two or three.
   [[nodiscard]] double claim_noise(const Comparison& comparison) const {
-    Direction nudge;
-    for (int place = 0; place < subject_.places(); ++place) {
-      const std::span<const double> x = subject_.input(place).floats();
-      Move move{place, Elements(std::ssize(x)).where([&](Index i) { return std::isfinite(x[i]); })};
-      for (Index k = 0; k < move.elements.size(); ++k) {
-        // Equal values move alike: breaking a tie is not noise.
-        const double value = x[move.elements[k]];
-        move.steps.push_back(value * signed_unit(random_bits(seed_, std::bit_cast<std::uint64_t>(std::abs(value))), 8));
-      }
-      if (!move.steps.empty()) nudge.push_back(std::move(move));
-    }
+    constexpr int samples = 9;
     std::vector<Point> points;
-    for (const double size : {2, -2, 5, -5})
-      points.push_back(point_along(subject_, nudge, size * tuning_.eps));
-    std::vector<double> changes;
-    for (const Claims& claims : subject_.gradients_near(std::move(points), comparison.weights)) {
-      const double change = std::abs(sum_at(claims, line_) - comparison.got);
-      changes.push_back(std::isfinite(change) ? change : 0);
+    for (int sample = 0; sample < (subject_.size() > 4 * chunk_elements ? 3 : samples); ++sample) {
+      Point& point = points.emplace_back();
+      for (const int input : subject_.wrt)
+        point.push_back(
+            {input, {}, disturbed(subject_.x[input], 8 * tuning_.eps, random_bits(seed_ + input, sample))});
     }
-    // The quieter side, since a branch in the backward pass is not noise.
-    return std::min(std::max(changes[0], changes[2]), std::max(changes[1], changes[3]));
+    std::vector<double> claims;
+    for (const Claims& nearby : subject_.gradients_near(std::move(points), comparison.weights)) {
+      if (std::isfinite(sum_at(nearby, line_))) claims.push_back(sum_at(nearby, line_));
+    }
+    std::sort(claims.begin(), claims.end());
+    std::vector<double> gaps{0};
+    for (std::size_t k = 1; k < claims.size(); ++k) gaps.push_back(claims[k] - claims[k - 1]);
+    std::sort(gaps.begin(), gaps.end());
+    return gaps[gaps.size() / 2] * static_cast<double>(claims.size());
   }
 
   /// Whether steps of some other size confirm the claim, as for a solver that stops at a tolerance.
@@ -191,7 +215,9 @@ class Hearing {
 
   [[nodiscard]] Ruling convict(const Comparison& comparison,
                                const std::optional<std::pair<Index, Comparison>>& single) const {
-    if (comparison.gap() <= 2 * comparison.bound + 4 * claim_noise(comparison)) {
+    const double beyond = comparison.gap() - 2 * comparison.bound;
+    if (beyond <= 4 * claim_noise(comparison) ||
+        (beyond <= cancellation_limit(comparison.weights) && beyond <= 16 * claim_stair(comparison))) {
       return {.bound = comparison.gap() / magnitudes_of(comparison.weights.floats()).largest};
     }
     if (is_right_at_another_scale(comparison)) {

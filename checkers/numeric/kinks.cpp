@@ -22,6 +22,16 @@ std::vector<Claims> on_both_sides(const Differencer& differencer, const Trial& b
       base.weights);
 }
 
+bool has_equal_elements(const Subject& subject) {
+  std::vector<double> values;
+  for (int place = 0; place < subject.places(); ++place) {
+    std::ranges::copy_if(subject.input(place).floats(), std::back_inserter(values),
+                         [](double v) { return std::isfinite(v); });
+  }
+  std::sort(values.begin(), values.end());
+  return std::adjacent_find(values.begin(), values.end()) != values.end();
+}
+
 /// How much a smooth entry may drift over the finest step.
 std::vector<double> drifts(const Differencer& differencer, const Trial& base, double h) {
   std::vector<double> result;
@@ -38,8 +48,10 @@ std::vector<double> drifts(const Differencer& differencer, const Trial& base, do
 std::vector<Term> find_kinks(const Differencer& differencer, const Trial& base, std::uint64_t seed) {
   const Subject& subject = differencer.subject;
   std::vector<Term> kinks;
-  // Once there are some, more rounds find those that need other elements to move the right way.
-  for (int round = 0; round < 4 && (round == 0 || !kinks.empty()); ++round) {
+  // In a tie, one direction and its opposite can both leave the gradient as it is, as for a median.
+  // Once there are kinks, more rounds also find those that need other elements to move the right way.
+  const int rounds_if_none = subject.size() <= chunk_elements && has_equal_elements(subject) ? 12 : 1;
+  for (int round = 0; round < (kinks.empty() ? rounds_if_none : 4); ++round) {
     const Direction direction = through_everything(differencer, random_bits(seed, round));
     const std::vector<double> drift = drifts(differencer, base, differencer.finest_step(direction));
     for (const Claims& nearby : on_both_sides(differencer, base, direction)) {

@@ -20,8 +20,10 @@ Point sample_point(const Subject& subject, const Sampler& sampler, int sample, s
     Tensor moved = x.converted_to(DType::float64).copy();
     for (Index i = 0; i < x.size(); ++i) {
       const double unit = signed_unit(random_bits(stream, i), 52);
-      const double ramp = (sample == 0 ? 2 : -2) * (1 + static_cast<double>(i)) / static_cast<double>(x.size());
-      const double step = sample < 2 ? ramp : (sample % 4 < 2 ? unit : std::copysign(unit, sample % 4 == 2 ? 1 : -1));
+      const double ramp =
+          (sample == 0 ? 2 : -2) * (1 + static_cast<double>(i)) / static_cast<double>(x.size());
+      const double step =
+          sample < 2 ? ramp : (sample % 4 < 2 ? unit : std::copysign(unit, sample % 4 == 2 ? 1 : -1));
       if (std::isfinite(x.floats()[i])) moved.writable_floats()[i] += step * sampler.reach(x.floats()[i]);
     }
     point.push_back({subject.wrt[place], {}, moved.converted_to(x.dtype())});
@@ -90,7 +92,9 @@ void sample_alone(const Subject& subject, const Claims& claims, const Sampler& s
 void excuse_wide_ties(const Subject& subject, const Claims& claims, std::vector<Survey::Sum>& entries) {
   constexpr int many = 5;
   std::map<double, std::pair<Range, int>> pooled;
-  const auto key = [&](const Survey::Sum& entry) { return std::fmax(std::abs(value_at(subject, entry.terms[0])), 0.0); };
+  const auto key = [&](const Survey::Sum& entry) {
+    return std::fmax(std::abs(value_at(subject, entry.terms[0])), 0.0);
+  };
   for (const Survey::Sum& entry : entries) {
     std::pair<Range, int>& pool = pooled[key(entry)];
     pool.first.add(entry.range.low);
@@ -101,7 +105,8 @@ void excuse_wide_ties(const Subject& subject, const Claims& claims, std::vector<
     const std::pair<Range, int>& pool = pooled[key(entry)];
     const double claim = sum_at(claims, entry.terms);
     const double slack = entry.range.tolerance;
-    entry.range.undersampled = pool.second >= many && claim >= pool.first.low - slack && claim <= pool.first.high + slack;
+    entry.range.undersampled =
+        pool.second >= many && claim >= pool.first.low - slack && claim <= pool.first.high + slack;
   }
 }
 

@@ -242,7 +242,9 @@ class InputSearch {
         judge(context_.differencer, context_.base, {{place_, element}}, suspicious,
               standing == standings_.end() ? Standing::unknown : standing->second, context_.random.bits());
     if (ruling.finding && standing != standings_.end() && standing->second == Standing::unknown) {
-      ruling = {.doubt = fmt::format("{} is one of many tied elements, too many to tell whether its gradient is a valid subgradient; break the ties", subject_.entry_name(place_, element))};
+      ruling = {.doubt = fmt::format("{} is one of many tied elements, too many to tell whether its gradient "
+                                     "is a valid subgradient; break the ties",
+                                     subject_.entry_name(place_, element))};
     }
     if (ruling.finding) {
       finding_ = std::move(ruling.finding);

@@ -45,6 +45,7 @@ class CaseReader {
         order->fail("order", "the order must be 1 or 2");
       case_.order = static_cast<int>(order->integer("order"));
     }
+    order_inputs();
     read_nodes();
     read_inputs();
     read_wrt();
@@ -57,8 +58,21 @@ class CaseReader {
   }
 
  private:
+  /// By the op's signature, else by name, so that the order of a spec's keys changes nothing.
+  void order_inputs() {
+    inputs_ = json_.at("inputs").object("inputs");
+    const Json* const name = json_.find("op");
+    const Op* const op = name != nullptr ? find_op_by_any_spelling(name->text("op")) : nullptr;
+    const auto key = [&](const Json::Object::value_type& input) {
+      return std::pair<int, std::string_view>(
+          op != nullptr ? op->signature.position(canonical_input(op->signature, input.first)).value_or(0) : 0,
+          input.first);
+    };
+    std::sort(inputs_.begin(), inputs_.end(), [&](const auto& a, const auto& b) { return key(a) < key(b); });
+  }
+
   void read_nodes() {
-    const Json::Object& inputs = json_.at("inputs").object("inputs");
+    const Json::Object& inputs = inputs_;
     for (const auto& input : inputs) {
       slots_.emplace(input.first, case_.input_names.size());
       case_.input_names.push_back(input.first);
@@ -66,7 +80,9 @@ class CaseReader {
     const Json* const graph = json_.find("graph");
     if (graph == nullptr) {
       Node node;
-      for (int i = 0; i < std::ssize(inputs); ++i) node.arguments.push_back({inputs[i].first, i});
+      // A native kernel outside the catalogue takes its inputs as they are written.
+      for (const auto& input : json_.at("inputs").object("inputs"))
+        node.arguments.push_back({input.first, slots_.at(input.first)});
       add_node(std::move(node), json_, "");
       // Both the spec's spelling and the catalogue's then name the input.
       for (const Node::Argument& argument : case_.nodes[0].arguments) {
@@ -197,7 +213,7 @@ class CaseReader {
   }
 
   void read_inputs() {
-    const Json::Object& inputs = json_.at("inputs").object("inputs");
+    const Json::Object& inputs = inputs_;
     const std::vector<std::optional<InputKind>> kinds = declared_kinds();
     const ElementBudget budget;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -322,7 +338,7 @@ class CaseReader {
       case_.inputs[input] =
           fill_tensor(input_specs_[input], rule, stable_hash(case_.input_names[input], seed_));
     } catch (const OpError& error) {
-      const auto& member = json_.at("inputs").object("inputs")[input];
+      const auto& member = inputs_[input];
       member.second.fail("inputs." + member.first, error.what());
     }
   }
@@ -368,6 +384,7 @@ class CaseReader {
 
   const ReadOptions& options_;
   Json json_;
+  Json::Object inputs_;
   std::filesystem::path folder_;
   std::uint64_t seed_;
   Case case_;

@@ -68,7 +68,8 @@ std::string write_spec(const Case& written) {
     json["graph"] = json_graph(written);
   }
   json["inputs"] = JsonOut::object();
-  for (std::size_t i = 0; i < written.inputs.size(); ++i) {
+  for (std::size_t k = 0; k < written.inputs.size(); ++k) {
+    const std::size_t i = written.is_single_op() ? written.nodes[0].arguments[k].slot : k;
     json["inputs"][written.input_names[i]] = json_tensor(written.inputs[i], written.layouts.of_input(i));
   }
   if (written.is_single_op()) put_attributes(written.nodes[0], json);

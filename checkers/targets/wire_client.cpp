@@ -160,6 +160,7 @@ std::vector<Answer> decode_answers(const Frame& frame) {
   return decoding(frame, [&](const JsonOut& reply) {
     std::vector<Answer> answers;
     for (const JsonOut& json : reply.at("answers")) {
+      if (!json.is_object()) throw Malformed("an answer must be an object");
       Answer& answer = answers.emplace_back();
       answer.outputs = take_tensors(member_or_null(json, "outputs"), frame.payload);
       if (!std::ranges::all_of(answer.outputs, &Tensor::operator bool)) throw Malformed("an output is null");

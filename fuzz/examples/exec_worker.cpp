@@ -17,12 +17,15 @@ namespace {
 using nlohmann::json;
 constexpr int channel = 3;
 
-bool receive(void* bytes, std::size_t count) { return count == 0 || recv(channel, bytes, count, MSG_WAITALL) == static_cast<ssize_t>(count); }
+bool receive(void* bytes, std::size_t count) {
+  return count == 0 || recv(channel, bytes, count, MSG_WAITALL) == static_cast<ssize_t>(count);
+}
 
 bool reply(const json& header, const std::string& payload = "") {
   const std::string text = header.dump();
   const std::array<std::uint64_t, 2> lengths{text.size(), payload.size()};
-  const std::string frame = std::string(reinterpret_cast<const char*>(lengths.data()), sizeof lengths) + text + payload;
+  const std::string frame =
+      std::string(reinterpret_cast<const char*>(lengths.data()), sizeof lengths) + text + payload;
   return write(channel, frame.data(), frame.size()) == static_cast<ssize_t>(frame.size());
 }
 
@@ -31,7 +34,8 @@ std::vector<T> take(const json& tensor, const std::string& payload) {
   std::size_t count = 1;
   for (const std::size_t size : tensor["shape"]) count *= size;
   std::vector<T> values(count);
-  if (count > 0) std::memcpy(values.data(), payload.data() + tensor["offset"].get<std::size_t>(), count * sizeof(T));
+  if (count > 0)
+    std::memcpy(values.data(), payload.data() + tensor["offset"].get<std::size_t>(), count * sizeof(T));
   return values;
 }
 
@@ -43,7 +47,8 @@ json put(const std::vector<double>& values, const json& shape, std::string& payl
 
 struct Cube {
   json load(const json& request, const std::string& payload) {
-    if (request["nodes"].size() != 1 || request["inputs"].size() != 1) return {{"unsupported", "cube takes one input, and no graph"}};
+    if (request["nodes"].size() != 1 || request["inputs"].size() != 1)
+      return {{"unsupported", "cube takes one input, and no graph"}};
     shape = request["inputs"].front()["shape"];
     loaded = take<double>(request["inputs"].front(), payload);
     return {{"calls", {"cube(x)"}}};
@@ -53,7 +58,9 @@ struct Cube {
     std::vector<double> x = loaded;
     for (const json& edit : query["edits"]) {
       const std::vector<double> values = take<double>(edit["values"], payload);
-      const std::vector<std::int64_t> places = edit["indices"].is_null() ? std::vector<std::int64_t>() : take<std::int64_t>(edit["indices"], payload);
+      const std::vector<std::int64_t> places = edit["indices"].is_null()
+                                                   ? std::vector<std::int64_t>()
+                                                   : take<std::int64_t>(edit["indices"], payload);
       for (std::size_t k = 0; k < values.size(); ++k) x[places.empty() ? k : places[k]] = values[k];
     }
     const bool is_forward = request["order"] == 0;
@@ -67,7 +74,11 @@ struct Cube {
 };
 
 void serve() {
-  reply({{"protocol", 1}, {"name", "cube"}, {"version", "1"}, {"dtypes", {"float64"}}, {"ops", {{"cube", {{"user", true}}}}}});
+  reply({{"protocol", 1},
+         {"name", "cube"},
+         {"version", "1"},
+         {"dtypes", {"float64"}},
+         {"ops", {{"cube", {{"user", true}}}}}});
   Cube cube;
   for (std::array<std::uint64_t, 2> lengths{}; receive(lengths.data(), sizeof lengths);) {
     std::string header(lengths[0], '\0');
@@ -78,7 +89,8 @@ void serve() {
     std::string out;
     if (request["request"] == "load") result = cube.load(request, payload);
     if (request["request"] == "run") {
-      for (const json& query : request["queries"]) result["answers"].push_back(cube.answer(request, query, payload, out));
+      for (const json& query : request["queries"])
+        result["answers"].push_back(cube.answer(request, query, payload, out));
     }
     if (!reply(result, out)) return;
   }
@@ -86,8 +98,6 @@ void serve() {
 
 }  // namespace
 
-int main() try {
-  serve();
-} catch (const std::exception&) {
+int main() try { serve(); } catch (const std::exception&) {
   return 1;
 }

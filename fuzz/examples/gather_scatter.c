@@ -37,8 +37,12 @@ static int gather_rows(gradcheck_call* call, double* x, double* y, int backward)
   return GRADCHECK_OK;
 }
 
-static int gather(gradcheck_call* call) { return gather_rows(call, call->inputs[0].data, call->outputs[0].data, 0); }
-static int gather_backward(gradcheck_call* call) { return gather_rows(call, call->grads[0].data, call->dys[0].data, 1); }
+static int gather(gradcheck_call* call) {
+  return gather_rows(call, call->inputs[0].data, call->outputs[0].data, 0);
+}
+static int gather_backward(gradcheck_call* call) {
+  return gather_rows(call, call->grads[0].data, call->dys[0].data, 1);
+}
 
 static int scatter_rows(gradcheck_call* call, double* updates, double* y, int backward) {
   const gradcheck_tensor* indices = &call->inputs[0];
@@ -52,7 +56,8 @@ static int scatter_rows(gradcheck_call* call, double* updates, double* y, int ba
     int64_t offset = 0;
     for (int64_t axis = 0; axis < depth; ++axis) {
       const int64_t index = ((const int64_t*)indices->data)[k * depth + axis];
-      if (index < 0 || index >= result->shape[axis]) return gradcheck_reject(call, "an index is out of range");
+      if (index < 0 || index >= result->shape[axis])
+        return gradcheck_reject(call, "an index is out of range");
       offset = offset * result->shape[axis] + index;
     }
     double* row = y + offset * width;
@@ -62,12 +67,17 @@ static int scatter_rows(gradcheck_call* call, double* updates, double* y, int ba
   return GRADCHECK_OK;
 }
 
-static int scatter(gradcheck_call* call) { return scatter_rows(call, call->inputs[1].data, call->outputs[0].data, 0); }
-static int scatter_backward(gradcheck_call* call) { return scatter_rows(call, call->grads[1].data, call->dys[0].data, 1); }
+static int scatter(gradcheck_call* call) {
+  return scatter_rows(call, call->inputs[1].data, call->outputs[0].data, 0);
+}
+static int scatter_backward(gradcheck_call* call) {
+  return scatter_rows(call, call->grads[1].data, call->dys[0].data, 1);
+}
 
 static const gradcheck_kernel kernels[] = {
     {"gather", gather, gather_backward, GRADCHECK_FLOAT64 | GRADCHECK_INT64, GRADCHECK_INDEX_REJECT, NULL},
-    {"scatter_nd", scatter, scatter_backward, GRADCHECK_FLOAT64 | GRADCHECK_INT64, GRADCHECK_INDEX_REJECT, NULL},
+    {"scatter_nd", scatter, scatter_backward, GRADCHECK_FLOAT64 | GRADCHECK_INT64, GRADCHECK_INDEX_REJECT,
+     NULL},
 };
 
 GRADCHECK_PLUGIN(kernels)

@@ -3,14 +3,14 @@
 
 enum fault {
   none,
-  off_by_one,         /* <= for < */
+  off_by_one, /* <= for < */
   negative_unchecked,
-  narrowed_index,     /* int64 to int32 */
+  narrowed_index, /* int64 to int32 */
   flat_offset_only,
   backward_unchecked,
   repeats_overwrite,
   output_not_zeroed,
-  wrong_tail,         /* after a vector loop */
+  wrong_tail, /* after a vector loop */
   empty_axis_division,
   hang
 };
@@ -66,16 +66,22 @@ static int scatter_rows(gradcheck_call* call, double* updates, double* y, int ba
     if (!find_row(call, k, rows, !(backward && planted(backward_unchecked)), &row)) {
       return gradcheck_reject(call, "an index is out of range");
     }
-    add_row(backward ? updates + k * width : y + row * width, backward ? y + row * width : updates + k * width, width);
+    add_row(backward ? updates + k * width : y + row * width,
+            backward ? y + row * width : updates + k * width, width);
   }
   return GRADCHECK_OK;
 }
 
-static int scatter(gradcheck_call* call) { return scatter_rows(call, call->inputs[1].data, call->outputs[0].data, 0); }
-static int scatter_backward(gradcheck_call* call) { return scatter_rows(call, call->grads[1].data, call->dys[0].data, 1); }
+static int scatter(gradcheck_call* call) {
+  return scatter_rows(call, call->inputs[1].data, call->outputs[0].data, 0);
+}
+static int scatter_backward(gradcheck_call* call) {
+  return scatter_rows(call, call->grads[1].data, call->dys[0].data, 1);
+}
 
 static const gradcheck_kernel kernels[] = {
-    {"scatter_nd", scatter, scatter_backward, GRADCHECK_FLOAT64 | GRADCHECK_INT64, GRADCHECK_INDEX_REJECT, NULL},
+    {"scatter_nd", scatter, scatter_backward, GRADCHECK_FLOAT64 | GRADCHECK_INT64, GRADCHECK_INDEX_REJECT,
+     NULL},
 };
 
 GRADCHECK_PLUGIN(kernels)

@@ -1,9 +1,9 @@
-// Fuzzes the baseline reader: any text gives a baseline or an InputError, and one that is written reads back the same.
+// Fuzzes the baseline reader: any text gives a baseline or an InputError, and one that is written reads back
+// the same.
 #include "tool/report/baseline.h"
 
 #include <cstdlib>
 
-// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace gradcheck;
   const std::string bytes(reinterpret_cast<const char*>(data), size);

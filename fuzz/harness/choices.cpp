@@ -10,7 +10,8 @@
 #include "checkers/spec/reference.h"
 
 // Weak, since not every engine has it.
-extern "C" [[gnu::weak]] std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t capacity);  // NOLINT(readability-identifier-naming)
+extern "C" [[gnu::weak]] std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size,
+                                                      std::size_t capacity);
 
 namespace gradcheck {
 namespace {
@@ -37,10 +38,14 @@ void expect_what_the_reference_does(Case& made) {
 
 std::vector<const Op*> chosen_ops(std::vector<const Op*> all) {
   if (const char* pattern = std::getenv("GRADCHECK_OPS")) {
-    std::erase_if(all, [&](const Op* op) { return op->family != pattern && fnmatch(pattern, op->name().c_str(), 0) != 0; });
+    std::erase_if(all, [&](const Op* op) {
+      return op->family != pattern && fnmatch(pattern, op->name().c_str(), 0) != 0;
+    });
   }
   if (all.empty()) {
-    fmt::print(stderr, "gradcheck: there is no op to fuzz: a kernel must be named after a catalogue op, and match $GRADCHECK_OPS if that is set\n");
+    fmt::print(stderr,
+               "gradcheck: there is no op to fuzz: a kernel must be named after a catalogue op, and match "
+               "$GRADCHECK_OPS if that is set\n");
     std::_Exit(2);
   }
   return all;
@@ -67,7 +72,8 @@ std::optional<Decoded> decode_choices(Bytes input, const std::vector<const Op*>&
   return decoded;
 }
 
-std::size_t mutate_choices(std::uint8_t* data, std::size_t size, std::size_t capacity, unsigned seed, const std::vector<const Op*>& ops) {
+std::size_t mutate_choices(std::uint8_t* data, std::size_t size, std::size_t capacity, unsigned seed,
+                           const std::vector<const Op*>& ops) {
   constexpr std::size_t most_choices = 96;
   Random random(seed);
   auto [op, start] = named_op({data, size}, ops);
@@ -77,7 +83,8 @@ std::size_t mutate_choices(std::uint8_t* data, std::size_t size, std::size_t cap
   if (op == nullptr || random.below(8) == 0) op = ops[random.below(ops.size())];
   if (count == 0 || random.below(8) == 0) {
     // Spent bytes read as zeros, so growing an input byte by byte would leave most choices untried.
-    for (count = random.below(count + 1); count < most_choices / 2; ++count) choices[count] = static_cast<std::uint8_t>(random.bits());
+    for (count = random.below(count + 1); count < most_choices / 2; ++count)
+      choices[count] = static_cast<std::uint8_t>(random.bits());
   } else if (LLVMFuzzerMutate != nullptr && random.below(2) == 0) {
     count = LLVMFuzzerMutate(choices.data(), count, most_choices);
   } else {

@@ -27,7 +27,8 @@ struct Decoded {
 std::optional<Decoded> decode_choices(Bytes input, const std::vector<const Op*>& ops);
 
 /// For LLVMFuzzerCustomMutator: mutates the choices, and now and then changes the op.
-std::size_t mutate_choices(std::uint8_t* data, std::size_t size, std::size_t capacity, unsigned seed, const std::vector<const Op*>& ops);
+std::size_t mutate_choices(std::uint8_t* data, std::size_t size, std::size_t capacity, unsigned seed,
+                           const std::vector<const Op*>& ops);
 
 /// If $GRADCHECK_PRINT_SPEC is set, prints the case as a spec and returns true.
 bool print_spec_if_asked(const Case& decoded);

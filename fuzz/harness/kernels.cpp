@@ -27,7 +27,10 @@ const std::vector<const Op*>& ops() {
       if (const Op* op = find_op(kernel.first)) {
         known.push_back(op);
       } else {
-        fmt::print(stderr, "gradcheck: {} is not in the catalogue and has no generator; fuzz it with `gradcheck fuzz SPEC --target plugin:LIB.so`\n", kernel.first);
+        fmt::print(stderr,
+                   "gradcheck: {} is not in the catalogue and has no generator; fuzz it with `gradcheck fuzz "
+                   "SPEC --target plugin:LIB.so`\n",
+                   kernel.first);
       }
     }
     return chosen_ops(std::move(known));
@@ -59,7 +62,8 @@ void fuzz_one(Bytes input) {
   const Finding& finding = outcome.findings[0];
   std::string text = fmt::format("{}: {}", name_of(finding.kind), finding.message);
   if (finding.entry) {
-    text += fmt::format(" {}{} is {}, but should be {}", finding.input.empty() ? "y" : "d" + finding.input, bracketed(finding.entry->index), finding.entry->got, finding.entry->expected);
+    text += fmt::format(" {}{} is {}, but should be {}", finding.input.empty() ? "y" : "d" + finding.input,
+                        bracketed(finding.entry->index), finding.entry->got, finding.entry->expected);
   }
   // A kernel that has no backward pass is still worth fuzzing.
   if (finding.kind != FindingKind::missing_gradient) fail_oracle(made, text);
@@ -68,7 +72,6 @@ void fuzz_one(Bytes input) {
 }  // namespace
 }  // namespace gradcheck
 
-// NOLINTBEGIN(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   try {
     gradcheck::fuzz_one({data, size});
@@ -78,7 +81,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   return 0;
 }
 
-extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t capacity, unsigned seed) {
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t capacity,
+                                               unsigned seed) {
   return gradcheck::mutate_choices(data, size, capacity, seed, gradcheck::ops());
 }
 
@@ -91,4 +95,3 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   ++*argc;
   return 0;
 }
-// NOLINTEND(readability-identifier-naming)

@@ -5,7 +5,6 @@
 #include "ops/error.h"
 #include "ops/limits.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace gradcheck;
   const std::string bytes(reinterpret_cast<const char*>(data), size);

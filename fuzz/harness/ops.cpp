@@ -67,7 +67,8 @@ void check_fully(Case made, int order) {
   const Outcome outcome = check(made, target, {.order = order, .thorough = false});
   if (outcome.verdict != Verdict::fail) return;
   const Finding& finding = outcome.findings[0];
-  if (finding.message.find("over the limit") == std::string::npos) fail_oracle(made, fmt::format("{}: {}", name_of(finding.kind), finding.message));
+  if (finding.message.find("over the limit") == std::string::npos)
+    fail_oracle(made, fmt::format("{}: {}", name_of(finding.kind), finding.message));
 }
 
 void fuzz_one(Bytes input) {
@@ -80,9 +81,11 @@ void fuzz_one(Bytes input) {
     const Tensors outputs = run_reference(made, inputs);
     if (made.expect.error) fail_oracle(made, "a bad index was accepted");
     const bool second_order = decoded->spare == 255 && made.element_count() <= 16;
-    if (second_order || !agrees_at_a_glance(made, std::move(inputs), outputs)) check_fully(made, second_order ? 2 : 1);
+    if (second_order || !agrees_at_a_glance(made, std::move(inputs), outputs))
+      check_fully(made, second_order ? 2 : 1);
   } catch (const OpError& error) {
-    if (!decoded->is_hostile && error.kind() != ErrorKind::limit_exceeded && made.expect.error != error.kind()) {
+    if (!decoded->is_hostile && error.kind() != ErrorKind::limit_exceeded &&
+        made.expect.error != error.kind()) {
       fail_oracle(made, fmt::format("the case was rejected as {}: {}", name_of(error.kind()), error.what()));
     }
   }
@@ -91,13 +94,12 @@ void fuzz_one(Bytes input) {
 }  // namespace
 }  // namespace gradcheck
 
-// NOLINTBEGIN(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   gradcheck::fuzz_one({data, size});
   return 0;
 }
 
-extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t capacity, unsigned seed) {
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t capacity,
+                                               unsigned seed) {
   return gradcheck::mutate_choices(data, size, capacity, seed, gradcheck::ops());
 }
-// NOLINTEND(readability-identifier-naming)

@@ -3,7 +3,6 @@
 #include "checkers/targets/wire.h"
 #include "ops/limits.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace gradcheck;
   const std::string bytes(reinterpret_cast<const char*>(data), size);

@@ -3,7 +3,6 @@
 
 #include <cstdlib>
 
-// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace gradcheck;
   const std::string bytes(reinterpret_cast<const char*>(data), size);
@@ -13,7 +12,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   } catch (const InputError&) {
     return 0;
   }
-  const std::string shown = render_text(report, {.verbose = true}) + render_junit(report) + render_annotations(report) + render_step_summary(report);
+  const std::string shown = render_text(report, {.verbose = true}) + render_junit(report) +
+                            render_annotations(report) + render_step_summary(report);
   if (shown.find_first_of("\x1b\r") != std::string::npos) std::abort();
   const std::string written = render_json(report);
   if (render_json(parse_report(written)) != written) std::abort();

@@ -5,12 +5,12 @@
 #include "checkers/spec/case_writer.h"
 #include "ops/limits.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace gradcheck;
   const std::string bytes(reinterpret_cast<const char*>(data), size);
   set_element_limit(1 << 12);
-  if (std::ranges::count(bytes, ',') > 60 && bytes.find("sweep") != std::string::npos) return 0;  // Valid, but slow.
+  if (std::ranges::count(bytes, ',') > 60 && bytes.find("sweep") != std::string::npos)
+    return 0;  // Valid, but slow.
   SpecList list;
   add_specs(bytes, "/nonexistent/fuzzed.json", list);
   for (std::size_t k = 0; k < std::min<std::size_t>(list.specs.size(), 4); ++k) {

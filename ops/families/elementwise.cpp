@@ -141,7 +141,8 @@ Family with_attributes() {
          return {unary(
              c.input("x"), [=](double v) { return std::clamp(v, low, high); },
              [=](X x, X) {
-               return map(x, [=](double v) { return static_cast<double>(v >= low && v <= high && low < high); });
+               return map(x,
+                          [=](double v) { return static_cast<double>(v >= low && v <= high && low < high); });
              })};
        },
        [](Sketch& s) {

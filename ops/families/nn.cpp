@@ -101,13 +101,15 @@ struct Windows {
     for (Index batch = 0; batch < grid[0]; ++batch) {
       for (Index y = 0; y < grid[1]; ++y) {
         for (Index x_at = 0; x_at < grid[2]; ++x_at) {
-          out = list_pixels(batch, y * strides[0] - before[0], x_at * strides[1] - before[1], window, dilations, out);
+          out = list_pixels(batch, y * strides[0] - before[0], x_at * strides[1] - before[1], window,
+                            dilations, out);
         }
       }
     }
   }
 
-  Index* list_pixels(Index batch, Index top, Index left, const Shape& window, const Shape& dilations, Index* out) const {
+  Index* list_pixels(Index batch, Index top, Index left, const Shape& window, const Shape& dilations,
+                     Index* out) const {
     const Index height = x.shape()[1];
     const Index width = x.shape()[2];
     for (Index i = 0; i < window[0]; ++i) {

@@ -47,7 +47,9 @@ def floor(measured: Measured, bare: list[float]) -> float:
 def compare(python: str, name: str, *flags: str) -> None:
     is_full = name == "full"
     print(f"\n{name}.jsonl, against torch.autograd.gradcheck in its {'default' if is_full else 'fast'} mode")
-    print(f"{'workload':<13}{'target':<9}{'torch ms':>10}{'torch MB':>10}{'ours ms':>10}{'ours MB':>9}{'ratio':>8}{'floor ms':>10}")
+    print(
+        f"{'workload':<13}{'target':<9}{'torch ms':>10}{'torch MB':>10}{'ours ms':>10}{'ours MB':>9}{'ratio':>8}{'floor ms':>10}"
+    )
     ratios: dict[str, list[float]] = {}
     for spec in (ROOT / f"corpora/speed/{name}.jsonl").read_text().splitlines():
         side = [python, Path(__file__).with_name("torch_side.py"), "default" if is_full else "fast", REPEATS]
@@ -69,13 +71,18 @@ def compare(python: str, name: str, *flags: str) -> None:
 def scaling() -> None:
     print("\nTen times the work, in default mode on builtin")
     specs: dict[str, Any] = {
-        "gather": lambda n: {"op": "gather", "inputs": {"x": {"shape": [5000 * n, 256]}, "indices": {"shape": [819 * n]}}},
+        "gather": lambda n: {
+            "op": "gather",
+            "inputs": {"x": {"shape": [5000 * n, 256]}, "indices": {"shape": [819 * n]}},
+        },
         "softmax": lambda n: {"op": "softmax", "inputs": {"x": {"shape": [205 * n, 1000]}}},
         "10,000 cases": lambda n: small_cases(10000 * n),
     }
     for name, make in specs.items():
         small, large = (gradcheck_wall(json.dumps(make(n))) for n in (1, 10))
-        print(f"{name:<13} time {large[0] / small[0]:.1f}x ({small[0] * 1e3:.0f} to {large[0] * 1e3:.0f} ms), memory {large[1] / small[1]:.1f}x")
+        print(
+            f"{name:<13} time {large[0] / small[0]:.1f}x ({small[0] * 1e3:.0f} to {large[0] * 1e3:.0f} ms), memory {large[1] / small[1]:.1f}x"
+        )
 
 
 def gradcheck_wall(spec: str) -> tuple[float, float]:
@@ -101,13 +108,27 @@ def small(python: str) -> None:
     timed = "import time; began = time.perf_counter(); import torch; print(time.perf_counter() - began)"
     importing = min(float(output_of([python, "-c", timed]).stdout) for _ in range(REPEATS))
     seconds = gradcheck_wall(json.dumps(small_cases(1000)))[0]
-    print(f"\n1,000 small cases: {seconds * 1e3:.0f} ms; import torch: {importing * 1e3:.0f} ms ({importing / seconds:.0f}x)")
+    print(
+        f"\n1,000 small cases: {seconds * 1e3:.0f} ms; import torch: {importing * 1e3:.0f} ms ({importing / seconds:.0f}x)"
+    )
 
 
 def fuzz() -> None:
     with tempfile.TemporaryDirectory() as empty:
-        log = output_of(["env", "GRADCHECK_OPS=index", ROOT / "scripts/fuzz", "ops", "-max_total_time=20", "-print_final_stats=1", empty]).stderr
-    print(f"\nThe ops harness on the index family, one core: {re.findall(r'average_exec_per_sec: *([0-9]+)', log)[0]} inputs a second")
+        log = output_of(
+            [
+                "env",
+                "GRADCHECK_OPS=index",
+                ROOT / "scripts/fuzz",
+                "ops",
+                "-max_total_time=20",
+                "-print_final_stats=1",
+                empty,
+            ]
+        ).stderr
+    print(
+        f"\nThe ops harness on the index family, one core: {re.findall(r'average_exec_per_sec: *([0-9]+)', log)[0]} inputs a second"
+    )
 
 
 def main(python: str, *parts: str) -> None:

@@ -57,7 +57,9 @@ ROWS = {
     **{f"unsorted_segment_{name}": segment(name) for name in ("sum", "prod", "max", "min")},
     "segment_sum": segment("sum", SORTED, "len(segment_ids) > 0 and segment_ids.min() >= 0"),
     # An empty segment holds -inf here, and 0 in the catalogue.
-    "segment_max": segment("max", SORTED, "len(segment_ids) > 0 and segment_ids.min() >= 0 and np.bincount(segment_ids).all()"),
+    "segment_max": segment(
+        "max", SORTED, "len(segment_ids) > 0 and segment_ids.min() >= 0 and np.bincount(segment_ids).all()"
+    ),
     "reshape": Row("jnp.reshape(x, shape)"),
     "transpose": Row("jnp.transpose(x, perm)"),
     "expand_dims": Row("jnp.expand_dims(x, axis)"),
@@ -78,7 +80,10 @@ ROWS = {
     **{f"reduce_{name}": reduction(f"jnp.{name}") for name in ("sum", "mean", "prod", "max", "min")},
     "logsumexp": reduction("jax.nn.logsumexp"),
     **{
-        name: Row(f"jax.lax.{name}(x, axis, reverse=True) if reverse else jnp.{name}(x, axis)", "not exclusive and (axis >= 0 or not reverse)")
+        name: Row(
+            f"jax.lax.{name}(x, axis, reverse=True) if reverse else jnp.{name}(x, axis)",
+            "not exclusive and (axis >= 0 or not reverse)",
+        )
         for name in ("cumsum", "cumprod")
     },
     **same_name("jnp", "add sub=subtract mul=multiply div=divide pow=power maximum minimum atan2=arctan2", "a, b"),
@@ -102,7 +107,9 @@ ROWS = {
         f" rhs_dilation=dilations, {NHWC}, feature_group_count=x.shape[3])",
         "filter.size > 0",
     ),
-    "max_pool": Row("jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, *window, 1), (1, *strides, 1), padding.upper())"),
+    "max_pool": Row(
+        "jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, *window, 1), (1, *strides, 1), padding.upper())"
+    ),
     "resize_bilinear": Row(
         "jax.image.resize(x, (x.shape[0], *size, x.shape[3]), 'bilinear', antialias=False)",
         "half_pixel_centers and not align_corners",

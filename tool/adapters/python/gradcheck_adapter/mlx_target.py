@@ -61,7 +61,9 @@ ROWS = {
     "stack": Row("mx.stack(xs, axis)"),
     "split": Row("mx.split(x, np.cumsum(sizes)[:-1].tolist(), axis)"),
     "slice": Row(
-        "x[tuple(slice(b, None if n < 0 else b + n) for b, n in zip(begin, size))]", "x.ndim > 0 and min(begin) >= 0", large=("clamp",)
+        "x[tuple(slice(b, None if n < 0 else b + n) for b, n in zip(begin, size))]",
+        "x.ndim > 0 and min(begin) >= 0",
+        large=("clamp",),
     ),
     "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]", "x.ndim > 0"),
     "pad": Row("mx.pad(x, list(map(tuple, paddings)), constant_values=value)", "mode == 'constant' and x.ndim > 0"),
@@ -79,7 +81,9 @@ ROWS = {
     "leaky_relu": Row("nn.leaky_relu(x, alpha)", "alpha <= 1"),
     "clip": Row("mx.clip(x, min, max)"),
     "where": Row("mx.where(condition, a, b)"),
-    "matmul": Row("mx.matmul(mx.swapaxes(a, -1, -2) if transpose_a else a, mx.swapaxes(b, -1, -2) if transpose_b else b)"),
+    "matmul": Row(
+        "mx.matmul(mx.swapaxes(a, -1, -2) if transpose_a else a, mx.swapaxes(b, -1, -2) if transpose_b else b)"
+    ),
     "einsum": Row("mx.einsum(equation, *xs)"),
     "solve": Row(f"mx.linalg.solve(a, b, {ON_CPU})"),
     "inv": Row(f"mx.linalg.inv(x, {ON_CPU})"),

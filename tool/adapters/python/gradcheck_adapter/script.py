@@ -80,7 +80,9 @@ class Writer:
         arguments = {"xs": f"[{', '.join(sources.values())}]"} if step.is_variadic else sources
         arguments.update({name: repr(value) for name, value in step.attributes.items()})
         plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in arguments)
-        text = ", ".join(f"{name}={value}" if plain else f"**{{{name!r}: {value}}}" for name, value in arguments.items())
+        text = ", ".join(
+            f"{name}={value}" if plain else f"**{{{name!r}: {value}}}" for name, value in arguments.items()
+        )
         callee = f"op_{step.op}" if step.row else f"ops[{function or step.op!r}]"
         return f"{callee}({first}{text})"
 
@@ -100,7 +102,13 @@ class Writer:
         lines.append(f"    got = {self.call(self.steps[-1])}")
         for step in reversed(self.steps):
             dys = [f"results.get({name!r}, np.zeros_like({self.identifier(name)}))" for name in step.outs]
-            dy = dys[0] if len(dys) == 1 else f"[{', '.join(dys)}]" if dys else "dys if isinstance(got, (list, tuple)) else dys[0]"
+            dy = (
+                dys[0]
+                if len(dys) == 1
+                else f"[{', '.join(dys)}]"
+                if dys
+                else "dys if isinstance(got, (list, tuple)) else dys[0]"
+            )
             lines.append(f"    got = {self.call(step, step.op + '_vjp', dy + ', ')}")
             for parameter, source in step.sources.items():
                 lines.append(f"    if got.get({parameter!r}) is not None:")
@@ -127,19 +135,27 @@ class Writer:
         if kind == "mutates_input":
             lines.append(f"inputs = [t for t in [{', '.join(names)}, *dys] if t is not None]")
             lines.append("before = [to_numpy(t).copy() for t in inputs]")
-        lines.append("try:\n    results = [None if t is None else to_numpy(t) for t in run()]\nexcept Exception as error:")
+        lines.append(
+            "try:\n    results = [None if t is None else to_numpy(t) for t in run()]\nexcept Exception as error:"
+        )
         lines.append(f"    print('got:', type(error).__name__, error)\n    sys.exit({int(not assertion['rejects'])})")
         if kind == "mutates_input":
             lines.append("got = [to_numpy(t) for t in inputs]\nprint('got:', got, 'from', before)")
             lines.append("sys.exit(not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(got, before)))")
         elif kind == "nondeterministic":
-            lines.append(f"got = [float(to_numpy(run()[{terms[0]['tensor']}]).flat[{terms[0]['index']}]) for _ in range(20)]")
-            lines.append(f"print('got:', got)\nsys.exit(not np.ptp(got) <= {float(assertion['high']) - float(assertion['low'])!r})")
+            lines.append(
+                f"got = [float(to_numpy(run()[{terms[0]['tensor']}]).flat[{terms[0]['index']}]) for _ in range(20)]"
+            )
+            lines.append(
+                f"print('got:', got)\nsys.exit(not np.ptp(got) <= {float(assertion['high']) - float(assertion['low'])!r})"
+            )
         elif shape:
             lines.append(f"got = np.shape(results[{shape['tensor']}]) if len(results) > {shape['tensor']} else None")
             lines.append(f"print('got: shape', got)\nsys.exit(got != {tuple(shape['shape'])!r})")
         elif terms:
-            entries = " ".join(f"{'-' if t['sign'] < 0 else '+'} results[{t['tensor']}].flat[{t['index']}]" for t in terms)
+            entries = " ".join(
+                f"{'-' if t['sign'] < 0 else '+'} results[{t['tensor']}].flat[{t['index']}]" for t in terms
+            )
             absent = " or ".join(sorted({f"results[{t['tensor']}] is None" for t in terms}))
             lines.append(f"got = 0.0 if {absent} else float({entries.removeprefix('+ ')})")
             lines.append("print('got:', got, 'in', results)")
@@ -157,18 +173,25 @@ class Writer:
             lines.append("from math import inf, nan")
         lines.append(self.framework.preamble.strip())
         if self.assertion["garbage"]:
-            lines.append("import ctypes\nctypes.CDLL(None).mallopt(-6, 170)  # glibc: make uninitialised memory visible")
+            lines.append(
+                "import ctypes\nctypes.CDLL(None).mallopt(-6, 170)  # glibc: make uninitialised memory visible"
+            )
         if self.path:
             path = os.path.abspath(self.path)
             lines.append(f"import runpy\nsys.path.insert(0, {os.path.dirname(path)!r})\nops = runpy.run_path({path!r})")
         return "\n".join(lines)
 
 
-def write(framework: Framework, path: str, steps: list[Step], values: dict[str, Value], request: Json, payload: bytes) -> str:
+def write(
+    framework: Framework, path: str, steps: list[Step], values: dict[str, Value], request: Json, payload: bytes
+) -> str:
     writer = Writer(framework, path, steps, request)
     query = request["queries"][0]
     values = edited(values, query["edits"], payload)
-    data = [f"{writer.identifier(name)} = {writer.literal(value, request['layouts'].get(name))}" for name, value in values.items()]
+    data = [
+        f"{writer.identifier(name)} = {writer.literal(value, request['layouts'].get(name))}"
+        for name, value in values.items()
+    ]
     layouts = dict(enumerate(request["dy_layouts"]))
     dys = [writer.literal(dy, layouts.get(k)) for k, dy in enumerate(decode_all(query.get("dys", []), payload))]
     if dys or request["assertion"]["kind"] == "mutates_input":

@@ -33,8 +33,15 @@ def sparse_row(call: str, needs: str = "True", policy: str = "unspecified") -> R
 ROWS = {
     "gather": Row("tf.gather(x, indices, axis=axis, batch_dims=batch_dims)"),
     "gather_nd": Row("tf.gather_nd(x, indices, batch_dims=batch_dims)", "all(x.shape) or not all(indices.shape[:-1])"),
-    "scatter_nd": Row("tf.scatter_nd(indices, updates, tf.constant(shape, indices.dtype))", "all(shape) or not all(indices.shape)"),
-    **{f"tensor_scatter_{name}": Row(f"tf.tensor_scatter_nd_{name}(x, indices, updates)", "all(x.shape) or not all(indices.shape)") for name in ("add", "update", "max", "min")},
+    "scatter_nd": Row(
+        "tf.scatter_nd(indices, updates, tf.constant(shape, indices.dtype))", "all(shape) or not all(indices.shape)"
+    ),
+    **{
+        f"tensor_scatter_{name}": Row(
+            f"tf.tensor_scatter_nd_{name}(x, indices, updates)", "all(x.shape) or not all(indices.shape)"
+        )
+        for name in ("add", "update", "max", "min")
+    },
     "take_along_axis": Row("tf.experimental.numpy.take_along_axis(x, indices, axis)", negative=("wrap",)),
     "embedding": Row("tf.nn.embedding_lookup(weights, indices)", "padding_idx is None"),
     "boolean_mask": Row("tf.boolean_mask(x, mask)", "mask.ndim > 0"),
@@ -45,7 +52,10 @@ ROWS = {
         for name in ("sum", "mean", "sqrt_n", "prod", "max", "min")
     },
     **same_name("tf.math", "segment_sum segment_mean segment_max", "x, segment_ids"),
-    **{f"sparse_segment_{name}": Row(f"tf.sparse.segment_{name}(x, indices, segment_ids)") for name in ("sum", "mean", "sqrt_n")},
+    **{
+        f"sparse_segment_{name}": Row(f"tf.sparse.segment_{name}(x, indices, segment_ids)")
+        for name in ("sum", "mean", "sqrt_n")
+    },
     # Validation would also demand sorted indices; bounds are checked without it.
     "sparse_to_dense": sparse_row(
         "tf.raw_ops.SparseToDense(sparse_indices=indices, output_shape=tf.constant(shape, indices.dtype),"
@@ -60,8 +70,12 @@ ROWS = {
     ),
     "sparse_dense_matmul": sparse_row(f"tf.sparse.sparse_dense_matmul({sparse('shape')}, b, adjoint_a, adjoint_b)"),
     "sparse_dense_mul": sparse_row(f"({sparse('dense.shape')} * dense).values"),
-    "sparse_reduce_sum": sparse_row(f"tf.sparse.reduce_sum({sparse('shape')}, axes, keepdims)", "axes != []", UNCHECKED),
-    "sparse_softmax": sparse_row(f"tf.sparse.softmax({sparse('shape')}).values", f"len(shape) > 1 and {CANONICAL}", UNCHECKED),
+    "sparse_reduce_sum": sparse_row(
+        f"tf.sparse.reduce_sum({sparse('shape')}, axes, keepdims)", "axes != []", UNCHECKED
+    ),
+    "sparse_softmax": sparse_row(
+        f"tf.sparse.softmax({sparse('shape')}).values", f"len(shape) > 1 and {CANONICAL}", UNCHECKED
+    ),
     "reshape": Row("tf.reshape(x, shape)"),
     "transpose": Row("tf.transpose(x, perm)", "min(perm or [0]) >= 0"),
     "expand_dims": Row("tf.expand_dims(x, axis)"),
@@ -77,11 +91,19 @@ ROWS = {
     "unstack": Row("tf.unstack(x, axis=axis)"),
     "slice": Row("tf.slice(x, tf.constant(begin, tf.int64), tf.constant(size, tf.int64))"),
     "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]"),
-    "pad": Row("tf.pad(x, np.array(paddings, np.int32).reshape(-1, 2), mode, value)", "mode != 'reflect' or all(x.shape)"),
-    **same_name("tf", "reduce_sum reduce_mean reduce_prod reduce_max reduce_min logsumexp=reduce_logsumexp", "x, axes, keepdims"),
+    "pad": Row(
+        "tf.pad(x, np.array(paddings, np.int32).reshape(-1, 2), mode, value)", "mode != 'reflect' or all(x.shape)"
+    ),
+    **same_name(
+        "tf", "reduce_sum reduce_mean reduce_prod reduce_max reduce_min logsumexp=reduce_logsumexp", "x, axes, keepdims"
+    ),
     **same_name("tf.math", "cumsum cumprod", "x, axis, exclusive, reverse"),
-    **same_name("tf.math", "add sub=subtract mul=multiply div=divide pow maximum minimum squared_difference atan2", "a, b"),
-    **same_name("tf.math", "neg=negative abs square sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan asin acos atan"),
+    **same_name(
+        "tf.math", "add sub=subtract mul=multiply div=divide pow maximum minimum squared_difference atan2", "a, b"
+    ),
+    **same_name(
+        "tf.math", "neg=negative abs square sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan asin acos atan"
+    ),
     **same_name("tf.math", "sinh cosh tanh erf sigmoid softplus"),
     **same_name("tf.nn", "relu elu"),
     "gelu": Row("tf.nn.gelu(x, approximate=False)"),
@@ -136,7 +158,10 @@ def create(device: str) -> Framework:
     rows = ROWS
     if device == "cuda":
         # On a GPU, a bad index is documented to give zeros or to be ignored.
-        rows = {name: Row(r.call, r.needs, (*r.negative, "drop"), (*r.large, "drop"), r.accuracy) for name, r in ROWS.items()}
+        rows = {
+            name: Row(r.call, r.needs, (*r.negative, "drop"), (*r.large, "drop"), r.accuracy)
+            for name, r in ROWS.items()
+        }
     return Framework(
         name="tensorflow",
         version=tf.__version__,

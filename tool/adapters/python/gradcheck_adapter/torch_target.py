@@ -59,7 +59,9 @@ ROWS = {
         negative=WRAPS,
     ),
     "gather_nd": Row(f"x[{COORDINATES}]", f"batch_dims == 0 and {HAS_COORDINATES}", negative=WRAPS),
-    "scatter_nd": Row(f"updates.new_zeros(shape).index_put({COORDINATES}, updates, accumulate=True)", HAS_COORDINATES, negative=WRAPS),
+    "scatter_nd": Row(
+        f"updates.new_zeros(shape).index_put({COORDINATES}, updates, accumulate=True)", HAS_COORDINATES, negative=WRAPS
+    ),
     "tensor_scatter_add": Row(f"x.index_put({COORDINATES}, updates, accumulate=True)", HAS_COORDINATES, negative=WRAPS),
     # Repeated indices are documented as undefined.
     "tensor_scatter_update": Row(
@@ -89,11 +91,13 @@ ROWS = {
     "sparse_add": Row(
         f"(lambda s: (s.indices().T, s.values()))(({coo('shape', 'a_')} + {coo('shape', 'b_')}).coalesce())"
     ),
-    "sparse_dense_matmul": Row(f"torch.sparse.mm({coo('shape')}.t() if adjoint_a else {coo('shape')}, b.T if adjoint_b else b)"),
-    "sparse_reduce_sum": Row(
-        f"torch.sparse.sum({coo('shape')}, axes).to_dense()", "axes != [] and not keepdims"
+    "sparse_dense_matmul": Row(
+        f"torch.sparse.mm({coo('shape')}.t() if adjoint_a else {coo('shape')}, b.T if adjoint_b else b)"
     ),
-    "sparse_softmax": Row(f"torch.sparse.softmax({coo('shape')}, -1).values()", "indices.tolist() == sorted(indices.tolist())"),
+    "sparse_reduce_sum": Row(f"torch.sparse.sum({coo('shape')}, axes).to_dense()", "axes != [] and not keepdims"),
+    "sparse_softmax": Row(
+        f"torch.sparse.softmax({coo('shape')}, -1).values()", "indices.tolist() == sorted(indices.tolist())"
+    ),
     "reshape": Row("torch.reshape(x, shape)"),
     "transpose": Row("torch.permute(x, tuple(reversed(range(x.dim()))) if perm is None else perm)"),
     "expand_dims": Row("torch.unsqueeze(x, axis)"),
@@ -106,7 +110,11 @@ ROWS = {
     "stack": Row("torch.stack(xs, axis)"),
     "split": Row("torch.split(x, sizes, axis)"),
     "unstack": Row("torch.unbind(x, axis)"),
-    "slice": Row("x[tuple(slice(b, None if n < 0 else b + n) for b, n in zip(begin, size))]", "min(begin, default=0) >= 0", large=("clamp",)),
+    "slice": Row(
+        "x[tuple(slice(b, None if n < 0 else b + n) for b, n in zip(begin, size))]",
+        "min(begin, default=0) >= 0",
+        large=("clamp",),
+    ),
     "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]", "all(s >= 0 for s in strides)"),
     "pad": Row(
         "F.pad(x, [n for pair in reversed(paddings) for n in pair], value=value) if mode == 'constant'"
@@ -139,9 +147,13 @@ ROWS = {
     "softmax": Row("torch.softmax(x, axis)"),
     "log_softmax": Row("torch.log_softmax(x, axis)"),
     # -100 is the documented label to ignore.
-    "sparse_softmax_cross_entropy": Row("F.cross_entropy(logits, labels, reduction='none')", "logits.dim() <= 2 and not (labels == -100).any()"),
+    "sparse_softmax_cross_entropy": Row(
+        "F.cross_entropy(logits, labels, reduction='none')", "logits.dim() <= 2 and not (labels == -100).any()"
+    ),
     "layer_norm": Row("F.layer_norm(x, x.shape[-1:], scale, offset, epsilon)"),
-    "conv2d": Row(f"F.conv2d({IMAGE}, filter.permute(3, 2, 0, 1), None, strides, padding, dilations){TO_NHWC}", CONVOLVES),
+    "conv2d": Row(
+        f"F.conv2d({IMAGE}, filter.permute(3, 2, 0, 1), None, strides, padding, dilations){TO_NHWC}", CONVOLVES
+    ),
     "depthwise_conv2d": Row(
         f"F.conv2d({IMAGE}, filter.flatten(2).permute(2, 0, 1)[:, None], None, strides, padding, dilations, x.shape[3]){TO_NHWC}",
         CONVOLVES,

@@ -25,7 +25,7 @@ NO_GRADIENT = re.compile(
 class Call:
     """The framework's tensors for one query, each a fresh copy."""
 
-    def __init__(self, framework: Framework, values: dict[str, Value], request: Json, query: Json, payload: bytes):
+    def __init__(self, framework: Framework, values: dict[str, Value], request: Json, query: Json, payload: bytes) -> None:
         self.framework = framework
         self.watched: list[tuple[str, Native, Value]] = []
         values = edited(values, query["edits"], payload)
@@ -39,7 +39,7 @@ class Call:
         if value is None:
             return None
         tensor = self.framework.tensor(value.array, value.dtype)
-        if self.framework.view and layout not in (None, "contiguous") and value.array.size > 1:
+        if self.framework.view and layout and layout != "contiguous" and value.array.size > 1:
             tensor = self.framework.view(tensor, layout)
         self.watched.append((name, tensor, value))
         return tensor
@@ -77,7 +77,12 @@ class Worker:
     def greeting(self) -> Json:
         framework = self.framework
         ops: Json = {
-            name: {"call": row.call, "dtypes": framework.row_dtypes, "negative_index": row.negative, "large_index": row.large}
+            name: {
+                "call": row.call,
+                "dtypes": framework.row_dtypes,
+                "negative_index": row.negative,
+                "large_index": row.large,
+            }
             for name, row in framework.rows.items()
         }
         for name in self.user_ops:

@@ -1,0 +1,83 @@
+"""What the end-to-end tests share. It is also a pytest plugin."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = ROOT / "build/gradcheck"
+CACHE = Path(os.environ.get("GRADCHECK_CACHE", ROOT / ".cache"))
+DATA = ROOT.parent / "shared/data"
+FRAMEWORKS = ["tfjs", "tfjs-wasm", "torch", "jax", "tensorflow", "mlx"]
+
+os.environ["NODE_PATH"] = str(CACHE / "node/node_modules")
+os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+os.environ.pop("GITHUB_STEP_SUMMARY", None)
+
+
+def interpreter(target):
+    """The program that runs this framework; skips the test if it is not installed."""
+    name = target.split(":")[0]
+    if name == "numpy":
+        return sys.executable
+    folder = CACHE / ("node" if name.startswith("tfjs") else name)
+    if not (folder / ".installed").exists():
+        pytest.skip(f"{name} is not installed")
+    return "node" if name.startswith("tfjs") else str(folder / "bin/python")
+
+
+def on(target):
+    return ["--target", target, "--node" if target.startswith("tfjs") else "--python", interpreter(target)]
+
+
+def shell(*command, **options):
+    options = {"capture_output": "stdout" not in options, "text": True, "errors": "replace", **options}
+    return subprocess.run([str(word) for word in command], check=False, **options)
+
+
+def must(*command, **options):
+    done = shell(*command, **options)
+    assert done.returncode == 0, f"{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+def gradcheck(*arguments, spec=None, **options):
+    text = spec if spec is None or isinstance(spec, str) else json.dumps(spec)
+    return shell(PROGRAM, *arguments, *([] if spec is None else ["-"]), input=text or "", **options)
+
+
+def report(*arguments, **options):
+    done = gradcheck(*arguments, "--format", "json", **options)
+    assert done.stdout, done.stderr
+    return {**json.loads(done.stdout), "exit": done.returncode}
+
+
+def kinds(case):
+    return [finding["kind"] for finding in case["findings"]]
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def run_script(target, script, folder):
+    path = folder / ("repro.js" if target.startswith("tfjs") else "repro.py")
+    path.write_text(script)
+    return shell(interpreter(target), path)
+
+
+def pytest_ignore_collect(collection_path):
+    # The outside data sets are no part of the project; where they are laid beside it, they run too.
+    return True if collection_path.name == "test_outside_data.py" and not DATA.is_dir() else None
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    result = (yield).get_result()
+    if result.skipped and os.environ.get("CI"):
+        result.outcome = "failed"
+        result.longrepr = f"in CI, a skipped test is a failure: {result.longrepr}"

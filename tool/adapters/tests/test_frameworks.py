@@ -1,0 +1,189 @@
+"""The real frameworks: the recorded faults, the catalogue, and users' own gradients."""
+
+import json
+import os
+
+import pytest
+from support import FRAMEWORKS, ROOT, gradcheck, interpreter, kinds, on, read_lines, report, run_script, shell
+
+# `square` with a gradient of FACTOR * x, which prints as it runs.
+CUSTOM = {
+    "torch": """import torch
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+    @staticmethod
+    def backward(ctx, dy):
+        print("{noise")
+        return FACTOR * ctx.saved_tensors[0] * dy
+def twice(x): return Square.apply(x)
+""",
+    "jax": """import jax
+square = jax.custom_vjp(lambda x: x * x)
+square.defvjp(lambda x: (x * x, x), lambda x, dy: (FACTOR * x * dy,))
+def twice(x): return square(x)
+""",
+    "tensorflow": """import tensorflow as tf
+def twice(x): return tf.custom_gradient(lambda x: (x * x, lambda dy: FACTOR * x * dy))(x)
+""",
+    "mlx": """import mlx.core as mx
+square = mx.custom_function(lambda x: x * x)
+square.vjp(lambda x, dy, y: FACTOR * x * dy)
+def twice(x): return square(x)
+""",
+    "tfjs": """const tf = require('@tensorflow/tfjs');
+console.log('{noise');
+exports.twice = ({x}) => tf.customGrad((x, save) => (save([x]), {value: x.mul(x), gradFunc: (dy, [x]) => dy.mul(x).mul(FACTOR)}))(x);
+""",
+    "numpy": """def twice(x): return x * x
+def twice_vjp(dy, x): return {"x": FACTOR * x * dy}
+""",
+}
+
+
+@pytest.mark.parametrize("target", FRAMEWORKS)
+def test_the_recorded_faults_still_fail_as_noted(target):
+    path = ROOT / f"corpora/faults/{target}.jsonl"
+    cases = report("check", path, *on(target))["cases"]
+    assert {case["name"]: kinds(case)[:1] for case in cases} == {
+        spec["name"]: [spec["note"].split(":")[0]] for spec in read_lines(path)
+    }
+    assert all(case["findings"][0]["call"] for case in cases)
+
+
+@pytest.mark.parametrize("target", FRAMEWORKS)
+def test_repro_scripts_fail_by_themselves(target, tmp_path):
+    one_of_each_kind = {
+        spec["note"].split(":")[0]: spec for spec in read_lines(ROOT / f"corpora/faults/{target}.jsonl")
+    }
+    for spec in list(one_of_each_kind.values())[: 3 if target == "tensorflow" else None]:
+        script = gradcheck("repro", *on(target), spec=spec).stdout
+        done = run_script(target, script, tmp_path)
+        assert "gradcheck" not in script
+        assert done.returncode != 0, script
+        assert "expected:" in done.stdout, done.stderr
+        assert "got:" in done.stdout or spec["note"].startswith("crash"), done.stderr
+
+
+@pytest.mark.parametrize("framework", CUSTOM)
+def test_a_custom_gradient_fails_and_so_does_its_script_until_it_is_fixed(framework, tmp_path):
+    file = tmp_path / ("ops.js" if framework == "tfjs" else "ops.py")
+    name = "x'\"\n*/ import os"
+    spec = {"name": name, "inputs": {name: [0.5, -1.5, 2.0]}, "graph": [{"op": "twice", "inputs": {"x": name}}]}
+    flags = on(f"{framework}:{file}")
+    file.write_text(CUSTOM[framework].replace("FACTOR", "3"))
+    assert "constant factor 1.5" in report("check", *flags, spec=spec)["cases"][0]["findings"][0]["diagnosis"].replace(
+        "1.49999", "1.5"
+    )
+    script = gradcheck("repro", *flags, spec=spec).stdout
+    assert "got:" in run_script(framework, script, tmp_path).stdout
+    assert run_script(framework, script, tmp_path).returncode == 1
+    file.write_text(CUSTOM[framework].replace("FACTOR", "2"))
+    assert run_script(framework, script, tmp_path).returncode == 0
+    assert gradcheck("check", *flags, "--order", 1 if framework == "numpy" else 2, spec=spec).returncode == 0
+
+
+@pytest.mark.parametrize("target", FRAMEWORKS)
+def test_plain_ops_pass_to_second_order_and_in_half_precision(target):
+    specs = [
+        {"op": op, "inputs": {"x": {"shape": [3, 4], "dtype": dtype}}, "order": order}
+        for op in ("tanh", "softmax")
+        for dtype, order in [("float64", 2), ("float32", 2), ("float16", 1), ("bfloat16", 1)]
+        if dtype in ("float64", "float32") or not target.startswith("tfjs")
+    ]
+    assert report("check", *on(target), "--mode", "full", spec=specs)["summary"]["pass"] == len(specs)
+
+
+def test_documented_behaviour_for_a_bad_index_is_no_finding():
+    def verdict(target, op, indices):
+        spec = {
+            "op": op,
+            "inputs": {"x": {"shape": [2, 3]}, "indices": indices},
+            "expect": {"error": "index_out_of_range"},
+        }
+        return report("check", *on(target), spec=spec)["cases"][0]["verdict"]
+
+    assert verdict("torch", "gather_nd", [[0, -1]]) == "pass"
+    assert verdict("jax", "gather_nd", [[0, 3]]) == "pass"
+    assert verdict("mlx", "gather", [2]) == "unsupported"
+    assert verdict("tfjs", "gather_nd", [[0, 3]]) == "fail"
+
+
+def test_torch_subsets_layouts_and_sparse_gradients(tmp_path):
+    (tmp_path / "ops.py").write_text("""import torch
+class Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b, fault):
+        ctx.save_for_backward(a, b)
+        ctx.fault = fault
+        return a * b
+    @staticmethod
+    def backward(ctx, dy):
+        a, b = ctx.saved_tensors
+        lazy = ctx.fault == "lazy" and not ctx.needs_input_grad[0]
+        dy = dy.view(-1).view(dy.shape) if ctx.fault == "view" else dy
+        return dy * b, dy if lazy else dy * a, None
+def product(a, b, fault): return Product.apply(a, b, fault)
+def lookup(table, ids): return torch.nn.functional.embedding(ids, table, sparse=True)
+def detached(x): return x.detach() * 2
+""")
+    inputs = {"a": {"shape": [2, 3]}, "b": {"shape": [2, 3]}}
+    specs = [{"op": "product", "inputs": inputs, "attrs": {"fault": fault}} for fault in ("none", "lazy", "view")]
+    specs += [
+        {"op": "lookup", "inputs": {"table": {"shape": [9000, 16]}, "ids": [5, 8000, 5]}},
+        {"op": "detached", "inputs": {"x": [1.0]}},
+    ]
+    cases = report("check", *on(f"torch:{tmp_path}/ops.py"), spec=specs)["cases"]
+    assert [kinds(case) or case["verdict"] for case in cases] == [
+        "pass",
+        ["wrong_gradient"],
+        ["gradient_throws"],
+        "pass",
+        ["missing_gradient"],
+    ]
+    assert "every input" in cases[1]["findings"][0]["diagnosis"]
+    assert "contiguous" in cases[2]["findings"][0]["diagnosis"]
+
+
+def test_ops_shows_what_really_runs():
+    ops = {op["name"]: (op["forward"], op["gradient"]) for op in report("ops", "gather*", "det", *on("tfjs"))["ops"]}
+    assert ops == {"gather": (True, True), "gather_nd": (True, False), "det": (False, False)}
+
+
+def test_tfjs_core_with_a_backend_is_enough(tmp_path):
+    interpreter("tfjs")
+    modules = tmp_path / "node_modules/@tensorflow"
+    modules.mkdir(parents=True)
+    for name in ("tfjs-core", "tfjs-backend-cpu"):
+        (modules / name).symlink_to(f"{os.environ['NODE_PATH']}/@tensorflow/{name}")
+    done = gradcheck(
+        "check",
+        ROOT / "corpora/examples/gather.json",
+        "--target",
+        "tfjs",
+        cwd=tmp_path,
+        env={**os.environ, "NODE_PATH": ""},
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_missing_framework_or_gpu_exits_2_and_says_what_to_do(tmp_path):
+    def complaint(*flags, **options):
+        done = gradcheck("check", "--op", "neg", *flags, **options)
+        assert done.returncode == 2
+        return done.stderr
+
+    assert "npm install @tensorflow/tfjs" in complaint(
+        "--target", "tfjs", cwd=tmp_path, env={**os.environ, "NODE_PATH": ""}
+    )
+    assert "pip install torch" in complaint("--target", "torch", "--python", interpreter("numpy"))
+    for target in ("torch", "jax", "tensorflow", "mlx"):
+        assert "no GPU" in complaint(*on(target), "--device", "cuda", env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
+
+
+def test_the_example_worker_speaks_the_protocol(tmp_path):
+    assert shell("c++", "-std=c++20", ROOT / "fuzz/examples/exec_worker.cpp", "-o", tmp_path / "worker").returncode == 0
+    spec = json.dumps({"op": "cube", "inputs": {"x": {"shape": [3, 5]}}})
+    assert gradcheck("check", "--target", f"exec:{tmp_path}/worker", "--mode", "full", spec=spec).returncode == 0

@@ -1,0 +1,62 @@
+"""Runs what the manual shows. A code block whose first line is a comment naming a file is written to that
+file, and a `console` block is a transcript: each `$` line runs, and must print the lines below it."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from support import PROGRAM, ROOT, interpreter, must, read_lines, shell
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "```console" in p.read_text()], ids=lambda page: page.name)
+def test_transcripts(page, tmp_path):
+    for name in ["scripts", "corpora", "fuzz", "checkers"]:
+        (tmp_path / name).symlink_to(ROOT / name)
+    python = Path(interpreter("torch")).parent
+    environment = {
+        **os.environ,
+        "PATH": f"{PROGRAM.parent}:{python}:{os.environ['PATH']}",
+        "GRADCHECK_FUZZ_DIR": "fuzz-work",
+    }
+    for language, text in blocks(page):
+        if named := re.match(r"(?:#|//|/\*) ([\w.]+\.\w+)(?: \*/)?\n", text):
+            (tmp_path / named[1]).write_text(text)
+        for command, shown in (
+            re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE) if language == "console" else []
+        ):
+            done = shell("bash", "-c", command, cwd=tmp_path, env=environment)
+            printed = done.stdout + done.stderr
+            assert done.returncode in ((0, 1) if shown else (0,)), f"{command}\n{printed}"
+            for piece in re.split(r"\.\.\.|\n", shown):
+                assert piece.strip() in printed, f"{command}\n{printed}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_op_reference_is_current():
+    assert (ROOT / "docs/ops.md").read_text() == must(PROGRAM, "ops", "--markdown"), (
+        "run: gradcheck ops --markdown -o docs/ops.md"
+    )
+
+
+def test_the_fault_table_lists_the_corpus():
+    rows = re.findall(
+        r"^\| ([\w-]+) \| [\d.]+ \| `(\w+)` \| `(\w+)` \| (.*) \|$", (ROOT / "docs/faults.md").read_text(), re.MULTILINE
+    )
+    specs = [
+        (path.stem, spec["op"], *spec["note"].split(": ", 1))
+        for path in ROOT.glob("corpora/faults/*.jsonl")
+        for spec in read_lines(path)
+    ]
+    assert sorted(rows) == sorted(specs)

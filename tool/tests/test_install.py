@@ -1,0 +1,52 @@
+import os
+import shutil
+
+import pytest
+from support import ROOT, must, on, shell
+
+PROJECT = """
+cmake_minimum_required(VERSION 3.22)
+project(mine C)
+find_package(gradcheck REQUIRED)
+enable_testing()
+gradcheck_add_plugin(kernels gather_scatter.c)
+gradcheck_add_fuzzer(fuzz_kernels gather_scatter.c)
+gradcheck_add_test(plugin TARGET kernels ARGS --op gather --runs 20)
+gradcheck_add_test(specs SPECS gather.json sweep.json SHARDS 2)
+"""
+
+
+@pytest.mark.parametrize("way", ["cmake", "TGZ", "DEB"])
+def test_an_installation_works_by_itself(tmp_path, way):
+    prefix = tmp_path / "some where"
+    if way == "cmake":
+        must("cmake", "--install", ROOT / "build", "--prefix", prefix)
+    elif way == "DEB" and not shutil.which("dpkg-deb"):
+        pytest.skip("this system has no dpkg")
+    else:
+        must("cpack", "-G", way, "--config", ROOT / "build/CPackConfig.cmake", "-B", tmp_path / "packages")
+        package = next((tmp_path / "packages").glob("gradcheck*"))
+        prefix.mkdir()
+        must(*(["dpkg-deb", "-x", package, prefix] if way == "DEB" else ["tar", "xf", package, "-C", prefix]))
+        prefix = next(prefix.iterdir())
+    for path in prefix.rglob("*"):
+        assert path.is_dir() or os.fsencode(ROOT) + b"/" not in path.read_bytes(), path
+    project = shutil.copytree(prefix / "share/gradcheck/examples", tmp_path / "project")
+    for flags in [[], on("tfjs"), on("torch")]:
+        assert "1 pass" in must(prefix / "bin/gradcheck", "check", "gather.json", *flags, cwd=project)
+
+    (project / "CMakeLists.txt").write_text(PROJECT)
+    must(
+        "cmake",
+        "-G",
+        "Ninja",
+        "-S",
+        project,
+        "-B",
+        tmp_path / "build",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        "-DCMAKE_C_COMPILER=clang",
+    )
+    must("cmake", "--build", tmp_path / "build")
+    assert "0 tests failed out of 3" in must("ctest", "--test-dir", tmp_path / "build")
+    assert "Done 200 runs" in shell(tmp_path / "build/fuzz_kernels", "-runs=200", cwd=tmp_path).stderr

@@ -1,0 +1,61 @@
+"""The data sets that may be laid beside the checkout."""
+
+import json
+
+import pytest
+from support import DATA, FRAMEWORKS, kinds, on, read_lines, report
+
+
+@pytest.mark.parametrize("mode", ["auto", "full"])
+def test_golden_cases_and_faults_pass_on_builtin(mode):
+    result = report("check", DATA / "golden", DATA / "faults", "--mode", mode, "--strict")
+    assert result["exit"] == 0, [case for case in result["cases"] if case["verdict"] != "pass"]
+    assert result["summary"]["pass"] > 1000
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4, 5])
+def test_zoo(seed):
+    answers = json.loads((DATA / "zoo/answers.json").read_text())
+    cases = report("check", DATA / "zoo/cases.jsonl", *on(f"numpy:{DATA}/zoo/zoo.py"), "--seed", seed)["cases"]
+    assert {case["name"] for case in cases if case["verdict"] == "fail"} == {
+        name for name, a in answers.items() if not a["right"]
+    }
+    assert sum(case["verdict"] == "pass" for case in cases) >= 0.9 * sum(a["right"] for a in answers.values())
+
+
+@pytest.mark.parametrize("target", FRAMEWORKS)
+def test_faults_fail_as_noted_with_and_without_expected_values(target):
+    specs = read_lines(DATA / f"faults/{target}.jsonl")
+    specs += [{key: value for key, value in spec.items() if key != "expect" or "error" in value} for spec in specs]
+    cases = report("check", *on(target), spec=specs)["cases"]
+    assert [kinds(case)[:1] for case in cases] == [[spec["note"].split(":")[0]] for spec in specs]
+
+
+@pytest.mark.parametrize("target", ["tfjs", "torch", "jax", "tensorflow", "mlx"])
+def test_user_ops(target):
+    answers = json.loads((DATA / "user_ops/answers.json").read_text())
+    specs = [
+        {**spec, "order": 1 + spec["name"].endswith("order2")} for spec in read_lines(DATA / f"user_ops/{target}.jsonl")
+    ]
+    cases = report("check", *on(f"{target}:{next(DATA.glob(f'user_ops/{target}_ops.*'))}"), spec=specs)["cases"]
+    assert {c["name"]: c["verdict"] for c in cases} == {
+        s["name"]: "pass" if answers[s["name"]]["right"] else "fail" for s in specs
+    }
+
+
+@pytest.mark.parametrize(("file", "code"), [("gather_nd_right.js", 0), ("gather_nd_wrong.js", 1)])
+def test_a_registered_gradient(file, code):
+    assert report("check", "--op", "gather_nd", *on(f"tfjs:{DATA}/user_ops/{file}"))["exit"] == code
+
+
+@pytest.mark.parametrize(
+    ("target", "share"), [("torch", 0.75), ("jax", 0.75), ("tensorflow", 0.75), ("tfjs", 0.55), ("mlx", 0.55)]
+)
+def test_frameworks_verify_most_of_the_catalogue(target, share):
+    specs, seen = [], {}
+    for path in sorted(DATA.glob("golden/*.jsonl")):
+        for spec in read_lines(path) if path.stem not in ("errors", "graphs") else []:
+            seen[spec["op"]] = seen.get(spec["op"], 0) + 1
+            specs += [spec] if seen[spec["op"]] <= 4 else []
+    verified = {case["op"] for case in report("check", *on(target), spec=specs)["cases"] if case["verdict"] == "pass"}
+    assert len(verified) >= share * len(seen)
