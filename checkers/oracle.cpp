@@ -345,6 +345,7 @@ Assessment Oracle::compare_gradients(const Subject& tested, const Trial& trial) 
   const Sampler sampler{
       [&](std::vector<Point> points) {
         std::vector<Claims> samples;
+        samples.reserve(points.size());
         for (Point& point : points)
           samples.push_back(disturbed_gradient(same, std::move(point), trial.weights, size, ++calls));
         return samples;

@@ -1,5 +1,6 @@
 #include "ops/tape.h"
 
+#include <memory_resource>
 #include <unordered_map>
 
 #include "ops/error.h"
@@ -41,12 +42,12 @@ struct Slot {
   Gradient sum;
 };
 
-using Slots = std::unordered_map<const Origin*, Slot>;
+using Slots = std::pmr::unordered_map<const Origin*, Slot>;
 
 /// The tensors that lead from a wanted input to an output, each after all that it is made from.
-std::vector<const Tensor*> topological_order(const Tensors& outputs, Slots& slots) {
-  std::vector<const Tensor*> order;
-  std::vector<std::pair<const Tensor*, bool>> stack;
+std::pmr::vector<const Tensor*> topological_order(const Tensors& outputs, Slots& slots) {
+  std::pmr::vector<const Tensor*> order(slots.get_allocator());
+  std::pmr::vector<std::pair<const Tensor*, bool>> stack(slots.get_allocator());
   for (const Tensor& output : outputs) {
     if (output.origin()) stack.emplace_back(&output, false);
   }
@@ -92,13 +93,16 @@ void attach_origin(Tensor& y, Tensors inputs, Pullback pullback) {
 Gradients backward(const Tensors& outputs, const Tensors& dys, const Tensors& inputs, Differentiable again) {
   require(dys.size() == outputs.size(), "{} upstream gradients for {} outputs", dys.size(), outputs.size());
   const RecordingScope scope(again == Differentiable::yes);
-  Slots slots;
+  // For a small op, allocating this bookkeeping would cost more than the kernels.
+  std::array<std::byte, 8192> room;
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  Slots slots(&memory);
   for (const Tensor& input : inputs) {
     require(input.origin() != nullptr, "a gradient was asked for a tensor that is not tracked");
     Slot& slot = slots[input.origin().get()];
     slot.wanted = slot.needed = true;
   }
-  const std::vector<const Tensor*> order = topological_order(outputs, slots);
+  const std::pmr::vector<const Tensor*> order = topological_order(outputs, slots);
   for (std::size_t k = 0; k < outputs.size(); ++k) {
     if (!dys[k]) continue;
     require(outputs[k].is_float(), "output {} is of {} and has no gradient", k, name_of(outputs[k].dtype()));

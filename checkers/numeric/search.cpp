@@ -193,11 +193,10 @@ class InputSearch {
       });
       const Probe probe = std::move(*next);
       open.erase(next);
-      if (is_good_enough(probe)) {
-        accept(counts ? probe.bound : 0);
-      } else if (probe.elements.size() == 1) {
+      const bool needs_work = !is_good_enough(probe);
+      if (needs_work && probe.elements.size() == 1) {
         hear(probe.elements[0], probe.mismatched_under);
-      } else if (splits_left_-- > 0 || (probe.mismatches() && descents_left_ > 0)) {
+      } else if (needs_work && (splits_left_-- > 0 || (probe.mismatches() && descents_left_ > 0))) {
         split(probe, counts, open);
       } else if (probe.mismatches()) {
         context_.result.add_doubt(

@@ -100,14 +100,14 @@ std::size_t mutate_choices(std::uint8_t* data, std::size_t size, std::size_t cap
   return name.size() + 1 + count;
 }
 
-bool print_spec_if_asked(const Case& decoded) {
+void print_spec_if_asked(const Case& decoded) {
   static const bool is_asked = std::getenv("GRADCHECK_PRINT_SPEC") != nullptr;
-  if (!is_asked) return false;
+  if (!is_asked) return;
   Case made = decoded;
   expect_what_the_reference_does(made);
   made.name = made.op_label() + "/fuzzed";
   fmt::print("{}", write_spec(made));
-  return std::fflush(stdout) == 0;
+  std::_Exit(std::fflush(stdout) == 0 ? 0 : 2);
 }
 
 void fail_oracle(const Case& made, const std::string& what) {

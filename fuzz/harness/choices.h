@@ -30,8 +30,8 @@ std::optional<Decoded> decode_choices(Bytes input, const std::vector<const Op*>&
 std::size_t mutate_choices(std::uint8_t* data, std::size_t size, std::size_t capacity, unsigned seed,
                            const std::vector<const Op*>& ops);
 
-/// If $GRADCHECK_PRINT_SPEC is set, prints the case as a spec and returns true.
-bool print_spec_if_asked(const Case& decoded);
+/// If $GRADCHECK_PRINT_SPEC is set, prints the case as a spec and exits.
+void print_spec_if_asked(const Case& decoded);
 
 /// Reports a broken oracle in a way that libFuzzer treats as a crash.
 [[noreturn]] void fail_oracle(const Case& made, const std::string& what);

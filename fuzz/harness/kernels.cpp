@@ -56,7 +56,8 @@ void fuzz_one(Bytes input) {
   std::erase_if(dtypes, [](DType dtype) { return !is_float(dtype); });
   if (!dtypes.empty()) convert_floats(made, dtypes[decoded->spare % dtypes.size()]);
   made.name = made.op_label() + "/fuzzed";
-  if (adapt_to_target(made, target().info()) || print_spec_if_asked(made)) return;
+  if (adapt_to_target(made, target().info())) return;
+  print_spec_if_asked(made);
   const Outcome outcome = check(made, target(), {.thorough = false});
   if (outcome.verdict != Verdict::fail) return;
   const Finding& finding = outcome.findings[0];

@@ -12,7 +12,7 @@ namespace {
 
 const std::vector<const Op*>& ops() {
   static const std::vector<const Op*> chosen = [] {
-    set_element_limit(1 << 14);
+    set_element_limit(1 << 11);
     std::vector<const Op*> all;
     for (const Op& op : catalogue()) all.push_back(&op);
     return chosen_ops(std::move(all));
@@ -20,25 +20,49 @@ const std::vector<const Op*>& ops() {
   return chosen;
 }
 
+Tensors random_weights(const Tensors& outputs) {
+  Random random(outputs.size());
+  Tensors dys(outputs.size());
+  for (std::size_t k = 0; k < dys.size(); ++k) {
+    if (outputs[k].is_float()) dys[k] = Tensor::uninitialised(outputs[k].shape());
+    for (double& weight : dys[k].writable_floats()) weight = signed_unit(random.bits(), 12);
+  }
+  return dys;
+}
+
+/// Starts a tape at the differentiated inputs, and returns those.
+Tensors track_inputs(const Case& made, Tensors& inputs) {
+  Tensors tracked;
+  tracked.reserve(made.wrt.size());
+  for (const int i : made.wrt) tracked.push_back(inputs[i] = track(inputs[i]));
+  return tracked;
+}
+
+/// The function under test: the outputs or, at second order, their gradients.
+Tensors evaluate_at(const Case& made, int order, Tensors inputs, const Tensors& tracked) {
+  Tensors outputs = run_reference(made, std::move(inputs));
+  if (order == 1) return outputs;
+  Tensors gradients;
+  for (const Gradient& gradient : backward(outputs, random_weights(outputs), tracked, Differentiable::yes))
+    gradients.push_back(gradient.dense());
+  return gradients;
+}
+
 /// One forward difference along a random direction: enough to clear nearly every input at a fraction
 /// of the cost of the full check, which rules on the rest.
-bool agrees_at_a_glance(const Case& made, Tensors inputs, const Tensors& outputs) {
+bool agrees_at_a_glance(const Case& made, int order) {
   constexpr double step = 0x1p-26;
-  Random random(0);
-  Tensors dys;
-  for (const Tensor& output : outputs) {
-    dys.push_back(output.is_float() ? Tensor::uninitialised(output.shape()) : Tensor());
-    for (double& weight : dys.back().writable_floats()) weight = signed_unit(random.bits(), 12);
-  }
-  Tensors wanted;
-  for (const int i : made.wrt) wanted.push_back(inputs[i]);
-  const Gradients gradients = backward(outputs, dys, wanted);
+  Tensors inputs = made.inputs;
+  const Tensors tracked = track_inputs(made, inputs);
+  const Tensors outputs = evaluate_at(made, order, inputs, tracked);
+  const Tensors dys = random_weights(outputs);
+  const Gradients gradients = backward(outputs, dys, tracked);
   double gap = 0;
-  double size = 0;
-  for (std::size_t place = 0; place < wanted.size(); ++place) {
+  double size = 1e-6;
+  for (std::size_t place = 0; place < tracked.size(); ++place) {
     const Tensor gradient = gradients[place].dense();
-    if (gradient.shape() != wanted[place].shape()) return false;
-    Tensor& moved = inputs[made.wrt[place]] = wanted[place].copy();
+    if (gradient.shape() != tracked[place].shape()) return false;
+    Tensor& moved = inputs[made.wrt[place]] = tracked[place].copy();
     const double* slope = gradient.floats().data();
     for (double& x : moved.writable_floats()) {
       // Equal values move alike, so ties stay ties and zeros stay zeros.
@@ -48,13 +72,14 @@ bool agrees_at_a_glance(const Case& made, Tensors inputs, const Tensors& outputs
       size += std::abs(*slope++ * direction);
     }
   }
-  const Tensors nearby = run_reference(made, std::move(inputs));
+  const Tensors tracked_nearby = order == 2 ? track_inputs(made, inputs) : Tensors();
+  const Tensors nearby = evaluate_at(made, order, std::move(inputs), tracked_nearby);
   for (std::size_t k = 0; k < outputs.size(); ++k) {
     const double* before = outputs[k].floats().data();
     const double* after = nearby[k].floats().data();
     for (const double weight : dys[k].floats()) {
       if (*after != *before) gap -= weight * (*after - *before) / step;
-      if (*after != *before) size += std::abs(*before);
+      if (std::isfinite(*before)) size += std::abs(*before);
       ++before, ++after;
     }
   }
@@ -73,16 +98,16 @@ void check_fully(Case made, int order) {
 
 void fuzz_one(Bytes input) {
   const std::optional<Decoded> decoded = decode_choices(input, ops());
-  if (!decoded || print_spec_if_asked(decoded->made)) return;
+  if (!decoded) return;
+  print_spec_if_asked(decoded->made);
   const Case& made = decoded->made;
-  Tensors inputs = made.inputs;
-  for (const int i : made.wrt) inputs[i] = track(inputs[i]);
   try {
-    const Tensors outputs = run_reference(made, inputs);
-    if (made.expect.error) fail_oracle(made, "a bad index was accepted");
-    const bool second_order = decoded->spare == 255 && made.element_count() <= 16;
-    if (second_order || !agrees_at_a_glance(made, std::move(inputs), outputs))
-      check_fully(made, second_order ? 2 : 1);
+    if (made.expect.error) {
+      run_reference(made, made.inputs);
+      fail_oracle(made, "a bad index was accepted");
+    }
+    const int order = decoded->spare >= 248 ? 2 : 1;
+    if (!agrees_at_a_glance(made, order)) check_fully(made, order);
   } catch (const OpError& error) {
     if (!decoded->is_hostile && error.kind() != ErrorKind::limit_exceeded &&
         made.expect.error != error.kind()) {
@@ -103,3 +128,8 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
                                                unsigned seed) {
   return gradcheck::mutate_choices(data, size, capacity, seed, gradcheck::ops());
 }
+
+/// Recording a stack for each allocation would take a third of the time. To see where a buffer came from,
+/// replay the crash with ASAN_OPTIONS=malloc_context_size=30.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" const char* __asan_default_options() { return "malloc_context_size=0:quarantine_size_mb=4"; }

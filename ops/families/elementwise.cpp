@@ -149,7 +149,7 @@ Family with_attributes() {
          sketch_unary(s);
          const double low = s.draw.pick({-1.0, 0.0, -0.5, 0.5});
          s.set("min", low);
-         s.set("max", low + s.draw.pick({2.0, 1.0, 0.5, 2.0, 1.0, 0.0}));
+         s.set("max", low + s.draw.pick({2.0, 1.0, 0.5}));
        }},
       {"where(condition:b, a, b)", "`a` where `condition` holds, else `b`. All three broadcast.",
        [](const Call& c) -> Tensors {

@@ -339,8 +339,10 @@ Tensors sorted_prefix(const Tensor& x, Index k, bool descending) {
       return values[a] < values[b] || (std::isnan(values[b]) && !std::isnan(values[a]));
     };
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](Index a, Index b) { return descending ? less(b, a) : less(a, b); });
+    const auto comes_first = [&](Index a, Index b) {
+      return less(a, b) ? !descending : (less(b, a) ? descending : a < b);
+    };
+    std::sort(order.begin(), order.end(), comes_first);
     std::copy_n(order.begin(), k, &positions.writable_integers()[at]);
   }
   const Tensor rows =

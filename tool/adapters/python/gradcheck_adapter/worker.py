@@ -25,7 +25,9 @@ NO_GRADIENT = re.compile(
 class Call:
     """The framework's tensors for one query, each a fresh copy."""
 
-    def __init__(self, framework: Framework, values: dict[str, Value], request: Json, query: Json, payload: bytes) -> None:
+    def __init__(
+        self, framework: Framework, values: dict[str, Value], request: Json, query: Json, payload: bytes
+    ) -> None:
         self.framework = framework
         self.watched: list[tuple[str, Native, Value]] = []
         values = edited(values, query["edits"], payload)
