@@ -15,9 +15,11 @@ build_preset() (
   # Shards that start together must not build together.
   exec 9>"$folder/.lock" </dev/null >&2
   if has_command flock; then flock 9; fi
-  if [[ ! -f $folder/build.ninja || $# -gt 0 ]]; then
+  if [[ ! -f $folder/build.ninja && ! -f $folder/Makefile ]]; then
     cmake --preset "$preset" --log-level=WARNING "$@" || exit 2
+  elif (($# > 0)); then
+    cmake -S . -B "$folder" --log-level=WARNING "$@" || exit 2
   fi
-  cmake --build --preset "$preset" --target "${targets[@]}" | sed -u -E '/no work to do|Re-checking globbed/d'
+  cmake --build "$folder" -j "$(nproc)" --target "${targets[@]}" | sed -u -E '/no work to do|Re-checking globbed/d'
   ((PIPESTATUS[0] == 0)) || exit 2
 )
