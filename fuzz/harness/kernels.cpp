@@ -74,6 +74,8 @@ void fuzz_one(Bytes input) {
 }  // namespace gradcheck
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  // libFuzzer gives up unless its first input, too short to be a case, reaches instrumented code.
+  gradcheck_get_plugin();
   try {
     gradcheck::fuzz_one({data, size});
   } catch (const gradcheck::OpError&) {

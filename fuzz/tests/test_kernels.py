@@ -14,7 +14,7 @@ PLANTED = {
     "narrowed_index": {"accepted_bad_index"},
     "flat_offset_only": {"accepted_bad_index"},
     "backward_unchecked": {"accepted_bad_index", "crash"},
-    "repeats_overwrite": {"wrong_forward"},
+    "repeats_overwrite": {"wrong_forward", "wrong_gradient"},
     "output_not_zeroed": {"wrong_forward", "accepted_bad_index"},
     "wrong_tail": {"wrong_forward"},
     "empty_axis_division": {"crash"},

@@ -3,6 +3,7 @@
 const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
+const { pathToFileURL } = require('node:url');
 
 const requireHere = Module.createRequire(path.join(process.cwd(), 'gradcheck.js'));
 
@@ -30,21 +31,40 @@ async function loadFramework(backend) {
     throw new CannotStart(`TensorFlow.js is not installed in ${process.cwd()} or on NODE_PATH; install it with \`${install}\``);
   }
   const tf = packages.map((name) => requireHere(name))[0];
-  if (!tf.getGradient('Add')) registerCoreGradients(tf, packages);
+  if (!tf.getGradient('Add')) await registerCoreGradients(tf, packages);
   if (!(await tf.setBackend(backend))) throw new CannotStart(`the ${backend} backend of TensorFlow.js did not start`);
   return { tf, packages };
 }
 
 /**
- * The Node bundle of tfjs-core registers no gradient, which would look like a hundred faults. Its
- * browser bundle is the same library with them, and shares the registry.
+ * This adapter is evaluated from memory, where `import()` is not available; in a module that Node compiles, it is.
+ * @param {string} file @returns {Promise<unknown>}
+ */
+function importFile(file) {
+  const importer = /** @type {any} */ (new Module('importer'));
+  importer._compile('module.exports = (url) => import(url);', path.join(process.cwd(), 'gradcheck.js'));
+  return importer.exports(pathToFileURL(file).href);
+}
+
+/** Node's module hooks for sources written for bundlers: ES modules whose imports have no extension. */
+const BUNDLER_HOOKS = `
+  export const resolve = (name, context, next) => next(name.startsWith('.') && !name.endsWith('.js') ? name + '.js' : name, context);
+  export const load = (url, context, next) => next(url, url.includes('/tfjs-core/dist/') ? { ...context, format: 'module' } : context);`;
+
+/**
+ * The Node bundle of tfjs-core registers no gradient, which would look like a hundred faults. The
+ * package ships them as ES modules, which share the bundle's engine and registry.
  * @param {any} tf @param {string[]} packages
  */
-function registerCoreGradients(tf, packages) {
-  for (const name of ['@tensorflow/tfjs-layers', '@tensorflow/tfjs-core/dist/tf-core.js']) {
-    if (tf.getGradient('Add') || !isInstalled(name)) continue;
-    requireHere(name);
-    packages.push(name);
+async function registerCoreGradients(tf, packages) {
+  const gradients = '@tensorflow/tfjs-core/dist/register_all_gradients.js';
+  if (isInstalled(gradients) && typeof Module.register === 'function') {
+    Module.register(`data:text/javascript,${encodeURIComponent(BUNDLER_HOOKS)}`);
+    // Those modules expect a bundler's `require`.
+    Object.assign(globalThis, { require: requireHere });
+    await importFile(requireHere.resolve(gradients));
+    // A repro script is for a bug report, so it takes the same gradients from the whole package.
+    packages.push('@tensorflow/tfjs');
   }
   if (!tf.getGradient('Add')) {
     throw new CannotStart('this build of tfjs-core has no gradients; install them with `npm install @tensorflow/tfjs`');

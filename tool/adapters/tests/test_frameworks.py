@@ -89,11 +89,16 @@ def test_a_custom_gradient_fails_and_so_does_its_script_until_it_is_fixed(framew
 def test_plain_ops_pass_to_second_order_and_in_half_precision(target):
     specs = [
         {"op": op, "inputs": {"x": {"shape": [3, 4], "dtype": dtype}}, "order": order}
-        for op in ("tanh", "softmax")
+        for op in (("sin", "square") if target.startswith("tfjs") else ("tanh", "softmax"))
         for dtype, order in [("float64", 2), ("float32", 2), ("float16", 1), ("bfloat16", 1)]
         if dtype in ("float64", "float32") or not target.startswith("tfjs")
     ]
     assert report("check", *on(target), "--mode", "full", spec=specs)["summary"]["pass"] == len(specs)
+
+
+def test_tfjs_loses_the_second_order_through_a_saved_output():
+    spec = {"op": "tanh", "inputs": {"x": [0.5]}, "order": 2}
+    assert report("check", *on("tfjs"), spec=spec)["cases"][0]["findings"][0]["kind"] == "missing_gradient"
 
 
 def test_documented_behaviour_for_a_bad_index_is_no_finding():
