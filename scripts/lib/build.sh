@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Sourced by every script: where things are, and how a preset is built.
 
-ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+ROOT=$(cd -P "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 export GRADCHECK_CACHE=${GRADCHECK_CACHE:-$ROOT/.cache}
 # shellcheck source=scripts/lib/packages.sh
 source "$ROOT/scripts/lib/packages.sh"
