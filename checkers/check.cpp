@@ -221,7 +221,7 @@ Outcome check_once(const Case& given, Target& target, const CheckOptions& option
 /// Whether an earlier case could have caused this outcome, or this one may spoil the next.
 bool may_involve_other_cases(const Outcome& outcome, const TargetInfo& info) {
   return std::ranges::any_of(outcome.findings, [&](const Finding& finding) {
-    return finding.kind == FindingKind::crash || finding.kind == FindingKind::timeout ||
+    return costs_a_worker(finding.kind) ||
            (info.unsafe_memory && finding.kind != FindingKind::missing_gradient);
   });
 }

@@ -15,7 +15,7 @@ class Claim {
   Claim(const Gradient& gradient, const Shape& shape);
 
   [[nodiscard]] bool is_absent() const { return absent_; }
-  [[nodiscard]] bool is_dense() const { return !rows_; }
+
   [[nodiscard]] Index size() const { return shape_.size(); }
   [[nodiscard]] Tensor dense() const;
   /// The entries that are stored; all others are zero.

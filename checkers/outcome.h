@@ -32,6 +32,10 @@ constexpr std::array<std::string_view, 12> finding_kind_names{
     "wrong_forward",    "forward_throws", "accepted_bad_index", "crash",           "timeout",
     "nondeterministic", "mutates_input"};
 
+constexpr bool costs_a_worker(FindingKind kind) {
+  return kind == FindingKind::crash || kind == FindingKind::timeout;
+}
+
 constexpr std::string_view name_of(Verdict verdict) {
   return verdict_names[static_cast<std::size_t>(verdict)];
 }

@@ -164,8 +164,7 @@ std::optional<Assessment> Verifier::by_wider_dtype(const Subject& subject, const
     wide_oracle_.emplace(std::move(oracle));
     return result;
   } catch (const Halt& halt) {
-    const bool lost = halt.finding && (halt.finding->kind == FindingKind::crash ||
-                                       halt.finding->kind == FindingKind::timeout);
+    const bool lost = halt.finding && costs_a_worker(halt.finding->kind);
     if (halt.verdict == Verdict::inconclusive || lost) throw;
     return std::nullopt;  // The op need not work in a dtype that the case does not ask for.
   }

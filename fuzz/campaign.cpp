@@ -6,8 +6,6 @@
 namespace gradcheck {
 namespace {
 
-bool costs_a_worker(FindingKind kind) { return kind == FindingKind::crash || kind == FindingKind::timeout; }
-
 bool fails_alike(const Outcome& outcome, FindingKind kind) {
   return !outcome.findings.empty() && outcome.findings[0].kind == kind;
 }

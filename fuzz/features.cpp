@@ -205,8 +205,7 @@ bool Cause::is_same_as(const Cause& other) const {
 }
 
 int Cause::rank() const {
-  const bool is_unsafe =
-      kind == FindingKind::crash || kind == FindingKind::timeout || kind == FindingKind::accepted_bad_index;
+  const bool is_unsafe = costs_a_worker(kind) || kind == FindingKind::accepted_bad_index;
   return (features.contains("empty") ? 3 : 0) + (is_loud(kind) ? 2 : static_cast<int>(is_unsafe));
 }
 

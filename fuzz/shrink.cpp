@@ -106,8 +106,7 @@ class Shrinker {
     } catch (const InputError&) {
       return false;
     }
-    const bool lost_worker = !outcome.findings.empty() && (outcome.findings[0].kind == FindingKind::crash ||
-                                                           outcome.findings[0].kind == FindingKind::timeout);
+    const bool lost_worker = !outcome.findings.empty() && costs_a_worker(outcome.findings[0].kind);
     limits_.checks -=
         lost_worker || (options_.confirms && outcome.verdict == Verdict::fail && target_.info().unsafe_memory)
             ? 10
