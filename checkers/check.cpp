@@ -83,8 +83,7 @@ class CaseCheck {
 
   /// Whether a framework's own op, which threw, merely lacks a kernel for half or mixed precision.
   bool runs_in_another_dtype() {
-    const auto is_users = [&](const Node& node) { return session_.info().ops.at(node.op).users_own; };
-    if (std::ranges::any_of(case_.nodes, is_users) ||
+    if (session_.info().runs_users_op(case_) ||
         (case_.precision() <= DType::float32 && !mixes_float_dtypes(case_)))
       return false;
     Case plain = case_;

@@ -69,8 +69,7 @@ std::vector<Answer> Session::run(const Case& loaded, const Request& request) {
                  .message = fmt::format("{} overwrote {}", stage_names[request.order], answers[k].mutated[0]),
                  .input = answers[k].mutated[0],
                  .witness = witness_of(request, k)});
-    const auto is_users = [&](const Node& node) { return info().ops.at(node.op).users_own; };
-    if (std::ranges::any_of(loaded.nodes, is_users)) halt_with(*std::exchange(mutation, std::nullopt));
+    if (info().runs_users_op(loaded)) halt_with(*std::exchange(mutation, std::nullopt));
   }
   return answers;
 }

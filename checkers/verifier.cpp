@@ -91,8 +91,7 @@ Assessment Verifier::adopt_reference(Subject& subject) {
         "the float64 outputs are only as accurate as float32, so the gradient is checked to that precision");
     subject.precision = DType::float32;
     // A framework's own constants are not the spec's to dictate; the user's are.
-    const auto is_users = [&](const Node& node) { return subject.info().ops.at(node.op).users_own; };
-    if (std::ranges::none_of(subject.checked().nodes, is_users)) subject.declared_accuracy = DType::float32;
+    if (!subject.info().runs_users_op(subject.checked())) subject.declared_accuracy = DType::float32;
   } else if (finding && follows_another_convention(subject.checked(), subject, oracle.exact.outputs)) {
     result.add_note(
         "the target resolves ties or repeated writes in its own way, so its gradient is judged by its own "

@@ -42,7 +42,7 @@ std::optional<Case> Source::candidate() {
     if (made.has_reference()) run_reference(made, made.inputs);
     // Frameworks have other kernels for float32 than for float64.
     const bool narrow =
-        op_ != nullptr && !info_.is_reference && !info_.ops.at(op_->name()).users_own && draw_.one_in(4);
+        op_ != nullptr && !info_.is_reference && !info_.is_users_own(op_->name()) && draw_.one_in(4);
     if (op_ != nullptr && (settings_.dtype || narrow))
       convert_floats(made, settings_.dtype.value_or(DType::float32));
     const Index twist = made.has_reference() && produced_ > 0 ? draw_.below(12) : 0;

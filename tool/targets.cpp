@@ -111,10 +111,8 @@ Target& Targets::mine() {
 }
 
 ReadOptions Targets::read_options() const {
-  return {settings_.options.seed, settings_.dtype, [this](const std::string& op) {
-            const auto found = info_.ops.find(op);
-            return found != info_.ops.end() && found->second.users_own;
-          }};
+  return {settings_.options.seed, settings_.dtype,
+          [this](const std::string& op) { return info_.is_users_own(op); }};
 }
 
 }  // namespace gradcheck

@@ -25,6 +25,15 @@ std::optional<DType> substitute(const Tensor& tensor, const std::vector<DType>& 
 
 }  // namespace
 
+bool TargetInfo::is_users_own(std::string_view op) const {
+  const auto found = ops.find(op);
+  return found != ops.end() && found->second.users_own;
+}
+
+bool TargetInfo::runs_users_op(const Case& checked) const {
+  return std::ranges::any_of(checked.nodes, [&](const Node& node) { return is_users_own(node.op); });
+}
+
 Tensors edited(Tensors inputs, const Point& point) {
   for (const Edit& edit : point) {
     Tensor& input = inputs[edit.input];

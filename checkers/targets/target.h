@@ -36,6 +36,9 @@ struct TargetInfo {
   bool unsafe_memory = false;        ///< A stray access can spoil later cases.
   bool standalone_backward = false;  ///< Its backward can be called on inputs that its forward refused.
   bool thread_safe = false;
+
+  [[nodiscard]] bool is_users_own(std::string_view op) const;
+  [[nodiscard]] bool runs_users_op(const Case& checked) const;
 };
 
 /// New values for some elements of an input, or for all of it if there are no `indices`.

@@ -48,9 +48,7 @@ std::vector<Source> sources_for(const Settings& settings, const SourceSettings& 
     }
   } else {
     // With a file of the user's, their own ops are what they came for.
-    const auto is_users = [&](const Op& op) {
-      return info.ops.contains(op.name()) && info.ops.at(op.name()).users_own;
-    };
+    const auto is_users = [&](const Op& op) { return info.is_users_own(op.name()); };
     const bool only_users = settings.ops.empty() && std::ranges::any_of(catalogue(), is_users);
     for (const Op* op : ops_matching(settings.ops.empty() ? std::vector<std::string>{"*"} : settings.ops)) {
       if (!only_users || is_users(*op)) generated.insert(op);
