@@ -156,6 +156,18 @@ TEST(DType, HalfPrecisionRoundTripsEveryBitPattern) {
   EXPECT_TRUE(std::isinf(round_to(65520, DType::float16)));
 }
 
+TEST(Sorting, OrdersEveryKindOfValueAndKeepsTiesInPlace) {
+  const double tiny = std::numeric_limits<double>::denorm_min();
+  const Tensor x = Tensor::of({10}, {0.0, -NAN, -1, INFINITY, -0.0, -tiny, NAN, -INFINITY, tiny, -1});
+  const std::vector<Index> descending{1, 6, 3, 8, 0, 4, 5, 2, 9, 7};
+  for (int k = 0; k <= 10; ++k) {
+    const Tensor positions = run_op("top_k", {x}, {{"k", k}});
+    EXPECT_TRUE(std::ranges::equal(positions.integers(), std::span(descending).first(k))) << k;
+  }
+  const Tensor ascending = Tensor::of({10}, {-INFINITY, -1, -1, -tiny, 0.0, -0.0, tiny, INFINITY, -NAN, NAN});
+  EXPECT_TRUE(identical(run_op("sort", {x}), ascending));
+}
+
 TEST(Parallel, ResultsDoNotDependOnTheNumberOfThreads) {
   Draw draw(1);
   const Tensors inputs{random_floats({1100, 40}, draw), random_floats({40, 70}, draw)};

@@ -25,6 +25,27 @@ Shape::Shape(std::span<const Index> sizes) {
   for (const Index size : sizes) push_back(size);
 }
 
+Shape::Shape(const Shape& other) : rank_(other.rank_) {
+  for (int axis = 0; axis < rank_; ++axis) sizes_[axis] = other.sizes_[axis];
+}
+
+Shape& Shape::operator=(const Shape& other) {
+  if (this == &other) return *this;
+  rank_ = other.rank_;
+  for (int axis = 0; axis < rank_; ++axis) sizes_[axis] = other.sizes_[axis];
+  return *this;
+}
+
+Shape Shape::operator+(const Shape& tail) const {
+  Shape joined = *this;
+  for (const Index size : tail) joined.push_back(size);
+  return joined;
+}
+
+bool Shape::operator==(const Shape& other) const {
+  return std::equal(begin(), end(), other.begin(), other.end());
+}
+
 void Shape::push_back(Index size) {
   require(size >= 0, "a size cannot be negative, but is {}", size);
   if (rank_ == max_rank) reject(ErrorKind::limit_exceeded, "rank is over the limit of {}", max_rank);
@@ -33,7 +54,7 @@ void Shape::push_back(Index size) {
 
 Index Shape::size(int first, int last) const {
   Index product = 1;
-  for (int axis = first; axis < last; ++axis) product = checked_multiply(product, sizes_[axis]);
+  for (int axis = first; axis < last; ++axis) product = checked_multiply(product, (*this)[axis]);
   return product;
 }
 
@@ -41,7 +62,7 @@ Shape Shape::between(int first, int last) const {
   require(0 <= first && first <= last && last <= rank_, "shape {} has too few axes", *this);
   Shape part;
   part.rank_ = last - first;
-  std::copy(begin() + first, begin() + last, part.sizes_.begin());
+  for (int axis = first; axis < last; ++axis) part.sizes_[axis - first] = sizes_[axis];
   return part;
 }
 

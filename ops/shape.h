@@ -21,15 +21,18 @@ Index checked_multiply(Index a, Index b);
 
 class Shape {
  public:
-  Shape() = default;
+  Shape() {}  // Not defaulted, since `Shape()` would then zero every size.
   Shape(std::initializer_list<Index> sizes) : Shape(std::span(sizes.begin(), sizes.size())) {}
   explicit Shape(std::span<const Index> sizes);
+  Shape(const Shape& other);
+  Shape& operator=(const Shape& other);
 
   [[nodiscard]] int rank() const { return rank_; }
-  Index operator[](int axis) const { return sizes_[axis]; }
+  /// 0 past the last axis.
+  Index operator[](int axis) const { return axis < rank_ ? sizes_[axis] : 0; }
   [[nodiscard]] Index last() const { return sizes_[rank_ - 1]; }
-  [[nodiscard]] const Index* begin() const { return sizes_.data(); }
-  [[nodiscard]] const Index* end() const { return sizes_.data() + rank_; }
+  [[nodiscard]] const Index* begin() const { return sizes_; }
+  [[nodiscard]] const Index* end() const { return sizes_ + rank_; }
   [[nodiscard]] std::vector<Index> sizes() const { return {begin(), end()}; }
 
   /// The number of elements.
@@ -43,16 +46,12 @@ class Shape {
   [[nodiscard]] std::vector<Index> coordinates(Index flat) const;
   void push_back(Index size);
 
-  friend Shape operator+(Shape a, const Shape& b) {
-    for (const Index size : b) a.push_back(size);
-    return a;
-  }
-  friend bool operator==(const Shape& a, const Shape& b) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end());
-  }
+  Shape operator+(const Shape& tail) const;
+  bool operator==(const Shape& other) const;
 
  private:
-  std::array<Index, max_rank> sizes_{};
+  // Only the first `rank_` are set or copied: on small cases, moving all of them rivals the kernels' time.
+  Index sizes_[max_rank];
   int rank_ = 0;
 };
 

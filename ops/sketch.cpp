@@ -4,6 +4,7 @@ namespace gradcheck {
 
 Sketch::Sketch(Draw& choices, const Signature& signature, bool edges)
     : draw(choices), signature_(signature), index_dtype_(choices.one_in(2) ? DType::int64 : DType::int32) {
+  inputs.reserve(signature.inputs.size());
   if (!edges) return;
   using enum ValueStyle;
   style = draw.pick({plain, plain, plain, plain, plain, zeros, ties, extreme});

@@ -25,7 +25,6 @@ class RecordingScope {
 };
 
 Gradient add_gradients(const Gradient& a, const Gradient& b) {
-  if (!a) return b;
   if (!a.is_sparse() || !b.is_sparse() || a.width != b.width) return a.dense() + b.dense();
   // Two lookups in one table stay sparse.
   Tensor rows = Tensor::uninitialised({a.rows.size() + b.rows.size()}, DType::int64);
@@ -34,6 +33,8 @@ Gradient add_gradients(const Gradient& a, const Gradient& b) {
   const Tensors parts{reshape(a.values, {a.values.size()}), reshape(b.values, {b.values.size()})};
   return {concatenate(parts, 0), rows, a.width, a.shape};
 }
+
+void accumulate(Gradient& sum, Gradient term) { sum = sum ? add_gradients(sum, term) : std::move(term); }
 
 struct Slot {
   bool wanted = false;  ///< One of the inputs asked for.
@@ -57,7 +58,7 @@ std::pmr::vector<const Tensor*> topological_order(const Tensors& outputs, Slots&
     Slot& slot = slots[tensor->origin().get()];
     if (!inputs_done && std::exchange(slot.visited, true)) continue;
     if (!inputs_done) stack.emplace_back(tensor, true);
-    for (const Tensor& input : tensor->origin()->inputs) {
+    for (const Tensor& input : tensor->origin()->inputs()) {
       if (!input.origin()) continue;
       if (inputs_done) {
         slot.needed = slot.needed || slots[input.origin().get()].needed;
@@ -83,13 +84,6 @@ Tensor track(const Tensor& x) {
 
 bool is_recording() { return recording; }
 
-void attach_origin(Tensor& y, Tensors inputs, Pullback pullback) {
-  auto origin = std::make_shared<Origin>();
-  origin->inputs = std::move(inputs);
-  origin->pullback = std::move(pullback);
-  y.set_origin(std::move(origin));
-}
-
 Gradients backward(const Tensors& outputs, const Tensors& dys, const Tensors& inputs, Differentiable again) {
   require(dys.size() == outputs.size(), "{} upstream gradients for {} outputs", dys.size(), outputs.size());
   const RecordingScope scope(again == Differentiable::yes);
@@ -109,18 +103,18 @@ Gradients backward(const Tensors& outputs, const Tensors& dys, const Tensors& in
     require(dys[k].shape() == outputs[k].shape(), "dy has shape {}, but the output has {}", dys[k].shape(),
             outputs[k].shape());
     if (!outputs[k].origin()) continue;
-    Gradient& sum = slots[outputs[k].origin().get()].sum;
-    sum = add_gradients(sum, dys[k]);
+    accumulate(slots[outputs[k].origin().get()].sum, dys[k]);
   }
   for (auto at = order.rbegin(); at != order.rend(); ++at) {
     const Origin& origin = *(*at)->origin();
     Gradient& sum = slots[&origin].sum;
     if (!sum) continue;
     const Tensor dy = std::exchange(sum, {}).dense();
-    for (int i = 0; i < std::ssize(origin.inputs); ++i) {
-      if (!origin.inputs[i].origin()) continue;
-      Slot& slot = slots[origin.inputs[i].origin().get()];
-      if (slot.needed) slot.sum = add_gradients(slot.sum, origin.pullback({i, origin.inputs, **at, dy}));
+    const std::span<const Tensor> x = origin.inputs();
+    for (int i = 0; i < std::ssize(x); ++i) {
+      if (!x[i].origin()) continue;
+      Slot& slot = slots[x[i].origin().get()];
+      if (slot.needed) accumulate(slot.sum, origin.pullback({i, x, **at, dy}));
     }
   }
   Gradients gradients;

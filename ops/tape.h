@@ -1,7 +1,8 @@
 #pragma once
 
-#include <functional>
-#include <initializer_list>
+#include <array>
+#include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -36,28 +37,51 @@ using Gradients = std::vector<Gradient>;
 /// would silently lose the second derivative, so none is offered.
 struct Backward {
   int input;  ///< The input whose gradient is wanted.
-  const Tensors& x;
+  std::span<const Tensor> x;
   const Tensor& y;
   const Tensor& dy;
 };
 
-using Pullback = std::function<Gradient(const Backward&)>;
-
+/// How a tensor was made. The base class is a leaf, which has no inputs.
 struct Origin {
-  Tensors inputs;
-  Pullback pullback;
+  virtual ~Origin() = default;
+  [[nodiscard]] virtual std::span<const Tensor> inputs() const { return {}; }
+  [[nodiscard]] virtual Gradient pullback(const Backward& /*backward*/) const { return {}; }
+};
+
+/// Holds its rule and its inputs in place, so that recording a kernel is one allocation.
+template <class Rule, class Storage>
+class KernelOrigin final : public Origin {
+ public:
+  template <class... Inputs>
+  explicit KernelOrigin(Rule rule, const Inputs&... inputs) : rule_(std::move(rule)), inputs_{inputs...} {}
+  [[nodiscard]] std::span<const Tensor> inputs() const override { return inputs_; }
+  [[nodiscard]] Gradient pullback(const Backward& backward) const override { return rule_(backward); }
+
+ private:
+  Rule rule_;
+  Storage inputs_;
 };
 
 /// Starts a tape at `x`. Integer and boolean tensors have no gradient and are refused.
 Tensor track(const Tensor& x);
 
 bool is_recording();
-void attach_origin(Tensor& y, Tensors inputs, Pullback pullback);
 
 /// Returns `y`, noting how to differentiate it if any input is tracked.
 template <class Rule, class... Inputs>
 Tensor record(Tensor y, const Rule& pullback, const Inputs&... inputs) {
-  if ((inputs.origin() || ...) && is_recording()) attach_origin(y, {inputs...}, pullback);
+  using Made = KernelOrigin<Rule, std::array<Tensor, sizeof...(inputs)>>;
+  if ((inputs.origin() || ...) && is_recording()) y.set_origin(std::make_shared<Made>(pullback, inputs...));
+  return y;
+}
+
+/// The same for a list of inputs.
+template <class Rule>
+Tensor record(Tensor y, const Rule& pullback, const Tensors& inputs) {
+  const auto is_tracked = [](const Tensor& input) { return input.origin() != nullptr; };
+  if (std::ranges::any_of(inputs, is_tracked) && is_recording())
+    y.set_origin(std::make_shared<KernelOrigin<Rule, Tensors>>(pullback, inputs));
   return y;
 }
 

@@ -1,31 +1,12 @@
 #include "ops/tensor.h"
 
-#include <sys/mman.h>
-
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
-#include <new>
 
 #include "ops/error.h"
 #include "ops/limits.h"
 
 namespace gradcheck {
-namespace {
-
-std::shared_ptr<void> allocate(std::size_t bytes) {
-  void* memory = std::malloc(std::max<std::size_t>(bytes, 1));
-  if (memory == nullptr) throw std::bad_alloc();
-  // With small pages, faulting a large tensor in costs more than computing it.
-  constexpr std::size_t page = 4096;
-  if (bytes >= (std::size_t{4} << 20)) {
-    void* start = memory;
-    if (std::align(page, page, start, bytes) != nullptr) madvise(start, bytes, MADV_HUGEPAGE);
-  }
-  return {memory, std::free};
-}
-
-}  // namespace
 
 Tensor Tensor::placeholder(const Shape& shape, DType dtype) {
   Tensor tensor;
@@ -38,7 +19,7 @@ Tensor Tensor::placeholder(const Shape& shape, DType dtype) {
 Tensor Tensor::uninitialised(const Shape& shape, DType dtype) {
   charge_elements(shape);
   Tensor tensor = placeholder(shape, dtype);
-  tensor.data_ = allocate(tensor.size_ * sizeof(double));
+  tensor.data_ = Buffer(tensor.size_ * sizeof(double));
   return tensor;
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "ops/buffer.h"
 #include "ops/dtype.h"
 #include "ops/shape.h"
 
@@ -26,7 +27,7 @@ class Tensor {
   /// A shape and dtype whose values are still to be generated.
   static Tensor placeholder(const Shape& shape, DType dtype);
 
-  explicit operator bool() const { return data_ != nullptr; }
+  explicit operator bool() const { return static_cast<bool>(data_); }
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] int rank() const { return shape_.rank(); }
   [[nodiscard]] Index size() const { return size_; }
@@ -41,7 +42,7 @@ class Tensor {
   [[nodiscard]] double at(Index i) const {
     return is_float() ? floats()[i] : static_cast<double>(integers()[i]);
   }
-  [[nodiscard]] bool is_shared() const { return data_.use_count() > 1; }
+  [[nodiscard]] bool is_shared() const { return data_.is_shared(); }
 
   /// These four return tensors that the tape does not know.
   [[nodiscard]] Tensor copy() const;
@@ -59,11 +60,11 @@ class Tensor {
     return {static_cast<T*>(data_.get()), data_ ? static_cast<std::size_t>(size_) : 0};
   }
 
-  std::shared_ptr<void> data_;
-  std::shared_ptr<const Origin> origin_;
-  Shape shape_;
+  Buffer data_;
   Index size_ = 0;
+  std::shared_ptr<const Origin> origin_;
   DType dtype_ = DType::float64;
+  Shape shape_;
 };
 
 using Tensors = std::vector<Tensor>;

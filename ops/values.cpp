@@ -76,7 +76,7 @@ Tensor generate_floats(const Tensor& placeholder, const Domain& domain, ValueSty
   } else {
     apply_style(values, domain, style, random);
   }
-  return tensor.converted_to(placeholder.dtype());
+  return placeholder.dtype() == DType::float64 ? std::move(tensor) : tensor.converted_to(placeholder.dtype());
 }
 
 void make_distinct(std::span<Index> values, const Shape& bounds) {

@@ -84,12 +84,12 @@ Case generate_case(const Op& op, Draw& draw, bool edges) {
   node.reference = &op;
   node.attributes = op.signature.complete(std::move(sketch.attributes));
   const ValueRules rules = op.value_rules(Call(op.signature, sketch.inputs, node.attributes));
-  made.inputs.reserve(rules.size());
+  made.inputs = std::move(sketch.inputs);
   made.input_names.reserve(rules.size());
   node.arguments.reserve(rules.size());
   for (int i = 0; i < std::ssize(rules); ++i) {
     made.input_names.push_back(op.signature.variadic ? fmt::format("x{}", i) : op.signature.inputs[i].name);
-    made.inputs.push_back(generate_values(sketch.inputs[i], rules[i], sketch.style, draw));
+    made.inputs[i] = generate_values(made.inputs[i], rules[i], sketch.style, draw);
     node.arguments.push_back({made.input_names.back(), i});
   }
   made.wrt = sketch.wrt.empty() ? made.float_inputs() : sketch.wrt;

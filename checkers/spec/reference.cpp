@@ -2,6 +2,22 @@
 
 namespace gradcheck {
 
+namespace {
+
+/// Whether the node's arguments are just the slots, in order, as for a single op.
+bool takes_every_slot(const Node& node, const Tensors& slots) {
+  int next = 0;
+  return node.arguments.size() == slots.size() &&
+         std::ranges::all_of(node.arguments,
+                             [&](const Node::Argument& argument) { return argument.slot == next++; });
+}
+
+Tensors run_op(const Node& node, const Tensors& arguments, IndexMode mode) {
+  return node.reference->run(Call(node.reference->signature, arguments, node.attributes, mode));
+}
+
+}  // namespace
+
 Tensors arguments_of(const Node& node, const Tensors& slots) {
   Tensors arguments;
   arguments.reserve(node.arguments.size());
@@ -10,8 +26,7 @@ Tensors arguments_of(const Node& node, const Tensors& slots) {
 }
 
 Tensors run_node(const Node& node, Tensors& slots, IndexMode mode) {
-  const Tensors arguments = arguments_of(node, slots);
-  Tensors outputs = node.reference->run(Call(node.reference->signature, arguments, node.attributes, mode));
+  Tensors outputs = run_op(node, arguments_of(node, slots), mode);
   if (!node.outs.empty()) {
     require(node.outs.size() == outputs.size(), "there are {} outputs, but \"out\" names {}", outputs.size(),
             node.outs.size());
@@ -20,9 +35,13 @@ Tensors run_node(const Node& node, Tensors& slots, IndexMode mode) {
   return outputs;
 }
 
-Tensors run_reference(const Case& checked, Tensors inputs, IndexMode mode) {
+Tensors run_reference(const Case& checked, const Tensors& inputs, IndexMode mode) {
+  if (checked.nodes.size() == 1 && checked.nodes[0].outs.empty() &&
+      takes_every_slot(checked.nodes[0], inputs))
+    return run_op(checked.nodes[0], inputs, mode);
+  Tensors slots = inputs;
   Tensors outputs;
-  for (const Node& node : checked.nodes) outputs = run_node(node, inputs, mode);
+  for (const Node& node : checked.nodes) outputs = run_node(node, slots, mode);
   return outputs;
 }
 

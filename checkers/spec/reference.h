@@ -11,7 +11,7 @@ Tensors arguments_of(const Node& node, const Tensors& slots);
 Tensors run_node(const Node& node, Tensors& slots, IndexMode mode = IndexMode::raise);
 
 /// The outputs of the last node. Tracked inputs give tracked outputs.
-Tensors run_reference(const Case& checked, Tensors inputs, IndexMode mode = IndexMode::raise);
+Tensors run_reference(const Case& checked, const Tensors& inputs, IndexMode mode = IndexMode::raise);
 
 /// The value rule of each input, from the first catalogue node that reads it directly.
 ValueRules input_rules(const Case& checked);

@@ -51,24 +51,26 @@ std::vector<const Op*> chosen_ops(std::vector<const Op*> all) {
   return all;
 }
 
+Decoded::Decoded(const Op& op, Draw& draw) : made(generate_case(op, draw)) {}
+
 std::optional<Decoded> decode_choices(Bytes input, const std::vector<const Op*>& ops) {
+  std::optional<Decoded> decoded;
   const auto [op, start] = named_op(input, ops);
-  if (op == nullptr) return std::nullopt;
+  if (op == nullptr) return decoded;
   // The spoiling has bytes of its own, so that a change of shape does not shift them.
   constexpr std::size_t spoiling_bytes = 8;
   const Bytes choices = input.subspan(start);
   Draw spoiling(choices.first(std::min(spoiling_bytes, choices.size())));
   Draw draw(choices.subspan(std::min(spoiling_bytes, choices.size())));
-  Decoded decoded;
   try {
-    decoded.made = generate_case(*op, draw);
+    decoded.emplace(*op, draw);
   } catch (const OpError&) {
-    return std::nullopt;  // Over the harness's limit on elements.
+    return decoded;  // Over the harness's limit on elements.
   }
   const Index twist = spoiling.below(8);
-  decoded.spare = spoiling.below(256);
-  if (twist == 5 || twist == 6) plant_bad_index(decoded.made, spoiling);
-  if (twist == 7) decoded.is_hostile = plant_bad_attribute(decoded.made, spoiling);
+  decoded->spare = spoiling.below(256);
+  if (twist == 5 || twist == 6) plant_bad_index(decoded->made, spoiling);
+  if (twist == 7) decoded->is_hostile = plant_bad_attribute(decoded->made, spoiling);
   return decoded;
 }
 

@@ -16,6 +16,8 @@ using Bytes = std::span<const std::uint8_t>;
 std::vector<const Op*> chosen_ops(std::vector<const Op*> all);
 
 struct Decoded {
+  Decoded(const Op& op, Draw& draw);
+
   Case made;
   /// Whether an attribute was made hostile, so that the op may or may not accept the case.
   bool is_hostile = false;

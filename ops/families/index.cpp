@@ -1,5 +1,5 @@
+#include <bit>
 #include <cmath>
-#include <numeric>
 #include <set>
 
 #include "ops/families/families.h"
@@ -314,6 +314,7 @@ OpDeclaration boolean_mask() {
             require(mask.rank() <= x.rank() && x.shape().before(mask.rank()) == mask.shape(),
                     "mask {} does not cover the leading axes of x {}", mask.shape(), x.shape());
             std::vector<Index> kept;
+            kept.reserve(mask.size());
             for (Index i = 0; i < mask.size(); ++i) {
               if (mask.integers()[i] != 0) kept.push_back(i);
             }
@@ -328,22 +329,30 @@ OpDeclaration boolean_mask() {
           }};
 }
 
-/// The first `k` values of each last axis in sorted order, and their positions. NaN is the largest.
+/// An integer that orders as the value does. The two zeros tie, and NaN is the largest.
+Index sort_key(double value) {
+  if (std::isnan(value)) return INT64_MAX;
+  const auto magnitude = std::bit_cast<Index>(std::abs(value));
+  return value < 0 ? -magnitude : magnitude;
+}
+
+/// A sort key above a position, so that one comparison also settles a tie.
+using Ranked = __int128;
+
+/// The first `k` values of each last axis in sorted order, and their positions. Ties keep their order.
 Tensors sorted_prefix(const Tensor& x, Index k, bool descending) {
   const Index length = x.shape().last();
   Tensor positions = Tensor::uninitialised(x.shape().with(x.rank() - 1, k), DType::int32);
-  std::vector<Index> order(positions.size() > 0 ? length : 0);
+  std::vector<Ranked> ranked(positions.size() > 0 ? length : 0);
+  const Index direction = descending ? -1 : 1;
+  Ranked* const first = ranked.data();
+  Index* const out = positions.writable_integers().data();
   for (Index at = 0; at < positions.size(); at += k) {
     const double* const values = &x.floats()[at / k * length];
-    const auto less = [&](Index a, Index b) {
-      return values[a] < values[b] || (std::isnan(values[b]) && !std::isnan(values[a]));
-    };
-    std::iota(order.begin(), order.end(), 0);
-    const auto comes_first = [&](Index a, Index b) {
-      return less(a, b) ? !descending : (less(b, a) ? descending : a < b);
-    };
-    std::sort(order.begin(), order.end(), comes_first);
-    std::copy_n(order.begin(), k, &positions.writable_integers()[at]);
+    for (Index i = 0; i < length; ++i) first[i] = Ranked{direction * sort_key(values[i])} << 64 | i;
+    std::nth_element(first, first + k, first + length);
+    std::sort(first, first + k);
+    for (Index i = 0; i < k; ++i) out[at + i] = static_cast<Index>(first[i]);
   }
   const Tensor rows =
       make_rows(positions.size(), [&](Index i) { return i / k * length + positions.integers()[i]; });

@@ -156,25 +156,24 @@ Tensor narrow(const Tensor& x, int axis, Index start, Index count) {
 
 Tensor concatenate(const Tensors& parts, int axis) {
   const Shape& first = parts.front().shape();
-  std::vector<Index> starts{0};
+  std::vector<Index> starts;
+  starts.reserve(parts.size());
+  Index length = 0;
   for (const Tensor& part : parts) {
     require(part.rank() == first.rank() && part.shape().with(axis, 0) == first.with(axis, 0),
             "shapes {} and {} differ off axis {}", first, part.shape(), axis);
-    starts.push_back(checked_add(starts.back(), part.shape()[axis]));
+    starts.push_back(length);
+    length = checked_add(length, part.shape()[axis]);
   }
-  Tensor y = Tensor::zeros(first.with(axis, starts.back()));
-  bool tracked = false;
+  Tensor y = Tensor::zeros(first.with(axis, length));
   for (std::size_t k = 0; k < parts.size(); ++k) {
     add_runs(View::of(y.shape()).narrowed(axis, starts[k], parts[k].shape()[axis]), parts[k].floats().data(),
              y.writable_floats().data());
-    tracked = tracked || parts[k].origin();
   }
-  if (tracked && is_recording()) {
-    attach_origin(y, parts, [starts, axis](const Backward& b) {
-      return narrow(b.dy, axis, starts[b.input], b.x[b.input].shape()[axis]);
-    });
-  }
-  return y;
+  const auto pullback = [starts = std::move(starts), axis](const Backward& b) {
+    return narrow(b.dy, axis, starts[b.input], b.x[b.input].shape()[axis]);
+  };
+  return record(std::move(y), pullback, parts);
 }
 
 Tensor shift(const Tensor& x, int axis, bool backwards) {
