@@ -36,7 +36,7 @@ if(GRADCHECK_FUZZ)
     add_dependencies(harnesses fuzz_${name})
   endfunction()
 
-  gradcheck_harness(ops harness/ops.cpp harness/choices.cpp)
+  gradcheck_harness(ops harness/ops.cpp harness/choices.cpp harness/asan_options.c)
   gradcheck_harness(kernels harness/kernels.cpp harness/choices.cpp examples/gather_scatter.c)
   set_source_files_properties(examples/gather_scatter.c PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   foreach(parser spec npy reply baseline report)

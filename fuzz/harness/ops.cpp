@@ -39,8 +39,8 @@ Tensors track_inputs(const Case& made, Tensors& inputs) {
 }
 
 /// The function under test: the outputs or, at second order, their gradients.
-Tensors evaluate_at(const Case& made, int order, Tensors inputs, const Tensors& tracked) {
-  Tensors outputs = run_reference(made, std::move(inputs));
+Tensors evaluate_at(const Case& made, int order, const Tensors& inputs, const Tensors& tracked) {
+  Tensors outputs = run_reference(made, inputs);
   if (order == 1) return outputs;
   Tensors gradients;
   for (const Gradient& gradient : backward(outputs, random_weights(outputs), tracked, Differentiable::yes))
@@ -73,7 +73,7 @@ bool agrees_at_a_glance(const Case& made, int order) {
     }
   }
   const Tensors tracked_nearby = order == 2 ? track_inputs(made, inputs) : Tensors();
-  const Tensors nearby = evaluate_at(made, order, std::move(inputs), tracked_nearby);
+  const Tensors nearby = evaluate_at(made, order, inputs, tracked_nearby);
   for (std::size_t k = 0; k < outputs.size(); ++k) {
     const double* before = outputs[k].floats().data();
     const double* after = nearby[k].floats().data();
@@ -128,8 +128,3 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
                                                unsigned seed) {
   return gradcheck::mutate_choices(data, size, capacity, seed, gradcheck::ops());
 }
-
-/// Recording a stack for each allocation would take a third of the time. To see where a buffer came from,
-/// replay the crash with ASAN_OPTIONS=malloc_context_size=30.
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" const char* __asan_default_options() { return "malloc_context_size=0:quarantine_size_mb=4"; }

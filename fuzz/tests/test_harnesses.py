@@ -27,3 +27,19 @@ def test_stored_inputs_keep_their_meaning(tmp_path):
         spec.get("attrs"),
         spec["expect"],
     ] == ["gather", [2, 3], [-1, 0, 0], {"axis": 1}, {"error": "index_out_of_range"}]
+
+
+def test_the_small_quarantine_shows_a_use_after_free_across_other_allocations(tmp_path):
+    (tmp_path / "stale.c").write_text("""
+        #include <stdlib.h>
+        int main(void) {
+          char* stale = malloc(64);
+          free(stale);
+          for (int i = 0; i < 100; ++i) free(malloc(256));
+          for (int i = 0; i < 1000; ++i) *(char*)malloc(64) = 0;
+          return *stale;
+        }
+    """)
+    options = ROOT / "fuzz/harness/asan_options.c"
+    must("clang", "-fsanitize=address", tmp_path / "stale.c", options, "-o", tmp_path / "stale")
+    assert "heap-use-after-free" in shell(tmp_path / "stale").stderr
