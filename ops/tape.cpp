@@ -49,6 +49,9 @@ using Slots = std::pmr::unordered_map<const Origin*, Slot>;
 std::pmr::vector<const Tensor*> topological_order(const Tensors& outputs, Slots& slots) {
   std::pmr::vector<const Tensor*> order(slots.get_allocator());
   std::pmr::vector<std::pair<const Tensor*, bool>> stack(slots.get_allocator());
+  constexpr std::size_t typical_kernels = 16;
+  order.reserve(typical_kernels);
+  stack.reserve(typical_kernels);
   for (const Tensor& output : outputs) {
     if (output.origin()) stack.emplace_back(&output, false);
   }
@@ -109,7 +112,7 @@ Gradients backward(const Tensors& outputs, const Tensors& dys, const Tensors& in
     const Origin& origin = *(*at)->origin();
     Gradient& sum = slots[&origin].sum;
     if (!sum) continue;
-    const Tensor dy = std::exchange(sum, {}).dense();
+    const Tensor dy = Gradient(std::move(sum)).dense();  // Moved, so that it is freed on the way back.
     const std::span<const Tensor> x = origin.inputs();
     for (int i = 0; i < std::ssize(x); ++i) {
       if (!x[i].origin()) continue;

@@ -60,6 +60,7 @@ Index Case::element_count() const {
 
 std::vector<int> Case::float_inputs() const {
   std::vector<int> found;
+  found.reserve(inputs.size());
   for (int i = 0; i < std::ssize(inputs); ++i) {
     if (inputs[i].is_float()) found.push_back(i);
   }
