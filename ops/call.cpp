@@ -14,6 +14,12 @@ namespace {
   reject(ErrorKind::invalid_argument, "{} must be {}, but is {}", name, wanted, to_string(value));
 }
 
+OpError out_of_range(std::string_view name, const Tensor& indices, Index position, Index size) {
+  const std::string place = indices.rank() > 0 ? bracketed(indices.shape().coordinates(position)) : "";
+  return {ErrorKind::index_out_of_range,
+          fmt::format("{}{} = {} is not in [0, {})", name, place, indices.integers()[position], size)};
+}
+
 }  // namespace
 
 Index integer_of(const Attribute& value, std::string_view name) {
@@ -137,8 +143,7 @@ Index Call::bad_index(const Tensor& indices, Index position, Index size) const {
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     if (&inputs_[i] == &indices) name = signature_.inputs[i].name;
   }
-  reject(ErrorKind::index_out_of_range, "{}{} = {} is not in [0, {})", name,
-         indices.rank() > 0 ? bracketed(indices.shape().coordinates(position)) : "", value, size);
+  throw out_of_range(name, indices, position, size);
 }
 
 Tensor Call::checked_rows(const Tensor& indices, Index size) const {
