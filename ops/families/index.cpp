@@ -349,7 +349,10 @@ Tensors sorted_prefix(const Tensor& x, Index k, bool descending) {
   Index* const out = positions.writable_integers().data();
   for (Index at = 0; at < positions.size(); at += k) {
     const double* const values = &x.floats()[at / k * length];
-    for (Index i = 0; i < length; ++i) first[i] = Ranked{direction * sort_key(values[i])} << 64 | i;
+    for (Index i = 0; i < length; ++i) {
+      const Index key = direction * sort_key(values[i]);
+      first[i] = Ranked{key} << 64 | i;
+    }
     std::nth_element(first, first + k, first + length);
     std::sort(first, first + k);
     for (Index i = 0; i < k; ++i) out[at + i] = static_cast<Index>(first[i]);
