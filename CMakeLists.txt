@@ -7,6 +7,7 @@ option(GRADCHECK_WERROR "Treat compiler warnings as errors" OFF)
 option(GRADCHECK_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(GRADCHECK_FUZZ "Build the libFuzzer harnesses; needs clang" OFF)
 option(GRADCHECK_COVERAGE "Record line coverage for llvm-cov; needs clang" OFF)
+option(CMAKE_UNITY_BUILD "Compile each part as one unit; off is quicker while you edit single files" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -16,9 +17,11 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 include(GNUInstallDirs)
 include(scripts/cmake/dependencies.cmake)
+include(scripts/cmake/parts.cmake)
 
 # No fused multiply-add, so that every processor rounds alike. Traps are never enabled, and saying so
 # lets loops with comparisons vectorise.

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "checkers/claim.h"
-#include "checkers/spec/files.h"
-#include "checkers/spec/generator.h"
+#include "checkers/case/generator.h"
+#include "checkers/function/claim.h"
+#include "checkers/io/files.h"
 #include "checkers/testing.h"
 #include "ops/kernels/arithmetic.h"
 

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <set>
 
-#include "checkers/claim.h"
-#include "checkers/spec/generator.h"
-#include "checkers/spec/reference.h"
+#include "checkers/case/generator.h"
+#include "checkers/case/reference.h"
+#include "checkers/function/claim.h"
 #include "checkers/testing.h"
 #include "ops/kernels/arithmetic.h"
 #include "ops/kernels/rows.h"
@@ -23,6 +23,7 @@ struct Site {
   const Tensors& outputs;
   int input;
   Draw& draw;
+  double least;  ///< The smallest error that must be caught, as a share of the gradient.
 
   [[nodiscard]] const Shape& shape() const { return made.inputs[input].shape(); }
   [[nodiscard]] const Op& op() const { return *made.nodes[0].reference; }
@@ -30,7 +31,7 @@ struct Site {
 
 struct Mutation {
   std::string name;
-  std::string diagnosis;  ///< Words that the right one holds; empty if no cause should be expected.
+  std::optional<Mistake> mistake;  ///< Empty if no cause should be expected.
   std::function<Fault(const Site&)> plant;  ///< Null where it does not apply.
 };
 
@@ -99,48 +100,48 @@ Fault spoiling_a_row(const Site& site) {
 
 std::vector<Mutation> mutations() {
   return {
-      {"repeats overwrite", "overwrite", overwriting_repeats},
-      {"constant factor", "constant factor",
+      {"repeats overwrite", Mistake::repeats_overwrite, overwriting_repeats},
+      {"constant factor", Mistake::constant_factor,
        [](const Site& site) {
          return mapping(
              [factor = site.draw.pick({2.0, 0.9, 1.001, 1.00002})](const Tensor& g) { return g * factor; });
        }},
-      {"sign", "sign", [](const Site&) { return mapping([](const Tensor& g) { return -g; }); }},
-      {"transposed", "transposed",
+      {"sign", Mistake::sign, [](const Site&) { return mapping([](const Tensor& g) { return -g; }); }},
+      {"transposed", Mistake::transposed,
        [](const Site& site) -> Fault {
          const int rank = site.shape().rank();
          if (rank < 2) return nullptr;
          return mapping(
              [rank](const Tensor& g) { return swap_axes(g, rank - 2, rank - 1).viewed_as(g.shape()); });
        }},
-      {"shifted", "shifted",
+      {"shifted", Mistake::shifted,
        [](const Site& site) -> Fault {
          if (site.shape().rank() == 0 || site.shape().last() < 3) return nullptr;
          return mapping(
              [back = site.draw.one_in(2)](const Tensor& g) { return shift(g, g.rank() - 1, back); });
        }},
-      {"not summed", "not summed", not_summing},
-      {"dy ignored", "dy is ignored",
+      {"not summed", Mistake::not_summed, not_summing},
+      {"dy ignored", Mistake::dy_ignored,
        [](const Site&) -> Fault {
          return [](const Right& right, Tensors dys) {
            for (Tensor& dy : dys) dy = dy ? Tensor::filled(dy.shape(), 1) : dy;
            return right(dys);
          };
        }},
-      {"all zeros", "all zeros",
+      {"all zeros", Mistake::all_zeros,
        [](const Site&) { return mapping([](const Tensor& g) { return Tensor::zeros(g.shape()); }); }},
-      {"attribute ignored", "attribute", ignoring_an_attribute},
-      {"one row", "confined", spoiling_a_row},
-      {"one entry, by 1e-5 of the gradient", "",
+      {"attribute ignored", Mistake::attribute_ignored, ignoring_an_attribute},
+      {"one row", Mistake::confined, spoiling_a_row},
+      {"one entry, by the least error", std::nullopt,
        [](const Site& site) {
-         return editing([entry = site.draw.below(site.shape().size())](std::span<double> g, const Tensors&) {
-           g[entry] += 1.001e-5 * magnitudes_of(g).largest;
+         return editing([least = site.least, entry = site.draw.below(site.shape().size())](std::span<double> g, const Tensors&) {
+           g[entry] += 1.001 * least * magnitudes_of(g).largest;
          });
        }},
   };
 }
 
-/// Whether the fault changes the gradient by 1e-5 of its size, for a gradient that is not just rounding.
+/// Whether the fault changes the gradient by enough, for a gradient that is not just rounding.
 bool is_visible(const Site& site, const Fault& fault) {
   Tensors dys;
   for (const Tensor& output : site.outputs) {
@@ -149,35 +150,58 @@ bool is_visible(const Site& site, const Fault& fault) {
   BuiltinTarget target;
   target.load(site.made);
   const Right right = [&](const Tensors& given) {
-    return target.run({1, {site.input}, {}, false, false, {{{}, given}}})[0].gradients[0].dense().copy();
+    return target.run({Mode::pullback, {site.input}, {}, false, false, {{{}, given}}})[0]
+        .gradients[0]
+        .dense()
+        .copy();
   };
   const double size = magnitudes_of(right(dys).floats()).largest;
-  return size > 1e-10 && magnitudes_of((fault(right, dys) - right(dys)).floats()).largest >= 1e-5 * size;
+  return size > 1e-10 && magnitudes_of((fault(right, dys) - right(dys)).floats()).largest >= site.least * size;
 }
+
+/// One of the ways to a verdict.
+struct Path {
+  const char* name;
+  Means means;
+  DType dtype;
+  bool has_reference;
+  double least;
+  int cases;  ///< For each op and mutation.
+};
 
 struct Score {
   int planted = 0;
   int caught = 0;
+  int patterned = 0;
   int named = 0;
+  int misnamed = 0;
 };
 
-void try_once(const Mutation& mutation, const Op& op, int number, bool full, Score& score) {
+/// What is said of the entries, such as that all are zero, is true whichever mistake led to it.
+bool only_describes(Mistake mistake) { return mistake == Mistake::all_zeros; }
+
+void try_once(const Path& path, const Mutation& mutation, const Op& op, int number, Score& score) {
   Draw draw(stable_hash(op.name() + mutation.name, number));
   Case made = generate_case(op, draw, false);
   made.name = fmt::format("{}/{}", op.name(), number);
+  convert_floats(made, path.dtype);
   const Tensors outputs = run_reference(made, made.inputs);
-  const Site site{made, outputs, made.wrt[draw.below(std::ssize(made.wrt))], draw};
+  const Site site{made, outputs, made.wrt[draw.below(std::ssize(made.wrt))], draw, path.least};
   const Fault fault = site.shape().size() > 0 ? mutation.plant(site) : nullptr;
   if (!fault || !is_visible(site, fault)) return;
-  FaultyTarget target(site.input, fault);
-  const Outcome outcome = check(made, target, {.full = full});
+  FaultyTarget target(site.input, fault, 1, path.means);
+  Case shown = made;
+  if (!path.has_reference) shown.nodes[0].reference = nullptr;
+  const Outcome outcome = check(shown, target, {.full = number % 3 == 2});
   ++score.planted;
-  EXPECT_EQ(outcome.verdict, Verdict::fail)
-      << mutation.name << " in " << describe(made) << ": " << outcome.reason;
+  EXPECT_EQ(outcome.verdict, Verdict::fail) << mutation.name << " in " << describe(made) << ": " << outcome.reason;
   if (outcome.verdict != Verdict::fail) return;
   ++score.caught;
-  score.named +=
-      static_cast<int>(outcome.findings[0].diagnosis.find(mutation.diagnosis) != std::string::npos);
+  const std::optional<Mistake> named = outcome.findings[0].mistake;
+  score.patterned += static_cast<int>(mutation.mistake.has_value());
+  score.named += static_cast<int>(named && named == mutation.mistake);
+  score.misnamed += static_cast<int>(named && named != mutation.mistake && !only_describes(*named));
+  if (named && named != mutation.mistake && getenv("WHY")) fmt::print("?? {} in {}: {}\n", mutation.name, describe(made), outcome.findings[0].diagnosis);
 }
 
 #ifdef GRADCHECK_SANITIZED
@@ -186,24 +210,42 @@ constexpr std::size_t op_stride = 8;  // The whole catalogue would take ten minu
 constexpr std::size_t op_stride = 1;
 #endif
 
-TEST(Mutation, EveryPlantedFaultIsCaughtAndNineInTenAreNamed) {
+Score score_of(const Path& path) {
   Score total;
   for (const Mutation& mutation : mutations()) {
-    Score score;
+    const int before = total.planted;
     const bool is_rare = mutation.name == "repeats overwrite" || mutation.name == "not summed" ||
                          mutation.name == "attribute ignored";
     for (std::size_t k = 0; k < catalogue().size(); k += op_stride) {
-      for (int number = 0; number < (is_rare ? 30 : 3); ++number)
-        try_once(mutation, catalogue()[k], number, number % 3 == 2, score);
+      for (int number = 0; number < (is_rare ? 10 : 1) * path.cases; ++number)
+        try_once(path, mutation, catalogue()[k], number, total);
     }
-    fmt::print("{:<36}{:>5} planted{:>5} caught{:>5} named\n", mutation.name, score.planted, score.caught,
-               mutation.diagnosis.empty() ? 0 : score.named);
-    EXPECT_TRUE(op_stride > 1 || score.planted >= 30) << mutation.name;
-    if (mutation.diagnosis.empty()) continue;
-    total.planted += score.planted;
-    total.named += score.named;
+    EXPECT_TRUE(op_stride > 1 || total.planted - before >= 10 * path.cases) << mutation.name;
   }
-  EXPECT_GE(total.named, 0.9 * total.planted);
+  fmt::print("{}: {} planted, {} caught; {} of {} named, and {} given another cause\n", path.name, total.planted,
+             total.caught, total.named, total.patterned, total.misnamed);
+  return total;
+}
+
+TEST(Mutation, ByDifferencesEveryPlantedFaultIsCaughtAndNineInTenAreNamed) {
+  const Score score = score_of({"differences, float64", {}, DType::float64, true, 1e-5, 3});
+  EXPECT_GE(score.named, 0.9 * score.patterned);
+}
+
+TEST(Mutation, ByTheReference) {
+  for (const Path& path : {Path{"reference, float64", {false}, DType::float64, true, 1e-5, 1},
+                           Path{"reference, float32", {false}, DType::float32, true, 1e-3, 1}}) {
+    const Score score = score_of(path);
+    EXPECT_GE(score.named, 0.8 * score.patterned);
+  }
+}
+
+TEST(Mutation, InFloat32WithoutAReference) {
+  for (const Path& path : {Path{"float32 beside float64", {false}, DType::float32, false, 2e-2, 1},
+                           Path{"float32 alone", {false, false}, DType::float32, false, 5e-2, 1}}) {
+    const Score score = score_of(path);
+    EXPECT_GE(score.named, 0.75 * score.patterned);
+  }
 }
 
 }  // namespace

@@ -2,6 +2,18 @@
 
 namespace gradcheck {
 
+Assessment Assessment::of(std::optional<Finding> finding) {
+  Assessment result;
+  if (finding) result.findings.push_back(std::move(*finding));
+  return result;
+}
+
+Verdict Assessment::verdict() const {
+  if (!findings.empty()) return Verdict::fail;
+  if (!unsupported.empty()) return Verdict::unsupported;
+  return doubt.empty() ? Verdict::pass : Verdict::inconclusive;
+}
+
 void Assessment::add_doubt(std::string reason) {
   if (doubt.empty()) doubt = std::move(reason);
 }
@@ -16,7 +28,10 @@ void Assessment::limit_resolution(Resolution other) {
 
 void Assessment::absorb(Assessment other) {
   std::move(other.findings.begin(), other.findings.end(), std::back_inserter(findings));
+  if (other.is_final && !other.doubt.empty()) doubt.clear();  // Why the check stopped matters most.
   add_doubt(std::move(other.doubt));
+  if (unsupported.empty()) unsupported = std::move(other.unsupported);
+  is_final = is_final || other.is_final;
   if (other.resolution) limit_resolution(*other.resolution);
   for (std::string& note : other.notes) add_note(std::move(note));
 }

@@ -59,7 +59,9 @@ struct Witness {
   double high = 0;
   /// Or: this output or gradient should have this shape.
   std::optional<std::pair<int, Shape>> shape = {};
-  Tensor weights = {};  ///< The flat upstream gradient, as the checker uses it.
+  /// The upstream gradient and the terms as the subject has them, whatever the target's call is.
+  Tensor weights = {};
+  std::vector<Term> entries = {};
 };
 
 struct Mismatch {
@@ -67,6 +69,24 @@ struct Mismatch {
   double got = 0;
   double expected = 0;
   double bound = 0;
+};
+
+/// The mistakes that can be named as the cause of a finding.
+enum class Mistake {
+  all_zeros,
+  dy_ignored,
+  not_linear,
+  output_ignored,
+  attribute_ignored,
+  not_summed,
+  repeats_overwrite,
+  sign,
+  constant_factor,
+  transposed,
+  shifted,
+  confined,
+  invalid_subgradient,
+  circumstance  ///< The gradient is wrong only in one way of calling it.
 };
 
 struct Finding {
@@ -79,12 +99,19 @@ struct Finding {
   int output = 0;
   int order = 1;
   std::string source = {};  ///< Where the expected value comes from.
-  std::string diagnosis = {};
-  std::string extent = {};  ///< How many entries are wrong.
+  std::optional<Mistake> mistake = {};
+  std::string diagnosis = {};  ///< The mistake, in words.
+  std::string extent = {};     ///< How many entries are wrong.
   std::string map = {};
   std::string call = {};
   std::string traceback = {};
+  std::optional<ErrorKind> error = {};  ///< Why the op library refused.
   std::shared_ptr<Witness> witness = {};
+
+  void blame(Mistake cause, std::string words) {
+    mistake = cause;
+    diagnosis = std::move(words);
+  }
 };
 
 /// The smallest error in one gradient entry that would have been reported.
@@ -113,28 +140,26 @@ struct Outcome {
   Index gradient_calls = 0;
 };
 
-/// What one way of checking has established.
+/// What one layer of a check has established. Verdicts travel in this, and only as return values.
 struct Assessment {
-  std::vector<Finding> findings;
-  std::string doubt;  ///< Why it cannot tell, and what to change.
-  std::optional<Resolution> resolution;
-  std::vector<std::string> notes;
+  std::vector<Finding> findings = {};
+  std::string doubt = {};        ///< Why it cannot tell, and what to change.
+  std::string unsupported = {};  ///< Why the target does not run the case.
+  std::optional<Resolution> resolution = {};
+  std::vector<std::string> notes = {};
+  /// No further layer can run.
+  bool is_final = false;
 
-  [[nodiscard]] bool passed() const { return findings.empty() && doubt.empty(); }
+  static Assessment of(std::optional<Finding> finding);
+
+  [[nodiscard]] bool passed() const { return findings.empty() && doubt.empty() && unsupported.empty(); }
+  [[nodiscard]] bool ends_the_check() const { return is_final || !findings.empty() || !unsupported.empty(); }
+  [[nodiscard]] Verdict verdict() const;
   void add_doubt(std::string reason);
   void add_note(std::string note);
   /// Keeps the coarser of the two.
   void limit_resolution(Resolution other);
   void absorb(Assessment other);
 };
-
-/// Ends the check of a case at once, with a finding or with a reason.
-struct Halt {
-  Verdict verdict;
-  std::string reason = {};
-  std::optional<Finding> finding = {};
-};
-
-[[noreturn]] inline void halt_with(Finding finding) { throw Halt{Verdict::fail, "", std::move(finding)}; }
 
 }  // namespace gradcheck

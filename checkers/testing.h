@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "checkers/case/case_reader.h"
 #include "checkers/check.h"
-#include "checkers/spec/case_reader.h"
 #include "checkers/targets/builtin.h"
 
 // Helpers for the unit tests.
@@ -16,40 +16,63 @@ inline Case case_from(const std::string& text, const ReadOptions& options = {}) 
   return read_case(list.specs.at(0), options);
 }
 
-/// The op library with a fault planted in the gradient of one input. It still counts as the reference,
-/// so only finite differences can catch it.
+/// The means by which a checker can judge an op.
+struct Means {
+  bool is_library = true;    ///< It counts as the reference, so only differences can judge it.
+  bool has_float64 = true;
+};
+
+/// The op library with a fault planted in the gradient of one input. Unless it poses as the library, it
+/// rounds its results to the case's dtype, as a framework does.
 class FaultyTarget : public BuiltinTarget {
  public:
   using RightGradient = std::function<Tensor(const Tensors& dys)>;
   /// Gives the faulty gradient for some upstream gradients.
   using Fault = std::function<Tensor(const RightGradient& right, const Tensors& dys)>;
 
-  FaultyTarget(int input, Fault fault, int order = 1)
-      : input_(input), fault_(std::move(fault)), order_(order) {}
+  FaultyTarget(int input, Fault fault, int order = 1, Means means = {})
+      : input_(input), fault_(std::move(fault)), order_(order), info_(BuiltinTarget::info()) {
+    info_.is_reference = means.is_library;
+    if (!means.has_float64) std::erase(info_.dtypes, DType::float64);
+  }
+
+  const TargetInfo& info() override { return info_; }
+
+  /// A case may hide from the checker that its ops are the catalogue's.
+  Loaded load(const Case& loaded) override {
+    bound_ = loaded;
+    for (Node& node : bound_.nodes) node.reference = find_op(node.op);
+    return BuiltinTarget::load(bound_);
+  }
 
   std::vector<Answer> run(const Request& request) override {
     std::vector<Answer> answers = BuiltinTarget::run(request);
     const auto place = std::ranges::find(request.wrt, input_) - request.wrt.begin();
-    for (std::size_t k = 0; k < answers.size() && request.order == order_ && place < std::ssize(request.wrt);
-         ++k) {
-      if (answers[k].failure) continue;
+    for (std::size_t k = 0; k < answers.size(); ++k) {
       const Query& query = request.queries[k];
       const RightGradient right = [&](const Tensors& dys) {
-        return BuiltinTarget::run(
-                   {order_, request.wrt, {}, false, false, {{query.point, dys, query.ddxs}}})[0]
-            .gradients[place]
-            .dense()
-            .copy();
+        return BuiltinTarget::run({request.mode, request.wrt, {}, false, false, {{query.point, dys, query.ddxs}}})[0]
+            .gradients[place].dense().copy();
       };
-      answers[k].gradients[place] = fault_(right, query.dys);
+      if (!answers[k].failure && request.order() == order_ && place < std::ssize(request.wrt))
+        answers[k].gradients[place] = fault_(right, query.dys);
+      if (!info_.is_reference) round(answers[k]);
     }
     return answers;
   }
 
  private:
+  void round(Answer& answer) const {
+    for (Tensor& output : answer.outputs) output = output.is_float() ? output.converted_to(bound_.precision()) : output;
+    for (Gradient& gradient : answer.gradients)
+      gradient = gradient ? Gradient(gradient.dense().converted_to(bound_.precision())) : gradient;
+  }
+
   int input_;
   Fault fault_;
   int order_;
+  TargetInfo info_;
+  Case bound_;
 };
 
 /// A fault that edits the right gradient in place.

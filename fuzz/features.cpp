@@ -2,9 +2,7 @@
 
 #include <cmath>
 
-#include "checkers/spec/reference.h"
-#include "checkers/spec/spellings.h"
-#include "ops/random.h"
+#include "checkers/case/reference.h"
 
 namespace gradcheck {
 namespace {
@@ -20,12 +18,12 @@ void add_attribute_features(const Node& node, Features& features) {
     const auto* text = attribute.second.as<std::string>();
     const auto* list = attribute.second.as<Attribute::List>();
     const bool is_choice = text != nullptr && text->find("->") == std::string::npos;
-    features.insert("@" + attribute.first);
-    if (is_choice) features.insert("@" + attribute.first + "=" + *text);
-    if (list != nullptr && list->empty()) features.insert("@" + attribute.first + "=none");
+    features.emplace(Trait::attribute, attribute.first);
+    if (is_choice) features.emplace(Trait::attribute_value, attribute.first + "=" + *text);
+    if (list != nullptr && list->empty()) features.emplace(Trait::attribute_value, attribute.first + "=none");
     if (list != nullptr && attribute.first == "shape" && std::ranges::count(*list, Attribute(0)) > 0)
-      features.insert("empty");
-    if (has_negative(attribute.second)) features.insert("negative_" + attribute.first);
+      features.insert(Trait::empty);
+    if (has_negative(attribute.second)) features.emplace(Trait::negative_attribute, attribute.first);
   }
 }
 
@@ -33,48 +31,59 @@ void add_float_features(const Case& described, Features& features) {
   std::vector<double> values;
   for (const int input : described.float_inputs()) {
     const Tensor& tensor = described.inputs[input];
-    if (tensor.dtype() != DType::float64) features.emplace(name_of(tensor.dtype()));
+    if (tensor.dtype() != DType::float64)
+      features.emplace(Trait::dtype, std::string(name_of(tensor.dtype())));
     std::ranges::copy_if(tensor.floats(), std::back_inserter(values),
                          [](double v) { return !std::isnan(v); });
   }
   std::sort(values.begin(), values.end());
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (values[i] == 0) features.insert("zeros");
-    if (std::abs(values[i]) > 50) features.insert("extreme");
-    if (i > 0 && values[i] == values[i - 1] && values[i] != 0) features.insert("ties");
+    if (values[i] == 0) features.insert(Trait::zeros);
+    if (std::abs(values[i]) > 50) features.insert(Trait::extreme);
+    if (i > 0 && values[i] == values[i - 1] && values[i] != 0) features.insert(Trait::ties);
   }
-  if (std::ranges::count(values, 0.0) > 1) features.insert("@several_zeros");
+  if (std::ranges::count(values, 0.0) > 1) features.insert(Trait::several_zeros);
 }
 
 void add_index_features(const Case& described, const ValueRules& rules, Features& features) {
   for (std::size_t i = 0; i < described.inputs.size(); ++i) {
     const Tensor& tensor = described.inputs[i];
     if (!is_integer(tensor.dtype())) continue;
-    if (tensor.dtype() == DType::int64) features.insert("@int64");
+    if (tensor.dtype() == DType::int64) features.insert(Trait::int64);
     const Index depth = rules[i].bounds ? std::max(rules[i].bounds->rank(), 1) : 1;
     std::set<std::vector<Index>> seen;
     for (Index at = 0; at + depth <= tensor.size(); at += depth) {
       if (!seen.emplace(&tensor.integers()[at], &tensor.integers()[at] + depth).second)
-        features.insert("repeats");
+        features.insert(Trait::repeats);
     }
     for (const Index value : tensor.integers()) {
-      if (value < 0) features.insert("negative_index");
-      if (!fits(value, DType::int32)) features.insert("huge_index");
+      if (value < 0) features.insert(Trait::negative_index);
+      if (!fits(value, DType::int32)) features.insert(Trait::huge_index);
     }
   }
 }
 
-bool is_loud(FindingKind kind) {
-  return kind == FindingKind::missing_gradient || kind == FindingKind::gradient_throws ||
-         kind == FindingKind::forward_throws;
-}
-
-/// Features that begin with @ steer the fuzzer, but seldom tell two faults apart.
-bool is_incidental(const std::string& feature) {
-  return feature.starts_with('@') || feature == "scalar" || feature == "broadcast";
+std::string label_of(Trait trait, const std::string& detail) {
+  switch (trait) {
+    case Trait::dtype: return detail;
+    case Trait::negative_index: return "negative_index";
+    case Trait::huge_index: return "huge_index";
+    case Trait::negative_attribute: return "negative_" + detail;
+    case Trait::attribute:
+    case Trait::attribute_value: return "@" + detail;
+    case Trait::empty_tensor: return "@empty_" + detail;
+    case Trait::size_one: return "@size_one";
+    case Trait::high_rank: return "@high_rank";
+    case Trait::int64: return "@int64";
+    case Trait::several_zeros: return "@several_zeros";
+    case Trait::rejected: return "@rejected";
+    default: return std::string(case_classes[static_cast<std::size_t>(trait)]);
+  }
 }
 
 }  // namespace
+
+Feature::Feature(Trait kind, const std::string& detail) : trait(kind), label(label_of(kind, detail)) {}
 
 Features features_of(const Case& described) {
   Features features;
@@ -86,19 +95,20 @@ Features features_of(const Case& described) {
       std::ranges::copy(run_reference(described, described.inputs, IndexMode::drop),
                         std::back_inserter(tensors));
   } catch (const OpError&) {
-    features.insert("@rejected");
+    features.insert(Trait::rejected);
   }
   if (std::ranges::any_of(tensors, [](const Tensor& tensor) { return tensor.size() == 0; }))
-    features.insert("empty");
+    features.insert(Trait::empty);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].size() == 0)
-      features.insert(fmt::format("@empty_{}", std::min(i, described.inputs.size())));
+      features.emplace(Trait::empty_tensor, std::to_string(std::min(i, described.inputs.size())));
   }
   for (const Tensor& input : described.inputs) {
-    if (input.rank() == 0) features.insert("scalar");
-    if (input.rank() > 3) features.insert("@high_rank");
-    if (std::ranges::count(input.shape(), 1) > 0) features.insert("@size_one");
-    if (std::ranges::any_of(input.shape(), [](Index size) { return size >= 7; })) features.insert("long");
+    if (input.rank() == 0) features.insert(Trait::scalar);
+    if (input.rank() > 3) features.insert(Trait::high_rank);
+    if (std::ranges::count(input.shape(), 1) > 0) features.insert(Trait::size_one);
+    if (std::ranges::any_of(input.shape(), [](Index size) { return size >= 7; }))
+      features.insert(Trait::long_axis);
   }
   for (const Node& node : described.nodes) add_attribute_features(node, features);
   add_float_features(described, features);
@@ -111,112 +121,12 @@ Features features_of(const Case& described) {
     };
     if (std::ranges::any_of(described.inputs,
                             [&](const Tensor& t) { return batch(t) != batch(described.inputs[0]); }))
-      features.insert("broadcast");
+      features.insert(Trait::broadcast);
   }
-  if (described.expect.error) features.insert("bad_index");
-  if (described.nodes.size() > 1) features.insert("graph");
-  if (!described.layouts.all_contiguous()) features.insert("layout");
+  if (described.expect.error) features.insert(Trait::bad_index);
+  if (described.nodes.size() > 1) features.insert(Trait::graph);
+  if (!described.layouts.all_contiguous()) features.insert(Trait::layout);
   return features;
-}
-
-std::string symptom_of(const Finding& finding) {
-  std::string symptom = fmt::format("{} at order {}", name_of(finding.kind), finding.order);
-  if (finding.kind == FindingKind::accepted_bad_index)
-    return symptom + (finding.witness && finding.witness->request.order > 0 ? " in backward" : "");
-  if (finding.witness && finding.witness->terms.size() > 1) return symptom + " at a tie";
-  if (!is_loud(finding.kind) && finding.kind != FindingKind::crash) return symptom;
-  // Words only, from outside brackets and braces: what is left once the sizes and dtypes are gone.
-  constexpr std::size_t enough = 110;
-  int depth = 0;
-  std::string word;
-  for (const char c : finding.message + " ") {
-    depth =
-        std::max(0, depth + static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}'));
-    if (depth == 0 && (std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_')) {
-      word += c;
-      continue;
-    }
-    const bool is_plain = word.size() > 1 && word.find_first_of("0123456789") == std::string::npos &&
-                          !parse_dtype(squashed(word)) && word != "NaN" && word != "undefined";
-    if (is_plain && symptom.size() < enough) symptom += " " + word;
-    word.clear();
-  }
-  return symptom;
-}
-
-Cause::Cause(const Case& shrunk, const Finding& finding)
-    : op(shrunk.op_label()), kind(finding.kind), symptom(symptom_of(finding)), features(features_of(shrunk)) {
-  // An error's message names its cause better than the case does.
-  if (is_loud(kind) || kind == FindingKind::mutates_input) {
-    std::erase_if(features, [&](const std::string& f) {
-      return f != "empty" && (f != "negative_axis" || kind != FindingKind::forward_throws);
-    });
-  }
-  // A bad index is one fault whichever way it is bad, unless it takes more than 32 bits.
-  if (kind == FindingKind::accepted_bad_index)
-    std::erase_if(features,
-                  [](const std::string& feature) { return feature != "empty" && feature != "huge_index"; });
-}
-
-bool Cause::explains(const Cause& unshrunk) const {
-  return op == unshrunk.op && symptom == unshrunk.symptom &&
-         std::ranges::all_of(features, [&](const std::string& feature) {
-           return feature == "@size_one" || unshrunk.features.contains(feature);
-         });
-}
-
-bool Cause::is_same_as(const Cause& other) const {
-  // An axis that a kernel misreads shows as garbage, an error or a crash, as the memory happens to lie.
-  const auto misreads_axis = [](const Cause& c) {
-    return c.features.contains("negative_axis") &&
-           (c.kind == FindingKind::wrong_forward || c.kind == FindingKind::forward_throws ||
-            c.kind == FindingKind::crash);
-  };
-  if (op == other.op && misreads_axis(*this) && misreads_axis(other)) return true;
-  if (op != other.op || kind != other.kind) return false;
-  const bool both_empty = features.contains("empty") && other.features.contains("empty");
-  // An op that cannot cope with nothing says so in many ways.
-  if (both_empty || (kind == FindingKind::missing_gradient && symptom == other.symptom)) return true;
-  if (symptom != other.symptom) return false;
-  if (is_loud(kind)) return true;
-  // Zeros are ties too, and one negative bound often takes another.
-  const auto coarse = [](const Features& all) {
-    Features merged;
-    for (const std::string& f : all)
-      merged.insert(f == "zeros" ? "ties" : (f.starts_with("negative_") ? "negative" : f));
-    return merged;
-  };
-  std::vector<std::string> differences;
-  std::ranges::set_symmetric_difference(coarse(features), coarse(other.features),
-                                        std::back_inserter(differences));
-  const auto attributes = [](const Features& all) {
-    Features names;
-    std::ranges::copy_if(all, std::inserter(names, names.end()), [](const std::string& f) {
-      return f.starts_with('@') && f.find('=') == std::string::npos && f != "@size_one" && f != "@int64" &&
-             f != "@several_zeros" && f != "@high_rank";
-    });
-    return names;
-  };
-  // Faults that each need an attribute of their own are two faults.
-  const Features mine = attributes(features);
-  const Features theirs = attributes(other.features);
-  return std::ranges::all_of(differences, is_incidental) &&
-         (std::ranges::includes(mine, theirs) || std::ranges::includes(theirs, mine));
-}
-
-int Cause::rank() const {
-  const bool is_unsafe = costs_a_worker(kind) || kind == FindingKind::accepted_bad_index;
-  return (features.contains("empty") ? 3 : 0) + (is_loud(kind) ? 2 : static_cast<int>(is_unsafe));
-}
-
-std::string Cause::name() const {
-  std::string label = fmt::format("{}/{}", op, name_of(kind));
-  std::uint64_t hash = stable_hash(symptom, stable_hash(op));
-  for (const std::string& feature : features) {
-    if (!is_incidental(feature) && !parse_dtype(feature)) label += "-" + feature;
-    hash = stable_hash(feature, hash);
-  }
-  return fmt::format("{}-{:06x}", label, hash >> 40);
 }
 
 }  // namespace gradcheck

@@ -7,37 +7,65 @@
 
 namespace gradcheck {
 
-using Features = std::set<std::string>;
+/// Something that can be special about a case.
+enum class Trait {
+  // The classes that `--skip` can leave out.
+  empty,
+  scalar,
+  long_axis,
+  ties,
+  zeros,
+  extreme,
+  repeats,
+  broadcast,
+  bad_index,
+  graph,
+  layout,
+  // These tell faults apart too.
+  dtype,
+  negative_index,
+  huge_index,
+  negative_attribute,
+  // These steer the fuzzer, but seldom tell two faults apart.
+  attribute,
+  attribute_value,
+  empty_tensor,
+  size_one,
+  high_rank,
+  int64,
+  several_zeros,
+  rejected
+};
 
-/// The classes of case that `--skip` can leave out.
 constexpr std::array<std::string_view, 11> case_classes{"empty",     "scalar",  "long",    "ties",
                                                         "zeros",     "extreme", "repeats", "broadcast",
                                                         "bad_index", "graph",   "layout"};
 
+struct Feature {
+  /// `detail` says which dtype, attribute or tensor.
+  Feature(Trait kind, const std::string& detail = "");  // NOLINT(google-explicit-constructor)
+
+  bool operator==(const Feature& other) const { return label == other.label; }
+  auto operator<=>(const Feature& other) const { return label <=> other.label; }
+
+  Trait trait;
+  /// The names of stored findings are made from the labels in their order, so they must not change.
+  std::string label;
+};
+
+using Features = std::set<Feature>;
+
 /// What is special about a case: its classes, its dtypes, and the attributes that are not at their default.
 Features features_of(const Case& described);
 
-/// What makes two failures the same fault, given that both cases are shrunk.
-struct Cause {
-  Cause(const Case& shrunk, const Finding& finding);
+/// What a fuzzing run leaves out.
+struct Skipped {
+  Features classes;
+  std::set<FindingKind> kinds;
 
-  /// Whether the two differ only in what shrinking may have failed to remove.
-  [[nodiscard]] bool is_same_as(const Cause& other) const;
-  /// Whether an unshrunk case with this failure has everything that the cause needs.
-  [[nodiscard]] bool explains(const Cause& unshrunk) const;
-  /// Lower is worse: silently wrong numbers, then crashes and accepted indices, then loud errors,
-  /// then whatever needs an empty tensor.
-  [[nodiscard]] int rank() const;
-  /// `gather/wrong_gradient-repeats-1a2b3c`
-  [[nodiscard]] std::string name() const;
-
-  std::string op;
-  FindingKind kind;
-  std::string symptom;
-  Features features;
+  [[nodiscard]] bool covers(const Features& features) const {
+    return std::ranges::any_of(classes, [&](const Feature& skipped) { return features.contains(skipped); });
+  }
 };
-
-/// The kind, order and error message of a finding, without the numbers and names in the message.
-std::string symptom_of(const Finding& finding);
 
 }  // namespace gradcheck

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "checkers/spec/json_writer.h"
-#include "checkers/spec/reference.h"
+#include "checkers/case/reference.h"
+#include "checkers/io/json_writer.h"
 
 namespace gradcheck {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 /// What the reference computes for a call that the target fails to make.
 std::string reference_result(const Case& failed, const Request& request) {
   constexpr Index readable = 32;
-  if (!failed.has_reference() || failed.expect.error || request.order > 1 ||
+  if (!failed.has_reference() || failed.expect.error || request.order() > 1 ||
       failed.element_count() > readable)
     return "";
   try {
@@ -19,7 +19,7 @@ std::string reference_result(const Case& failed, const Request& request) {
     Tensors wanted;
     for (const int i : request.wrt) wanted.push_back(inputs[i] = track(inputs[i]));
     Tensors results = run_reference(failed, inputs);
-    if (request.order == 1) {
+    if (request.order() == 1) {
       const Gradients gradients = backward(results, request.queries[0].dys, wanted);
       results.clear();
       for (const Gradient& gradient : gradients) results.push_back(gradient.dense());
@@ -48,7 +48,7 @@ std::string expectation(const Case& failed, const Finding& finding, bool rejects
   if (finding.entry)
     return fmt::format("{:.9g} (anything from {:.9g} to {:.9g})", finding.entry->expected, witness.low,
                        witness.high);
-  return (witness.request.order == 0 ? "the output" : "the gradient") +
+  return (witness.request.order() == 0 ? "the output" : "the gradient") +
          reference_result(failed, witness.request);
 }
 

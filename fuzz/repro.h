@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fuzz/shrink.h"
+#include "fuzz/shrink/shrink.h"
 
 namespace gradcheck {
 

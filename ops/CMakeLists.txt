@@ -1,20 +1,28 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp kernels/*.cpp families/*.cpp)
-set(tests ${sources})
-list(FILTER sources EXCLUDE REGEX "_test\\.cpp$")
-list(FILTER tests INCLUDE REGEX "_test\\.cpp$")
+# What all ops run alike, and the generators. Their coverage would tell the fuzzer nothing about an op.
+gradcheck_sources(plumbing *.cpp)
+list(FILTER plumbing EXCLUDE REGEX "/call\\.cpp$")
+gradcheck_part(ops_plumbing hot ${plumbing})
+gradcheck_sources(kernels kernels/*.cpp call.cpp)
+gradcheck_part(ops_kernels hot ${kernels})
+gradcheck_sources(families families/*.cpp)
+gradcheck_part(ops_families warm ${families})
 
-add_library(gradcheck_ops STATIC ${sources})
-target_include_directories(gradcheck_ops PUBLIC ${PROJECT_SOURCE_DIR})
-target_include_directories(gradcheck_ops SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIR})
-target_link_libraries(gradcheck_ops PUBLIC ${FMT_LIBRARY} Threads::Threads PRIVATE ${OPENBLAS_LIBRARY})
+gradcheck_library(gradcheck_ops ops_plumbing ops_kernels ops_families)
+target_link_libraries(gradcheck_ops PRIVATE ${OPENBLAS_LIBRARY})
 if(GRADCHECK_FUZZ)
   set(allowed ${PROJECT_SOURCE_DIR}/fuzz/harness/coverage_allowlist.txt)
   set(ignored ${PROJECT_SOURCE_DIR}/fuzz/harness/coverage_ignorelist.txt)
-  # Choices are small numbers, so tracing comparisons would cost most of the time and teach nothing.
-  target_compile_options(gradcheck_ops PRIVATE -fsanitize=fuzzer-no-link
-                         -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth
-                         -fsanitize-coverage-allowlist=${allowed} -fsanitize-coverage-ignorelist=${ignored})
-  set_source_files_properties(${sources} PROPERTIES OBJECT_DEPENDS "${allowed};${ignored}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${allowed} ${ignored})
+  file(SHA1 ${allowed} allowed_hash)
+  file(SHA1 ${ignored} ignored_hash)
+  foreach(part ops_kernels ops_families)
+    # Choices are small numbers, so tracing comparisons would cost most of the time and teach nothing.
+    # The definition makes a change to the lists a change to the command.
+    target_compile_options(${part} PRIVATE -fsanitize=fuzzer-no-link
+                           -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth
+                           -fsanitize-coverage-allowlist=${allowed} -fsanitize-coverage-ignorelist=${ignored}
+                           -DCOVERAGE_LISTS=${allowed_hash}${ignored_hash})
+  endforeach()
 endif()
 
-gradcheck_unit_test(ops_test gradcheck_ops ${tests})
+gradcheck_unit_test(ops_test gradcheck_ops)

@@ -16,8 +16,10 @@ namespace {
 
 OpError out_of_range(std::string_view name, const Tensor& indices, Index position, Index size) {
   const std::string place = indices.rank() > 0 ? bracketed(indices.shape().coordinates(position)) : "";
-  return {ErrorKind::index_out_of_range,
-          fmt::format("{}{} = {} is not in [0, {})", name, place, indices.integers()[position], size)};
+  OpError error(ErrorKind::index_out_of_range,
+                fmt::format("{}{} = {} is not in [0, {})", name, place, indices.integers()[position], size));
+  error.is_negative_index = indices.integers()[position] < 0;
+  return error;
 }
 
 }  // namespace

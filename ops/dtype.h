@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <limits>
 
 namespace gradcheck {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// Float types come first, widest first.
 enum class DType : std::uint8_t { float64, float32, float16, bfloat16, int32, int64, boolean };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>
@@ -24,6 +24,8 @@ class OpError : public std::runtime_error {
  public:
   OpError(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
   [[nodiscard]] ErrorKind kind() const { return kind_; }
+
+  bool is_negative_index = false;
 
  private:
   ErrorKind kind_;

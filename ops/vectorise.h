@@ -4,8 +4,12 @@
 // x86-64. Contraction is off in the build, so every version gives the same bits.
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) && \
     !defined(__SANITIZE_THREAD__)
-#define GRADCHECK_VECTORISED \
-  __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"), flatten))
+#define GRADCHECK_VECTORISED __attribute__((target_clones(GRADCHECK_WIDTHS, "default"), flatten))
+#if __GNUC__ >= 12
+#define GRADCHECK_WIDTHS "arch=x86-64-v4", "arch=x86-64-v3"
+#else
+#define GRADCHECK_WIDTHS "avx512f", "avx2"  // GCC 11 cannot choose by level.
+#endif
 #else
 #define GRADCHECK_VECTORISED
 #endif

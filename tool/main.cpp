@@ -1,6 +1,6 @@
 #include <map>
 
-#include "checkers/targets/plugin_worker.h"
+#include "checkers/targets/plugin/plugin_worker.h"
 #include "ops/limits.h"
 #include "tool/commands/commands.h"
 #include "tool/process_setup.h"

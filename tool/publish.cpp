@@ -4,8 +4,8 @@
 
 #include <filesystem>
 
-#include "checkers/spec/descriptor.h"
-#include "checkers/spec/files.h"
+#include "checkers/io/descriptor.h"
+#include "checkers/io/files.h"
 #include "tool/report/baseline.h"
 #include "tool/terminal.h"
 

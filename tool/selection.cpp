@@ -2,8 +2,8 @@
 
 #include <fnmatch.h>
 
-#include "checkers/spec/generator.h"
-#include "checkers/spec/spellings.h"
+#include "checkers/case/generator.h"
+#include "checkers/case/spellings.h"
 #include "tool/report/escape.h"
 
 namespace gradcheck {

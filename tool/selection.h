@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checkers/spec/spec_file.h"
+#include "checkers/case/spec_file.h"
 #include "tool/targets.h"
 
 namespace gradcheck {

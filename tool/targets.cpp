@@ -4,10 +4,10 @@
 
 #include <filesystem>
 
-#include "checkers/spec/json_writer.h"
-#include "checkers/spec/spellings.h"
+#include "checkers/case/spellings.h"
+#include "checkers/io/json_writer.h"
 #include "checkers/targets/builtin.h"
-#include "checkers/targets/process_target.h"
+#include "checkers/targets/process/process_target.h"
 #include "ops/parallel.h"
 
 namespace gradcheck {
@@ -92,8 +92,8 @@ Targets::Targets(const Settings& settings)
   targets_.resize(thread_count());
   try {
     info_ = mine().info();
-  } catch (const TargetUnavailable& error) {
-    if (is_native_ || !std::string_view(error.what()).starts_with("cannot run")) throw;
+  } catch (const ProgramNotFound& error) {
+    if (is_native_) throw;
     const bool is_node = settings.target.starts_with("tfjs");
     throw TargetUnavailable(
         error.what() +

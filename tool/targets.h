@@ -3,8 +3,8 @@
 #include <memory>
 #include <optional>
 
-#include "checkers/spec/case_reader.h"
-#include "checkers/targets/child_process.h"
+#include "checkers/case/case_reader.h"
+#include "checkers/targets/process/child_process.h"
 #include "tool/settings.h"
 
 namespace gradcheck {

@@ -1,6 +1,6 @@
 #include "checkers/targets/builtin.h"
 
-#include "checkers/spec/reference.h"
+#include "checkers/case/reference.h"
 
 namespace gradcheck {
 
@@ -69,10 +69,10 @@ Tensors BuiltinTarget::forward_in_place(Tensors& scratch, const Point& point) co
 void BuiltinTarget::differentiate(const Request& request, const Query& query, Answer& answer) {
   const Tape tape = query.point.empty() ? base_tape() : record_tape(edited(case_->inputs, query.point));
   for (const Tensor& output : tape.outputs) answer.outputs.push_back(output.detached());
-  if (request.order == 0) return;
+  if (request.order() == 0) return;
   Tensors wanted;
   for (const int input : request.wrt) wanted.push_back(tape.inputs[input]);
-  if (request.order == 1) {
+  if (request.order() == 1) {
     answer.gradients = backward(tape.outputs, query.dys, wanted);
     return;
   }
@@ -91,7 +91,7 @@ std::vector<Answer> BuiltinTarget::run(const Request& request) {
   for (std::size_t k = 0; k < answers.size(); ++k) {
     const Query& query = request.queries[k];
     try {
-      if (request.order == 0 && !query.point.empty()) {
+      if (request.order() == 0 && !query.point.empty()) {
         answers[k].outputs = forward_in_place(scratch, query.point);
       } else {
         differentiate(request, query, answers[k]);

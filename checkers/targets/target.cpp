@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "checkers/spec/spellings.h"
+#include "checkers/case/spellings.h"
 
 namespace gradcheck {
 namespace {

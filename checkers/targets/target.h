@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "checkers/spec/case.h"
+#include "checkers/case/case.h"
 #include "ops/tape.h"
 
 namespace gradcheck {
@@ -56,13 +56,18 @@ struct Query {
   Tensors ddxs = {};  ///< Order 2: the upstream gradient of each gradient.
 };
 
+enum class Mode { values, pullback, second_pullback };
+
 struct Request {
-  int order = 0;  ///< 0 runs forward, 1 the gradient, 2 the gradient of that.
+  Mode mode = Mode::values;
   std::vector<int> wrt = {};
   Layouts layouts = {};
   bool wants_outputs = true;
   bool skips_forward = false;
   std::vector<Query> queries = {};
+
+  /// How many times it differentiates.
+  [[nodiscard]] int order() const { return static_cast<int>(mode); }
 };
 
 struct Failure {
@@ -72,12 +77,17 @@ struct Failure {
     no_gradient,
     unsupported,
     unwritten_output,
-    unwritten_gradient
+    unwritten_gradient,
+    // A target reports those above. The checker sees the rest in its answers.
+    wrong_shape,
+    overwrote_input
   };
   Kind kind;
   std::string message;
   std::string traceback = {};
   std::optional<ErrorKind> error = {};  ///< Only the op library classifies its errors.
+  std::string input = {};               ///< The one that is concerned, if that is known.
+  Shape shape = {};                     ///< The wrong one.
 };
 
 struct Answer {
@@ -106,6 +116,10 @@ class TargetLost : public std::runtime_error {
 /// The target cannot start, which ends the run.
 class TargetUnavailable : public std::runtime_error {
   using std::runtime_error::runtime_error;
+};
+
+class ProgramNotFound : public TargetUnavailable {
+  using TargetUnavailable::TargetUnavailable;
 };
 
 /// Something that runs cases forward and backward. Each thread has its own.

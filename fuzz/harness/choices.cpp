@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "checkers/spec/case_writer.h"
-#include "checkers/spec/generator.h"
-#include "checkers/spec/reference.h"
+#include "checkers/case/case_writer.h"
+#include "checkers/case/generator.h"
+#include "checkers/case/reference.h"
 
 // Weak, since not every engine has it.
 extern "C" [[gnu::weak]] std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size,

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "checkers/spec/case.h"
+#include "checkers/case/case.h"
 
 // The input of the structure-aware harnesses: an op's name, a newline, then the choices for its
 // generator. Since the op goes by name, stored inputs keep their meaning when ops are added.

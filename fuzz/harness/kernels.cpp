@@ -1,10 +1,10 @@
 // The harness that a user links with their own kernels: it needs only their gradcheck_get_plugin().
 #include <cstdlib>
 
+#include "checkers/case/generator.h"
+#include "checkers/case/reference.h"
 #include "checkers/check.h"
-#include "checkers/spec/generator.h"
-#include "checkers/spec/reference.h"
-#include "checkers/targets/kernel_target.h"
+#include "checkers/targets/plugin/kernel_target.h"
 #include "fuzz/harness/choices.h"
 #include "ops/limits.h"
 

@@ -1,8 +1,8 @@
 // Fuzzes the op library: bad indices must be rejected, good cases accepted, and gradients right.
 #include <cmath>
 
+#include "checkers/case/reference.h"
 #include "checkers/check.h"
-#include "checkers/spec/reference.h"
 #include "checkers/targets/builtin.h"
 #include "fuzz/harness/choices.h"
 #include "ops/limits.h"
@@ -92,7 +92,7 @@ void check_fully(Case made, int order) {
   const Outcome outcome = check(made, target, {.order = order, .thorough = false});
   if (outcome.verdict != Verdict::fail) return;
   const Finding& finding = outcome.findings[0];
-  if (finding.message.find("over the limit") == std::string::npos)
+  if (finding.error != ErrorKind::limit_exceeded)
     fail_oracle(made, fmt::format("{}: {}", name_of(finding.kind), finding.message));
 }
 

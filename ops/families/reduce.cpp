@@ -7,7 +7,6 @@
 namespace gradcheck {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 enum class OfNothing : bool { finite, not_finite };
 

@@ -5,7 +5,6 @@
 namespace gradcheck {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 using Reduction =
     std::function<Tensor(const Tensor& x, const Tensor& rows, Index width, const Shape& result)>;

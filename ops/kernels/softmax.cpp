@@ -11,7 +11,6 @@
 namespace gradcheck {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// exp(x) for x <= 0, to about an ulp. Unlike std::exp it has no branch, so its loop vectorises.
 inline double exp_of_negative(double x) {

@@ -1,9 +1,9 @@
 // Prints the seconds of one bare forward and one bare backward pass of the op library, for the spec on
 // standard input. The argument is the number of threads.
 
+#include "checkers/case/case_reader.h"
+#include "checkers/case/reference.h"
 #include "checkers/interrupt.h"
-#include "checkers/spec/case_reader.h"
-#include "checkers/spec/reference.h"
 #include "ops/parallel.h"
 #include "ops/tape.h"
 #include "tool/process_setup.h"

@@ -8,6 +8,9 @@ configure_package_config_file(tool/share/gradcheckConfig.cmake.in gradcheckConfi
 write_basic_package_version_file(gradcheckConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 
 install(TARGETS gradcheck RUNTIME)
+# scripts/run builds the program alone.
+install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" --build \"${PROJECT_BINARY_DIR}\" --target gradcheck_harness
+                              COMMAND_ERROR_IS_FATAL ANY)")
 install(TARGETS gradcheck_harness ARCHIVE DESTINATION lib)
 install(FILES checkers/targets/include/gradcheck_plugin.h TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/gradcheckConfig.cmake ${PROJECT_BINARY_DIR}/gradcheckConfigVersion.cmake

@@ -9,7 +9,7 @@ packages_of() {
     jax) conda_packages=(jax=0.10.2 'jaxlib=*=cpu*') pip_packages=(jax==0.10.2) ;;
     tensorflow) conda_packages=(tensorflow-cpu=2.19.1) pip_packages=(tensorflow-cpu==2.19.1) ;;
     mlx) conda_packages=(mlx=0.31.1 numpy) pip_packages=('mlx[cpu]==0.31.1' numpy) ;;
-    tools) conda_packages=(numpy pytest jsonschema ruff mypy) pip_packages=("${conda_packages[@]}") ;;
+    tools) conda_packages=(numpy pytest pytest-xdist jsonschema ruff mypy) pip_packages=("${conda_packages[@]}") ;;
   esac
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ PROGRAM = ROOT / "build/gradcheck"
 CACHE = Path(os.environ.get("GRADCHECK_CACHE", ROOT / ".cache"))
 DATA = ROOT.parent / "shared/data"
 FRAMEWORKS = ["tfjs", "tfjs-wasm", "torch", "jax", "tensorflow", "mlx"]
+THROWN = re.compile(r"\w*(Error|Exception)\b")
 
 os.environ["NODE_PATH"] = str(CACHE / "node/node_modules")
 os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
@@ -68,6 +70,22 @@ def run_script(target, script, folder):
     path = folder / ("repro.js" if target.startswith("tfjs") else "repro.py")
     path.write_text(script)
     return shell(interpreter(target), path)
+
+
+def reproduces(done, finding):
+    """Whether a repro script failed of the fault itself, and not of a mistake in the script."""
+    got = re.search(r"^got: (.*)", done.stdout, re.MULTILINE)
+    if done.returncode == 0 or "expected:" not in done.stdout:
+        return False
+    if finding["kind"] in ("crash", "timeout"):
+        return done.returncode < 0 and not got
+    if finding["kind"] in ("forward_throws", "gradient_throws", "missing_gradient") and "got" not in finding:
+        return bool(got) and set(words_of(finding["message"])[:4]) <= set(words_of(got[1]))
+    return bool(got) and done.returncode == 1 and not done.stderr.count("Traceback") and not THROWN.match(got[1])
+
+
+def words_of(text):
+    return re.findall(r"[A-Za-z]+", text.split("\n")[0])
 
 
 def pytest_ignore_collect(collection_path):

@@ -1,5 +1,5 @@
+#include "checkers/case/case_writer.h"
 #include "checkers/check.h"
-#include "checkers/spec/case_writer.h"
 #include "ops/parallel.h"
 #include "tool/commands/commands.h"
 #include "tool/publish.h"

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "fuzz/campaign.h"
+#include "fuzz/search/campaign.h"
 #include "ops/parallel.h"
 #include "tool/commands/commands.h"
 #include "tool/publish.h"
@@ -12,18 +12,22 @@
 namespace gradcheck {
 namespace {
 
-Features skipped_classes(const Settings& settings) {
-  Features skipped;
+Skipped skipped_classes(const Settings& settings) {
+  Skipped skipped;
   for (std::string name : settings.skip) {
     std::ranges::replace(name, '-', '_');
     if (name == "bad_indices") name = "bad_index";
     if (name == "graphs" || name == "layouts" || name == "scalars" || name == "extremes") name.pop_back();
-    if (std::ranges::count(case_classes, name) + std::ranges::count(finding_kind_names, name) == 0) {
+    const auto place = [&](const auto& names) { return std::ranges::find(names, name) - names.begin(); };
+    if (place(case_classes) < std::ssize(case_classes)) {
+      skipped.classes.insert(static_cast<Trait>(place(case_classes)));
+    } else if (place(finding_kind_names) < std::ssize(finding_kind_names)) {
+      skipped.kinds.insert(static_cast<FindingKind>(place(finding_kind_names)));
+    } else {
       throw InputError(fmt::format("unknown class '{}'; use {}, or a kind of finding", name,
                                    fmt::join(case_classes, ", ")),
                        0, "--skip");
     }
-    skipped.insert(name);
   }
   return skipped;
 }

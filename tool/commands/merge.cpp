@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "checkers/spec/files.h"
+#include "checkers/io/files.h"
 #include "tool/commands/commands.h"
 #include "tool/publish.h"
 

@@ -1,6 +1,6 @@
+#include "checkers/case/generator.h"
 #include "checkers/check.h"
-#include "checkers/spec/generator.h"
-#include "checkers/spec/json_writer.h"
+#include "checkers/io/json_writer.h"
 #include "ops/parallel.h"
 #include "tool/commands/commands.h"
 #include "tool/publish.h"
@@ -36,7 +36,7 @@ Support try_op(const Op& op, Target& target, const Settings& settings) {
     ++failures;
     const Finding& finding = outcome.findings[0];
     support.runs =
-        support.runs || finding.kind == FindingKind::wrong_forward || finding.witness->request.order > 0;
+        support.runs || finding.kind == FindingKind::wrong_forward || finding.witness->request.order() > 0;
     support.has_gradient = support.has_gradient || !finding.input.empty();
     if (finding.kind == FindingKind::missing_gradient) support.has_gradient = false;
     support.remark = name_of(finding.kind);

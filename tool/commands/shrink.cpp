@@ -1,6 +1,6 @@
-#include "fuzz/shrink.h"
+#include "fuzz/shrink/shrink.h"
 
-#include "checkers/spec/case_writer.h"
+#include "checkers/case/case_writer.h"
 #include "fuzz/repro.h"
 #include "tool/commands/commands.h"
 #include "tool/publish.h"

@@ -5,9 +5,9 @@
 
 #include <filesystem>
 
-#include "checkers/spec/descriptor.h"
-#include "checkers/spec/files.h"
-#include "checkers/spec/json_writer.h"
+#include "checkers/io/descriptor.h"
+#include "checkers/io/files.h"
+#include "checkers/io/json_writer.h"
 #include "tool/report/versioned.h"
 
 namespace gradcheck {

@@ -1,6 +1,6 @@
 #include "tool/report/escape.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
-#include "checkers/spec/json.h"
+#include "checkers/io/json.h"
 
-#include "checkers/spec/json_writer.h"
+#include "checkers/io/json_writer.h"
 #include "tool/report/report.h"
 #include "tool/report/versioned.h"
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "checkers/io/input_error.h"
 #include "checkers/outcome.h"
-#include "checkers/spec/input_error.h"
 
 namespace gradcheck {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checkers/spec/json.h"
+#include "checkers/io/json.h"
 
 // What the readers of stored reports and baselines share.
 namespace gradcheck {

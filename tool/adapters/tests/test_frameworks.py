@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from support import FRAMEWORKS, ROOT, gradcheck, interpreter, kinds, on, read_lines, report, run_script, shell
+from support import FRAMEWORKS, ROOT, gradcheck, interpreter, kinds, on, read_lines, report, reproduces, run_script, shell
 
 # `square` with a gradient of FACTOR * x, which prints as it runs.
 CUSTOM = {
@@ -58,13 +58,24 @@ def test_repro_scripts_fail_by_themselves(target, tmp_path):
     one_of_each_kind = {
         spec["note"].split(":")[0]: spec for spec in read_lines(ROOT / f"corpora/faults/{target}.jsonl")
     }
-    for spec in list(one_of_each_kind.values())[: 3 if target == "tensorflow" else None]:
+    specs = list(one_of_each_kind.values())[: 3 if target == "tensorflow" else None]
+    for spec, case in zip(specs, report("check", *on(target), spec=specs)["cases"]):
         script = gradcheck("repro", *on(target), spec=spec).stdout
         done = run_script(target, script, tmp_path)
         assert "gradcheck" not in script
-        assert done.returncode != 0, script
-        assert "expected:" in done.stdout, done.stderr
-        assert "got:" in done.stdout or spec["note"].startswith("crash"), done.stderr
+        assert reproduces(done, case["findings"][0]), script + done.stdout + done.stderr
+
+
+def test_a_script_that_is_itself_broken_does_not_count(tmp_path):
+    (tmp_path / "ops.py").write_text(CUSTOM["numpy"].replace("FACTOR", "3"))
+    flags, spec = on(f"numpy:{tmp_path}/ops.py"), {"op": "twice", "inputs": {"x": [0.5]}}
+    finding = report("check", *flags, spec=spec)["cases"][0]["findings"][0]
+    script = gradcheck("repro", *flags, spec=spec).stdout
+    assert reproduces(run_script("numpy", script, tmp_path), finding)
+    broken = run_script("numpy", script.replace("def run(", "def misspelt("), tmp_path)
+    assert "NameError" in broken.stdout
+    assert not reproduces(broken, finding)
+    assert not reproduces(broken, {"kind": "gradient_throws", "message": "ValueError: no"})
 
 
 @pytest.mark.parametrize("framework", CUSTOM)
@@ -74,12 +85,10 @@ def test_a_custom_gradient_fails_and_so_does_its_script_until_it_is_fixed(framew
     spec = {"name": name, "inputs": {name: [0.5, -1.5, 2.0]}, "graph": [{"op": "twice", "inputs": {"x": name}}]}
     flags = on(f"{framework}:{file}")
     file.write_text(CUSTOM[framework].replace("FACTOR", "3"))
-    assert "constant factor 1.5" in report("check", *flags, spec=spec)["cases"][0]["findings"][0]["diagnosis"].replace(
-        "1.49999", "1.5"
-    )
+    finding = report("check", *flags, spec=spec)["cases"][0]["findings"][0]
+    assert "constant factor 1.5" in finding["diagnosis"].replace("1.49999", "1.5")
     script = gradcheck("repro", *flags, spec=spec).stdout
-    assert "got:" in run_script(framework, script, tmp_path).stdout
-    assert run_script(framework, script, tmp_path).returncode == 1
+    assert reproduces(run_script(framework, script, tmp_path), finding)
     file.write_text(CUSTOM[framework].replace("FACTOR", "2"))
     assert run_script(framework, script, tmp_path).returncode == 0
     assert gradcheck("check", *flags, "--order", 1 if framework == "numpy" else 2, spec=spec).returncode == 0

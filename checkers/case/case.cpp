@@ -1,0 +1,107 @@
+#include "checkers/case/case.h"
+
+#include "checkers/io/input_error.h"
+
+namespace gradcheck {
+namespace {
+
+std::string describe(const Tensor& tensor) {
+  if (!tensor.is_float() && tensor.rank() == 1 && tensor.size() > 0 && tensor.size() <= 8)
+    return bracketed(tensor.integers());
+  return fmt::format("{}{}", name_of(tensor.dtype()), tensor.shape());
+}
+
+}  // namespace
+
+std::string_view name_of(Layout layout) {
+  constexpr std::array<std::string_view, 4> names{"contiguous", "transposed", "strided", "broadcast"};
+  return names[static_cast<std::size_t>(layout)];
+}
+
+bool Layouts::all_contiguous() const {
+  const auto plain = [](Layout layout) { return layout == Layout::contiguous; };
+  return std::ranges::all_of(inputs, plain) && std::ranges::all_of(dys, plain);
+}
+
+bool Node::is_default(const std::string& attribute) const {
+  const Signature::Option* const option =
+      reference != nullptr ? reference->signature.option(attribute) : nullptr;
+  return option != nullptr && option->default_value == attributes.at(attribute);
+}
+
+bool Case::has_reference() const {
+  return std::ranges::all_of(nodes, [](const Node& node) { return node.reference != nullptr; });
+}
+
+bool Case::is_single_op() const {
+  return nodes.size() == 1 && nodes[0].arguments.size() == inputs.size() &&
+         std::ranges::all_of(nodes[0].arguments,
+                             [&](const Node::Argument& a) { return a.parameter == input_names[a.slot]; });
+}
+
+std::vector<std::string> Case::slot_names() const {
+  std::vector<std::string> names = input_names;
+  for (const Node& node : nodes) names.insert(names.end(), node.outs.begin(), node.outs.end());
+  return names;
+}
+
+std::string Case::op_label() const {
+  constexpr std::size_t most = 8;
+  std::string label;
+  for (std::size_t i = 0; i < std::min(nodes.size(), most); ++i) label += (i > 0 ? "+" : "") + nodes[i].op;
+  return nodes.size() > most ? label + "+..." : label;
+}
+
+Index Case::element_count() const {
+  Index count = 0;
+  for (const Tensor& input : inputs) count += input.size();
+  return count;
+}
+
+std::vector<int> Case::float_inputs() const {
+  std::vector<int> found;
+  found.reserve(inputs.size());
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (inputs[i].is_float()) found.push_back(i);
+  }
+  return found;
+}
+
+DType Case::precision() const {
+  DType least = DType::float64;
+  for (const int i : float_inputs()) least = less_precise(least, inputs[i].dtype());
+  return least;
+}
+
+void check_dys_fit(const Tensors& dys, const Tensors& outputs) {
+  if (dys.size() != outputs.size()) {
+    throw InputError(
+        fmt::format("there are {} upstream gradients for {} outputs", dys.size(), outputs.size()), 0, "dy");
+  }
+  for (std::size_t k = 0; k < dys.size(); ++k) {
+    if (!dys[k]) continue;
+    if (!outputs[k].is_float())
+      throw InputError(fmt::format("output {} holds integers, so its entry must be null", k), 0, "dys");
+    if (dys[k].shape() != outputs[k].shape()) {
+      throw InputError(
+          fmt::format("the shape {} is not that of the output, {}", dys[k].shape(), outputs[k].shape()), 0,
+          "dy");
+    }
+  }
+}
+
+std::string describe(const Case& checked) {
+  std::string text = checked.op_label() + "(";
+  for (std::size_t i = 0; i < checked.inputs.size(); ++i) {
+    text += fmt::format("{}{}: {}", i > 0 ? ", " : "", checked.input_names[i], describe(checked.inputs[i]));
+  }
+  const char* separator = "; ";
+  for (const auto& attribute : checked.nodes[0].attributes) {
+    if (checked.nodes.size() > 1) break;
+    text +=
+        fmt::format("{}{}={}", std::exchange(separator, ", "), attribute.first, to_string(attribute.second));
+  }
+  return text + ")";
+}
+
+}  // namespace gradcheck

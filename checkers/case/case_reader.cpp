@@ -1,0 +1,409 @@
+#include "checkers/case/case_reader.h"
+
+#include <cmath>
+#include <set>
+
+#include "checkers/case/reference.h"
+#include "checkers/case/spellings.h"
+#include "checkers/case/tensor_reader.h"
+#include "ops/limits.h"
+
+namespace gradcheck {
+namespace {
+
+/// A member that is present and not null.
+const Json* optional_member(const Json& json, std::string_view name) {
+  const Json* const member = json.find(name);
+  return member != nullptr && !member->is_null() ? member : nullptr;
+}
+
+/// One name, or a list of them.
+Json::Array names_in(const Json& json, std::string_view key) {
+  return json.is_text() ? Json::Array{json} : json.array(key);
+}
+
+class CaseReader {
+ public:
+  CaseReader(const Spec& spec, const ReadOptions& options)
+      : options_(options),
+        json_(spec.json()),
+        folder_(std::filesystem::path(*spec.file).parent_path()),
+        seed_(stable_hash(spec.name, options.seed)) {
+    case_.name = spec.name;
+    case_.file = *spec.file;
+    case_.line = json_.line();
+  }
+
+  Case read() && {
+    json_.allow_only({"name", "note", "op", "inputs", "attrs", "wrt", "dy", "dys", "expect", "numeric",
+                      "order", "graph", "sweep", "$schema"},
+                     "");
+    if (const Json* note = optional_member(json_, "note")) case_.note = note->text("note");
+    if (const Json* numeric = optional_member(json_, "numeric")) case_.numeric = numeric->flag("numeric");
+    if (const Json* order = optional_member(json_, "order")) {
+      if (order->integer("order") != 1 && order->integer("order") != 2)
+        order->fail("order", "the order must be 1 or 2");
+      case_.order = static_cast<int>(order->integer("order"));
+    }
+    order_inputs();
+    read_nodes();
+    read_inputs();
+    read_wrt();
+    read_dys();
+    if (const Json* expect = optional_member(json_, "expect")) read_expectation(*expect);
+    if (!case_.numeric && case_.expect.gradients.empty())
+      json_.at("numeric").fail("numeric", "false needs expect.grads, or nothing would be checked");
+    fill_and_validate();
+    return std::move(case_);
+  }
+
+ private:
+  /// By the op's signature, else by name, so that the order of a spec's keys changes nothing.
+  void order_inputs() {
+    inputs_ = json_.at("inputs").object("inputs");
+    const Json* const name = json_.find("op");
+    const Op* const op = name != nullptr ? find_op_by_any_spelling(name->text("op")) : nullptr;
+    const auto key = [&](const Json::Object::value_type& input) {
+      return std::pair<int, std::string_view>(
+          op != nullptr ? op->signature.position(canonical_input(op->signature, input.first)).value_or(0) : 0,
+          input.first);
+    };
+    std::sort(inputs_.begin(), inputs_.end(), [&](const auto& a, const auto& b) { return key(a) < key(b); });
+  }
+
+  void read_nodes() {
+    const Json::Object& inputs = inputs_;
+    for (const auto& input : inputs) {
+      slots_.emplace(input.first, case_.input_names.size());
+      case_.input_names.push_back(input.first);
+    }
+    const Json* const graph = json_.find("graph");
+    if (graph == nullptr) {
+      Node node;
+      // A native kernel outside the catalogue takes its inputs as they are written.
+      for (const auto& input : json_.at("inputs").object("inputs"))
+        node.arguments.push_back({input.first, slots_.at(input.first)});
+      add_node(std::move(node), json_, "");
+      // Both the spec's spelling and the catalogue's then name the input.
+      for (const Node::Argument& argument : case_.nodes[0].arguments) {
+        slots_.emplace(argument.parameter, argument.slot);
+        case_.input_names[argument.slot] = argument.parameter;
+      }
+      return;
+    }
+    if (json_.find("op") != nullptr || json_.find("attrs") != nullptr)
+      graph->fail("graph", R"(a graph takes the place of "op" and "attrs")");
+    const Json::Array& nodes = graph->array("graph");
+    if (nodes.empty()) graph->fail("graph", "the graph has no node");
+    if (nodes.size() > max_graph_nodes)
+      graph->fail("graph", fmt::format("the graph is over the limit of {} nodes", max_graph_nodes));
+    for (std::size_t i = 0; i < nodes.size(); ++i)
+      read_graph_node(nodes[i], fmt::format("graph[{}].", i), i + 1 == nodes.size());
+  }
+
+  void read_graph_node(const Json& json, const std::string& prefix, bool is_last) {
+    json.allow_only({"out", "op", "inputs", "attrs", "note"}, prefix.substr(0, prefix.size() - 1));
+    Node node;
+    for (const auto& input : json.at("inputs").object(prefix + "inputs")) {
+      const std::string key = prefix + "inputs." + input.first;
+      const auto source = slots_.find(input.second.text(key));
+      if (source == slots_.end())
+        input.second.fail(
+            key, fmt::format("'{}' is neither an input nor an earlier \"out\"", input.second.text(key)));
+      node.arguments.push_back({input.first, source->second});
+    }
+    if (!is_last || json.find("out") != nullptr) {
+      for (const Json& out : names_in(json.at("out"), prefix + "out")) {
+        node.outs.push_back(out.text(prefix + "out"));
+        if (!slots_.emplace(node.outs.back(), slots_.size()).second)
+          out.fail(prefix + "out", fmt::format("the name '{}' is already taken", node.outs.back()));
+      }
+    }
+    if (is_last) node.outs.clear();  // All of its outputs are the result, however they are named.
+    add_node(std::move(node), json, prefix);
+  }
+
+  void add_node(Node node, const Json& json, const std::string& prefix) {
+    node.op = json.at("op").text(prefix + "op");
+    if (const Json* attributes = optional_member(json, "attrs")) {
+      for (const auto& attribute : attributes->object(prefix + "attrs"))
+        node.attributes[attribute.first] = attribute.second.attribute(attribute.first);
+    }
+    const bool users_own = options_.is_user_op(node.op);
+    if (const Op* op = users_own ? find_op(node.op) : find_op_by_any_spelling(node.op)) {
+      try {
+        Node bound = bind(node, *op, json, prefix);
+        // The user's function is called with the names that the spec wrote.
+        const auto is_declared = [&](const Node::Argument& a) {
+          return op->signature.position(a.parameter).has_value();
+        };
+        if (!users_own || (std::ranges::all_of(node.arguments, is_declared) &&
+                           std::ranges::all_of(node.attributes, [&](const auto& a) {
+                             return bound.attributes.contains(a.first);
+                           }))) {
+          node = std::move(bound);
+        }
+      } catch (const InputError&) {
+        if (!users_own) throw;
+      }
+      if (node.reference == nullptr) {
+        case_.notes.push_back(fmt::format(
+            "the arguments are not those of the catalogue's {}, so there is no comparison with it",
+            op->signature.text));
+      }
+    }
+    case_.nodes.push_back(std::move(node));
+    node_places_.emplace_back(json, prefix);
+  }
+
+  static Node bind(Node node, const Op& op, const Json& json, const std::string& prefix) {
+    const Signature& signature = op.signature;
+    node.op = op.name();
+    node.reference = &op;
+    std::vector<std::string> names;
+    for (Node::Argument& argument : node.arguments)
+      names.push_back(argument.parameter = canonical_input(signature, argument.parameter));
+    try {
+      require(std::set(names.begin(), names.end()).size() == names.size(),
+              "one input is given in two spellings");
+      signature.require_inputs(names);
+    } catch (const OpError& error) {
+      json.at("inputs").fail(prefix + "inputs", error.what());
+    }
+    std::sort(node.arguments.begin(), node.arguments.end(),
+              [&](const Node::Argument& a, const Node::Argument& b) {
+                return signature.position(a.parameter) < signature.position(b.parameter);
+              });
+    try {
+      Attributes respelt;
+      for (const auto& attribute : node.attributes) {
+        const std::string name = canonical_attribute(signature, attribute.first);
+        require(respelt.emplace(name, canonical_value(name, attribute.second)).second,
+                "'{}' is given in two spellings", name);
+      }
+      node.attributes = signature.complete(std::move(respelt));
+    } catch (const OpError& error) {
+      (json.find("attrs") != nullptr ? json.at("attrs") : json).fail(prefix + "attrs", error.what());
+    }
+    return node;
+  }
+
+  [[nodiscard]] int input_named(const std::string& name, const Json& place, std::string_view key) const {
+    const auto found = slots_.find(name);
+    if (found == slots_.end() || found->second >= std::ssize(case_.input_names))
+      place.fail(key, fmt::format("there is no input '{}'", name));
+    return found->second;
+  }
+
+  [[nodiscard]] std::vector<std::optional<InputKind>> declared_kinds() const {
+    std::vector<std::optional<InputKind>> kinds(case_.input_names.size());
+    for (const Node& node : case_.nodes) {
+      for (const Node::Argument& argument : node.arguments) {
+        if (node.reference == nullptr || argument.slot >= std::ssize(kinds) || kinds[argument.slot]) continue;
+        kinds[argument.slot] = node.reference->signature.kind(argument.parameter);
+      }
+    }
+    if (const Json* wrt = optional_member(json_, "wrt")) {
+      for (const Json& name : names_in(*wrt, "wrt")) {
+        std::optional<InputKind>& kind = kinds[input_named(name.text("wrt"), name, "wrt")];
+        kind = kind.value_or(InputKind::real);
+      }
+    }
+    return kinds;
+  }
+
+  void read_inputs() {
+    const Json::Object& inputs = inputs_;
+    const std::vector<std::optional<InputKind>> kinds = declared_kinds();
+    const ElementBudget budget;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const std::string key = "inputs." + inputs[i].first;
+      TensorSpec spec = read_tensor(inputs[i].second, key, kinds[i], folder_);
+      if (spec.tensor.is_float()) {
+        const DType dtype = options_.dtype.value_or(spec.tensor.dtype());
+        const Tensor written = spec.tensor.converted_to(DType::float64);
+        spec.tensor = written.converted_to(dtype);
+        for (Index k = 0; k < std::ssize(written.floats()) && dtype != DType::float64; ++k) {
+          if (std::isinf(spec.tensor.at(k)) && std::isfinite(written.at(k)))
+            inputs[i].second.fail(key, fmt::format("{} does not fit in {}", written.at(k), name_of(dtype)));
+        }
+      }
+      case_.inputs.push_back(spec.tensor);
+      case_.layouts.inputs.push_back(spec.layout);
+      input_specs_.push_back(std::move(spec));
+    }
+  }
+
+  void read_wrt() {
+    const Json* const wrt = optional_member(json_, "wrt");
+    if (wrt == nullptr) {
+      case_.wrt = case_.float_inputs();
+      return;
+    }
+    for (const Json& name : names_in(*wrt, "wrt")) {
+      const int input = input_named(name.text("wrt"), name, "wrt");
+      if (!case_.inputs[input].is_float()) {
+        name.fail("wrt", fmt::format("'{}' is of {} and has no gradient", name.text("wrt"),
+                                     name_of(case_.inputs[input].dtype())));
+      }
+      if (std::ranges::find(case_.wrt, input) == case_.wrt.end()) case_.wrt.push_back(input);
+    }
+  }
+
+  /// The tensors under the key `one` or `many`, with their keys. Null stands for no tensor.
+  static std::optional<Json::Object> one_or_many(const Json& json, const std::string& prefix, const char* one,
+                                                 const char* many) {
+    const Json* const single = optional_member(json, one);
+    const Json* const several = optional_member(json, many);
+    if (single != nullptr && several != nullptr)
+      several->fail(prefix + many, fmt::format(R"(give "{}" or "{}", not both)", one, many));
+    if (single != nullptr) return Json::Object{{prefix + one, *single}};
+    if (several == nullptr) return std::nullopt;
+    Json::Object items;
+    for (const Json& item : several->array(prefix + many))
+      items.emplace_back(fmt::format("{}{}[{}]", prefix, many, items.size()), item);
+    return items;
+  }
+
+  void read_dys() {
+    const std::optional<Json::Object> dys = one_or_many(json_, "", "dy", "dys");
+    if (!dys) return;
+    case_.dys.emplace();
+    for (const auto& dy : *dys) {
+      const TensorSpec spec =
+          dy.second.is_null() ? TensorSpec() : read_tensor(dy.second, dy.first, InputKind::real, folder_);
+      const bool open = !dy.second.is_null() && !spec.tensor;
+      if (!spec.tensor.is_float()) dy.second.fail(dy.first, "an upstream gradient must be a float tensor");
+      const Tensor values = open ? fill_tensor(spec, {}, stable_hash(dy.first, seed_)) : spec.tensor;
+      if (!std::ranges::all_of(values.floats(), [](double v) { return std::isfinite(v); }))
+        dy.second.fail(dy.first, "an upstream gradient must be finite");
+      case_.dys->push_back(values);
+      case_.layouts.dys.push_back(spec.layout);
+    }
+  }
+
+  [[nodiscard]] Tensor read_expected(const Json& json, const std::string& key,
+                                     std::optional<InputKind> kind) const {
+    Tensor tensor = read_tensor(json, key, kind, folder_).tensor;
+    if (!tensor && tensor.size() > 0) json.fail(key, "an expected tensor needs its data");
+    return tensor ? tensor : Tensor::zeros(tensor.shape(), tensor.dtype());
+  }
+
+  void read_expectation(const Json& json) {
+    json.allow_only({"output", "outputs", "grads", "error"}, "expect");
+    Expectation& expect = case_.expect;
+    if (const std::optional<Json::Object> outputs = one_or_many(json, "expect.", "output", "outputs")) {
+      expect.outputs.emplace();
+      for (const auto& output : *outputs) {
+        expect.outputs->push_back(
+            output.second.is_null() ? Tensor() : read_expected(output.second, output.first, std::nullopt));
+      }
+    }
+    if (const Json* gradients = optional_member(json, "grads")) {
+      for (const auto& gradient : gradients->object("expect.grads"))
+        read_expected_gradient(gradient.first, gradient.second);
+    }
+    if (const Json* error = optional_member(json, "error")) {
+      for (const ErrorKind kind : {ErrorKind::index_out_of_range, ErrorKind::invalid_argument}) {
+        if (name_of(kind) == error->text("expect.error")) expect.error = kind;
+      }
+      if (!expect.error)
+        error->fail("expect.error", "the error must be index_out_of_range or invalid_argument");
+      if (expect.outputs || !expect.gradients.empty())
+        error->fail("expect.error", "a case that is rejected has no output or gradient to expect");
+    }
+  }
+
+  void read_expected_gradient(const std::string& name, const Json& json) {
+    const std::string key = "expect.grads." + name;
+    const int input = input_named(name, json, key);
+    if (!case_.dys) json.fail(key, R"(an expected gradient needs the "dy" that it belongs to)");
+    if (std::ranges::find(case_.wrt, input) == case_.wrt.end()) {
+      json.fail(key,
+                fmt::format(
+                    R"('{}' is not differentiated: it must be a float input, and in "wrt" if that is given)",
+                    name));
+    }
+    const Tensor tensor = read_expected(json, key, InputKind::real);
+    if (tensor.shape() != case_.inputs[input].shape()) {
+      json.fail(key, fmt::format("the shape {} is not that of the input, {}", tensor.shape(),
+                                 case_.inputs[input].shape()));
+    }
+    case_.expect.gradients[input] = tensor.converted_to(DType::float64);
+  }
+
+  void fill_input(int input, const ValueRule& rule) {
+    if (input >= std::ssize(case_.inputs) || case_.inputs[input]) return;
+    try {
+      case_.inputs[input] =
+          fill_tensor(input_specs_[input], rule, stable_hash(case_.input_names[input], seed_));
+    } catch (const OpError& error) {
+      const auto& member = inputs_[input];
+      member.second.fail("inputs." + member.first, error.what());
+    }
+  }
+
+  /// Runs the reference node by node, since what is valid for an input can depend on earlier results.
+  void fill_and_validate() {
+    const ElementBudget budget;
+    Tensors slots = case_.inputs;
+    std::optional<Tensors> outputs;
+    for (std::size_t n = 0; n < case_.nodes.size() && case_.nodes[n].reference != nullptr; ++n) {
+      const Node& node = case_.nodes[n];
+      try {
+        const Tensors arguments = arguments_of(node, slots);
+        const ValueRules rules =
+            node.reference->value_rules(Call(node.reference->signature, arguments, node.attributes));
+        for (std::size_t k = 0; k < rules.size(); ++k) {
+          const int slot = node.arguments[k].slot;
+          fill_input(slot, rules[k]);
+          if (slot < std::ssize(case_.inputs)) slots[slot] = case_.inputs[slot];
+        }
+        Tensors results = run_node(node, slots);
+        if (n + 1 == case_.nodes.size()) outputs = std::move(results);
+      } catch (const OpError& error) {
+        if (error.kind() == ErrorKind::limit_exceeded || !case_.expect.error) {
+          node_places_[n].first.fail(
+              node_places_[n].second + "op",
+              fmt::format("{} rejects the case: {}: {}", node.op, name_of(error.kind()), error.what()));
+        }
+        rejected_ = true;
+        break;
+      }
+    }
+    for (int i = 0; i < std::ssize(case_.inputs); ++i)
+      fill_input(i, rejected_ && is_integer(case_.inputs[i].dtype()) ? indices_below("", {1}) : ValueRule());
+    if (!outputs || !case_.dys) return;
+    try {
+      check_dys_fit(*case_.dys, *outputs);
+    } catch (const InputError& error) {
+      const char* const key = optional_member(json_, "dy") != nullptr ? "dy" : "dys";
+      json_.at(key).fail(key, error.what());
+    }
+  }
+
+  const ReadOptions& options_;
+  Json json_;
+  Json::Object inputs_;
+  std::filesystem::path folder_;
+  std::uint64_t seed_;
+  Case case_;
+  std::map<std::string, int> slots_;
+  std::vector<TensorSpec> input_specs_;
+  std::vector<std::pair<Json, std::string>> node_places_;
+  bool rejected_ = false;
+};
+
+}  // namespace
+
+Case read_case(const Spec& spec, const ReadOptions& options) {
+  try {
+    return CaseReader(spec, options).read();
+  } catch (const InputError& error) {
+    throw error.in_file(*spec.file);
+  } catch (const OpError& error) {
+    throw InputError(error.what(), spec.source.line(), "", *spec.file);
+  }
+}
+
+}  // namespace gradcheck

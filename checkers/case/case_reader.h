@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+
+#include "checkers/case/case.h"
+#include "checkers/case/spec_file.h"
+
+namespace gradcheck {
+
+constexpr std::size_t max_graph_nodes = 1000;
+
+struct ReadOptions {
+  std::uint64_t seed = 0;
+  std::optional<DType> dtype;  ///< For all float inputs.
+  /// Whether the user's own file defines an op of this name, which is then never respelt.
+  std::function<bool(const std::string&)> is_user_op = [](const std::string&) { return false; };
+};
+
+/// Makes a spec concrete, generating what it leaves open. Throws InputError, also for a case that its
+/// op rejects when the spec expects no error.
+Case read_case(const Spec& spec, const ReadOptions& options);
+
+}  // namespace gradcheck

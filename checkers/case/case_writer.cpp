@@ -1,0 +1,91 @@
+#include "checkers/case/case_writer.h"
+
+#include "checkers/io/json_writer.h"
+
+namespace gradcheck {
+namespace {
+
+JsonOut json_tensor(const Tensor& tensor, Layout layout = Layout::contiguous) {
+  if (!tensor) return nullptr;
+  JsonOut data = JsonOut::array();
+  for (Index i = 0; i < tensor.size(); ++i) {
+    if (tensor.is_float()) {
+      data.push_back(json_number(tensor.floats()[i]));
+    } else if (tensor.dtype() == DType::boolean) {
+      data.push_back(tensor.integers()[i] != 0);
+    } else {
+      data.push_back(tensor.integers()[i]);
+    }
+  }
+  JsonOut json{
+      {"shape", tensor.shape().sizes()}, {"dtype", name_of(tensor.dtype())}, {"data", std::move(data)}};
+  if (layout != Layout::contiguous) json["layout"] = name_of(layout);
+  return json;
+}
+
+void put_attributes(const Node& node, JsonOut& json) {
+  for (const auto& attribute : node.attributes) {
+    if (!node.is_default(attribute.first)) json["attrs"][attribute.first] = json_attribute(attribute.second);
+  }
+}
+
+JsonOut json_graph(const Case& written) {
+  const std::vector<std::string> names = written.slot_names();
+  std::string result = "y";
+  while (std::ranges::find(names, result) != names.end()) result += '_';
+  JsonOut graph;
+  for (const Node& node : written.nodes) {
+    JsonOut json{{"out", node.outs.size() > 1 ? JsonOut(node.outs)
+                                              : JsonOut(node.outs.empty() ? result : node.outs[0])},
+                 {"op", node.op},
+                 {"inputs", JsonOut::object()}};
+    for (const Node::Argument& argument : node.arguments)
+      json["inputs"][argument.parameter] = names[argument.slot];
+    put_attributes(node, json);
+    graph.push_back(std::move(json));
+  }
+  return graph;
+}
+
+void put_tensors(const Tensors& tensors, const Layouts& layouts, const std::string& singular, JsonOut& json) {
+  JsonOut list = JsonOut::array();
+  for (std::size_t k = 0; k < tensors.size(); ++k) list.push_back(json_tensor(tensors[k], layouts.of_dy(k)));
+  if (tensors.size() == 1 && tensors[0]) {
+    json[singular] = std::move(list[0]);
+  } else {
+    json[singular + "s"] = std::move(list);
+  }
+}
+
+}  // namespace
+
+std::string write_spec(const Case& written) {
+  JsonOut json{{"name", written.name}};
+  if (!written.note.empty()) json["note"] = written.note;
+  if (written.is_single_op()) {
+    json["op"] = written.nodes[0].op;
+  } else {
+    json["graph"] = json_graph(written);
+  }
+  json["inputs"] = JsonOut::object();
+  for (std::size_t k = 0; k < written.inputs.size(); ++k) {
+    const std::size_t i = written.is_single_op() ? written.nodes[0].arguments[k].slot : k;
+    json["inputs"][written.input_names[i]] = json_tensor(written.inputs[i], written.layouts.of_input(i));
+  }
+  if (written.is_single_op()) put_attributes(written.nodes[0], json);
+  if (written.wrt != written.float_inputs()) {
+    json["wrt"] = JsonOut::array();
+    for (const int input : written.wrt) json["wrt"].push_back(written.input_names[input]);
+  }
+  if (written.dys) put_tensors(*written.dys, written.layouts, "dy", json);
+  if (written.expect.error) json["expect"]["error"] = name_of(*written.expect.error);
+  if (written.expect.outputs) put_tensors(*written.expect.outputs, {}, "output", json["expect"]);
+  for (const auto& gradient : written.expect.gradients) {
+    json["expect"]["grads"][written.input_names[gradient.first]] = json_tensor(gradient.second);
+  }
+  if (!written.numeric) json["numeric"] = false;
+  if (written.order != 1) json["order"] = written.order;
+  return dump_readable(json);
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,194 @@
+#include "checkers/case/tensor_reader.h"
+
+#include <cmath>
+
+#include "checkers/io/files.h"
+#include "checkers/io/npy.h"
+#include "ops/limits.h"
+
+namespace gradcheck {
+namespace {
+
+/// The numbers of a nested array, in row-major order.
+struct Numbers {
+  Numbers(const Json& json, const std::string& key) {
+    for (const Json* level = &json; level->is_array(); level = level->array(key).data()) {
+      shape.push_back(std::ssize(level->array(key)));
+      if (shape.last() == 0) break;
+    }
+    collect(json, 0, key);
+  }
+
+  void collect(const Json& json, int axis, const std::string& key) {
+    if (axis == shape.rank() && !json.is_array()) return leaves.push_back(&json);
+    if (axis == shape.rank() || !json.is_array() || std::ssize(json.array(key)) != shape[axis]) {
+      json.fail(
+          key,
+          fmt::format("the array is ragged: its first rows give the shape {}, which this part does not fit",
+                      shape));
+    }
+    for (const Json& item : json.array(key)) collect(item, axis + 1, key);
+  }
+
+  [[nodiscard]] InputKind written_kind() const {
+    if (leaves.empty()) return InputKind::real;
+    if (std::ranges::all_of(leaves, &Json::is_bool)) return InputKind::boolean;
+    return std::ranges::all_of(leaves, &Json::is_written_as_integer) ? InputKind::integer : InputKind::real;
+  }
+
+  [[nodiscard]] Tensor to_tensor(const Shape& wanted, DType dtype, const std::string& key) const {
+    Tensor tensor = Tensor::uninitialised(wanted, dtype);
+    for (Index i = 0; i < tensor.size(); ++i) {
+      const Json& leaf = *leaves[i];
+      if (is_float(dtype)) {
+        tensor.writable_floats()[i] = leaf.number(key);
+        continue;
+      }
+      const Index value =
+          dtype == DType::boolean && leaf.is_bool() ? static_cast<Index>(leaf.flag(key)) : leaf.integer(key);
+      if (!fits(value, dtype)) leaf.fail(key, fmt::format("{} does not fit in {}", value, name_of(dtype)));
+      tensor.writable_integers()[i] = value;
+    }
+    return tensor;
+  }
+
+  Shape shape;
+  std::vector<const Json*> leaves;
+};
+
+DType widest(InputKind kind) {
+  if (kind == InputKind::real) return DType::float64;
+  return kind == InputKind::integer ? DType::int64 : DType::boolean;
+}
+
+Shape read_shape(const Json& json, const std::string& key) {
+  Shape shape;
+  for (const Json& size : json.array(key)) shape.push_back(size.integer(key));
+  return shape;
+}
+
+Layout read_layout(const Json& json, const std::string& key) {
+  for (const Layout layout : {Layout::contiguous, Layout::transposed, Layout::strided, Layout::broadcast}) {
+    if (name_of(layout) == json.text(key)) return layout;
+  }
+  json.fail(key, "the layout must be contiguous, transposed, strided or broadcast");
+}
+
+Tensor read_npy(const Json& name, const std::string& key, const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / name.text(key);
+  try {
+    std::error_code error;
+    if (!std::filesystem::is_regular_file(path, error))
+      throw InputError(error ? error.message() : "not a regular file");
+    return parse_npy(read_file(path.string(), element_limit() * sizeof(double) + (1 << 20)));
+  } catch (const InputError& error) {
+    name.fail(key, fmt::format("{}: {}", path.string(), error.what()));
+  }
+}
+
+void check_range(const Json& range, const std::string& key, DType dtype) {
+  const Json::Array& ends = range.array(key);
+  if (ends.size() != 2 || !(ends[0].number(key) <= ends[1].number(key)) ||
+      !std::isfinite(ends[0].number(key)) || !std::isfinite(ends[1].number(key))) {
+    range.fail(key, "a range is [low, high], with finite ends in that order");
+  }
+  for (const Json& end : ends) {
+    if (!is_float(dtype) && !fits(end.integer(key), dtype))
+      end.fail(key, fmt::format("{} does not fit in {}", end.integer(key), name_of(dtype)));
+  }
+}
+
+TensorSpec read_object(const Json& json, const std::string& key, std::optional<InputKind> kind,
+                       const std::filesystem::path& folder) {
+  json.allow_only({"shape", "dtype", "data", "range", "file", "layout"}, key);
+  TensorSpec spec;
+  std::optional<DType> dtype;
+  if (const Json* name = json.find("dtype")) {
+    dtype = parse_dtype(name->text(key + ".dtype"));
+    if (!dtype) {
+      name->fail(
+          key + ".dtype",
+          fmt::format("unknown dtype '{}'; use float64, float32, float16, bfloat16, int32, int64 or bool",
+                      name->text(key)));
+    }
+  }
+  if (const Json* layout = json.find("layout")) spec.layout = read_layout(*layout, key + ".layout");
+  const Json* const given_shape = json.find("shape");
+  const Json* const data = json.find("data");
+  const Json* const file = json.find("file");
+  const Shape shape = given_shape != nullptr ? read_shape(*given_shape, key + ".shape") : Shape();
+  if (data != nullptr && file != nullptr) json.fail(key, R"(give "data" or "file", not both)");
+
+  if (file != nullptr) {
+    const Tensor stored = read_npy(*file, key + ".file", folder);
+    if (given_shape != nullptr && shape != stored.shape())
+      json.fail(key, fmt::format("the shape is {}, but the file holds {}", shape, stored.shape()));
+    spec.tensor = stored.converted_to(
+        dtype.value_or(kind == InputKind::real && !stored.is_float() ? DType::float64 : stored.dtype()));
+  } else if (data != nullptr) {
+    const Numbers numbers(*data, key + ".data");
+    const bool flat = numbers.shape.rank() <= 1 && std::ssize(numbers.leaves) == shape.size();
+    if (given_shape != nullptr && !flat && numbers.shape != shape) {
+      data->fail(key + ".data",
+                 fmt::format("the shape {} needs {} values, but the data has {}, in the shape {}", shape,
+                             shape.size(), numbers.leaves.size(), numbers.shape));
+    }
+    spec.tensor =
+        numbers.to_tensor(given_shape != nullptr ? shape : numbers.shape,
+                          dtype.value_or(widest(kind.value_or(numbers.written_kind()))), key + ".data");
+  } else {
+    if (given_shape == nullptr) json.fail(key, R"(a tensor needs a "shape", "data" or a "file")");
+    charge_elements(shape);
+    spec.tensor = Tensor::placeholder(shape, dtype.value_or(widest(kind.value_or(InputKind::real))));
+  }
+  if (const Json* range = json.find("range")) {
+    check_range(*range, key + ".range", spec.tensor.dtype());
+    spec.range = *range;
+  }
+  return spec;
+}
+
+Tensor integers_between(const Tensor& placeholder, Index low, Index high, const ValueRule& rule, Draw& draw) {
+  Index span = 0;
+  if (__builtin_sub_overflow(high, low, &span) || span == INT64_MAX) span = INT64_MAX - 1;
+  ValueRule shifted = rule;
+  const std::vector<Index> bounds(rule.bounds ? std::max(rule.bounds->rank(), 1) : 1, span + 1);
+  shifted.bounds = Shape(bounds);
+  Tensor tensor = generate_values(placeholder.converted_to(DType::int64), shifted, ValueStyle::plain, draw);
+  for (Index& value : tensor.writable_integers()) value += low;
+  return tensor.converted_to(placeholder.dtype());
+}
+
+}  // namespace
+
+TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
+                       const std::filesystem::path& folder) {
+  try {
+    if (json.is_object()) return read_object(json, key, kind, folder);
+    const Numbers numbers(json, key);
+    TensorSpec spec;
+    spec.tensor = numbers.to_tensor(numbers.shape, widest(kind.value_or(numbers.written_kind())), key);
+    return spec;
+  } catch (const OpError& error) {
+    json.fail(key, error.what());
+  }
+}
+
+Tensor fill_tensor(const TensorSpec& spec, ValueRule rule, std::uint64_t seed) {
+  Draw draw(seed);
+  const Shape& shape = spec.tensor.shape();
+  if (spec.layout == Layout::broadcast && shape.rank() > 0 && shape[0] > 1) {
+    TensorSpec row = spec;
+    row.tensor = Tensor::placeholder(shape.with(0, 1), spec.tensor.dtype());
+    return broadcast_to(fill_tensor(row, rule, seed), shape);
+  }
+  if (spec.range) {
+    const Json::Array& ends = spec.range->array("range");
+    if (!spec.tensor.is_float())
+      return integers_between(spec.tensor, ends[0].integer("range"), ends[1].integer("range"), rule, draw);
+    rule.domain = {.low = ends[0].number("range"), .high = ends[1].number("range")};
+  }
+  return generate_values(spec.tensor, rule, ValueStyle::plain, draw);
+}
+
+}  // namespace gradcheck

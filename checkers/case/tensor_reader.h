@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+
+#include "checkers/case/case.h"
+#include "checkers/io/json.h"
+
+namespace gradcheck {
+
+/// A tensor as a spec gives it.
+struct TensorSpec {
+  Tensor tensor;  ///< A placeholder if the spec gives no data.
+  std::optional<Json> range;
+  Layout layout = Layout::contiguous;
+};
+
+/// `kind` is what the tensor must be if it names no dtype; without it, the way its numbers are
+/// written decides. `folder` is where a "file" is looked for.
+TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
+                       const std::filesystem::path& folder);
+
+/// Values for a tensor without data: inside its own range if it has one, else by the op's rule.
+Tensor fill_tensor(const TensorSpec& spec, ValueRule rule, std::uint64_t seed);
+
+}  // namespace gradcheck

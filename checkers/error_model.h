@@ -1,0 +1,255 @@
+#pragma once
+
+#include "ops/dtype.h"
+#include "ops/parallel.h"
+
+// Every number that decides a verdict, with its reason. A "rounding" is the dtype's epsilon times the
+// size of the value in question, and a "unit" is max(|x|, 1) rounded down to a power of two.
+namespace gradcheck::model {
+
+template <class Number>
+struct ByDtype {
+  Number float64;
+  Number float32;
+  Number half = float32;
+
+  constexpr Number operator()(DType dtype) const {
+    if (dtype == DType::float64) return float64;
+    return dtype == DType::float32 ? float32 : half;
+  }
+};
+
+// ---- Weights and steps
+
+/// Random bits in an entry of dy: few enough to be exact in the dtype.
+constexpr ByDtype<int> weight_bits{12, 12, 7};
+/// Random bits in a step that the finest rung keeps, so that x + h * v is exact on the whole ladder.
+constexpr ByDtype<int> ladder_bits{10, 5};
+/// The same for a glance, which has one step and so more room.
+constexpr ByDtype<int> glance_bits{24, 12};
+/// In units. Near the cube root of epsilon, where truncation and rounding balance.
+constexpr ByDtype<double> glance_step{0x1p-17, 0x1p-8};
+/// In units. Beyond it, few functions resemble their tangent.
+constexpr double coarsest_step = 0x1p-3;
+/// Between neighbouring steps. The extrapolation's coefficients follow from it.
+constexpr double rung_ratio = 4;
+/// The finest step is at least this far below the coarsest, which gives two windows of three rungs.
+constexpr double shortest_ladder = 64;
+/// Inputs smaller than this do not lengthen the ladder further; zeros would make it endless.
+constexpr double smallest_input_scale = 1e-12;
+
+// ---- The error of a slope
+
+/// Times the rounding and the measured noise: each is one sample, and a difference has several.
+constexpr double noise_margin = 4;
+/// The truncation that one central difference is allowed, as a share of the slope.
+constexpr ByDtype<double> glance_bias{0x1p-31, 1e-5};
+/// Times the 2-norm of many independent bounds: their sum under random signs stays inside it.
+constexpr double random_sum_margin = 6;
+/// A move of this many bounds is the function's own, and not noise.
+constexpr double clear_move = 1024;
+/// A first move within this many roundings is rounding, whichever side it is on.
+constexpr double stair_roundings = 64;
+/// An output that climbs this many stairs within the ladder has a slope, as a narrower dtype inside has.
+constexpr double stairs_of_a_slope = 64;
+/// With this many, the stair also says what outputs that stay flat may hide.
+constexpr double stairs_of_a_quantum = 1024;
+/// A move that is still this share of the next rung's does not shrink with the step: it is a jump.
+constexpr double jump_share = 0.9;
+
+// ---- Conviction
+
+/// A mismatch, as a share of the entry, that a float32 constant or a solver's tolerance can explain.
+constexpr ByDtype<double> bias{1e-7, 1e-5};
+/// A claim must be this many bounds from the slope.
+constexpr double conviction_margin = 2;
+/// From this share of a bound on, a mismatch is followed to one output, where it may stand out.
+constexpr double worth_narrowing = 0.05;
+/// Roundings of 1 that a backward pass such as 1 - y * y loses, however small its result.
+constexpr ByDtype<double> cancellation_roundings{256, 32};
+/// Above inputs of this size, that loss shrinks with the input, as the gradient of a saturating op does.
+constexpr double saturation_scale = 16;
+/// Roundings by which the inputs are nudged to see the claim's own noise.
+constexpr double claim_nudge = 8;
+/// Nudged calls, for a small and for a large case.
+constexpr int claim_samples = 9;
+constexpr int claim_samples_if_large = 3;
+/// Times that noise, and times the stair of a claim that has lost digits: both come from few samples.
+constexpr double claim_noise_margin = 4;
+constexpr double claim_stair_margin = 16;
+/// A smooth claim's second differences shrink 16-fold a rung. Outside this range they show a stair.
+constexpr double slowest_smooth_decay = 4;
+constexpr double fastest_smooth_decay = 256;
+/// Steps of another size confirm a claim if their bound is this far below the mismatch,
+constexpr double other_scale_sharpness = 50;
+/// and within this share of the claim.
+constexpr double other_scale_share = 0.1;
+
+// ---- Resolution
+
+/// An error of this many bounds is reported: one bound may hide it, and conviction takes the rest.
+constexpr double bounds_to_report = 4;
+/// Likewise for the allowance for bias, which counts both the claim and the slope.
+constexpr double biases_to_report = 6;
+/// Roundings of the outputs below which no absolute resolution is claimed.
+constexpr double finest_absolute_resolution = 64;
+/// A gradient this far below its bound counts as zero, and gets an absolute resolution.
+constexpr double zero_gradient_ratio = 100;
+/// A resolution that is not worth more work.
+constexpr ByDtype<double> fine_enough{1e-3, 2e-2};
+/// The largest bound, as a share of the whole gradient, that still means something.
+constexpr ByDtype<double> coarsest_bound{1e-2, 2e-2};
+/// A glance settles an input if it resolves this much, or the second figure times the root of the size.
+constexpr double glance_resolution = 2e-6;
+constexpr double glance_resolution_per_root = 2e-7;
+/// It settles a band of small entries if it resolves this share of their own size.
+constexpr double glance_resolution_of_band = 1e-5;
+/// Entries this many bits below the largest are probed on their own, in bands of that width.
+constexpr int band_bits = 10;
+/// Up to this many entries are resolved on their own scale, and not on the whole gradient's.
+constexpr Index few_entries = 32;
+/// If halving a probe leaves this share of its bound, the bound is noise, and halving stops.
+constexpr double noise_floor_share = 0.85;
+/// On a large case, dy is rescaled only where the outputs' errors differ by this factor.
+constexpr double spread_worth_whitening = 0x1p13;
+
+// ---- Kinks and ties
+
+/// How many times its own size a smooth gradient may change over one unit.
+constexpr double smooth_drift = 64;
+/// A change of this share over the finest step, beyond the drift, marks a kink.
+constexpr double kink_share = 1e-3;
+/// Directions that look for kinks: where elements are equal, and once some kink has been found.
+constexpr int kink_rounds_with_ties = 12;
+constexpr int kink_rounds = 4;
+/// Nearby gradients that are sampled, for a small and for a large case.
+constexpr int neighbours = 64;
+constexpr int neighbours_if_large = 16;
+/// An end of a range that was seen this often is unlikely to have a rarer piece beyond it.
+constexpr int sightings_of_an_end = 4;
+/// Without that, a claim must lie this many widths of the range outside it.
+constexpr double widths_outside = 4;
+/// From this many tied elements on, each takes a given rank too seldom for its own samples to be complete.
+constexpr int wide_tie = 5;
+
+// ---- Comparison with a wider dtype
+
+/// Roundings that a value may be off by in any case: a kernel rounds several times, and in the half
+/// types it computes in float32.
+constexpr ByDtype<double> narrow_roundings{0, 32, 4};
+/// In float64 the allowance is a share. That of a gradient admits float32 constants.
+constexpr double float64_output_share = 1e-9;
+constexpr double float64_gradient_share = 2e-7;
+/// Roundings of 1 that a pass which reuses a rounded output loses.
+constexpr ByDtype<double> absolute_roundings{256, 4};
+/// Times that, for a gradient: a stable logsumexp passes 1 - sum(softmax) to its maximum.
+constexpr ByDtype<double> gradient_cancellation{1, 16, 1};
+/// The disturbance that stands for float64's rounding. Algorithms differ by more than one.
+constexpr double float64_disturbance = 0x1p-44;
+/// Roundings by which inputs and dy are disturbed; intermediate results get one.
+constexpr double input_disturbance = 2;
+/// Disturbed runs, and the factor on their spread, since the extremes of so few fall short.
+constexpr int spread_samples = 8;
+constexpr double spread_margin = 4;
+/// Widths of a sampled range that are added on either side, for the same reason.
+constexpr double range_margin = 2;
+/// A range is a kink's if it is this many tolerances wide, and this share of its values.
+constexpr double kink_tolerances = 16;
+constexpr double kink_width_share = 0.1;
+/// A sum over tied elements counts as constant within this many tolerances.
+constexpr double constant_sum_tolerances = 4;
+/// A range this many times dy and the gradient is that of a singularity, and says nothing.
+constexpr double singular_width = 4;
+/// A slope counts as smooth if differences confirm it to this share of dy.
+constexpr double smooth_slope_share = 1e-6;
+/// A result within this factor of the dtype's largest may rightly overflow, a gradient a little sooner.
+constexpr double output_headroom = 2;
+constexpr double gradient_headroom = 4;
+/// Times the whole allowance, where the wide twin is the target itself, whose inner rounding no
+/// disturbance reaches.
+constexpr ByDtype<double> own_twin_margin{1, 256, 4};
+/// The bias allowed to that twin: it may keep the constants of the narrow dtype.
+constexpr ByDtype<double> own_twin_bias{0, 1e-5, 1e-3};
+
+// ---- Calls that should agree
+
+/// What two runs of one computation may differ by, as when atomic adds change their order. In
+/// float64 it is a share, which admits float32 inside.
+constexpr double float64_rerun_share = 1e-6;
+constexpr ByDtype<double> rerun_roundings{0, 128, 8};
+/// Roundings of the outputs that are added to it, for gradients that cancel.
+constexpr ByDtype<double> rerun_absolute_roundings{64, 64, 4};
+/// Smallest normal numbers that count as zero, since processors flush below one.
+constexpr double flushed_normals = 4;
+/// dy is scaled up and down by this, to show clipping. float16 has room for less.
+constexpr double dy_scale = 1024;
+constexpr double float16_dy_scale = 8;
+/// Another layout may take another kernel, so an output must move by this many times its spread.
+constexpr double layout_spread_margin = 64;
+
+// ---- A spec's `expect`
+
+/// In float64, as a share of 1 + size. Other dtypes have `narrow_roundings`.
+constexpr double expected_share = 1e-9;
+/// Roundings of 1 that are added in those.
+constexpr double expected_absolute_roundings = 4;
+/// Ill-conditioning widens the bound by at most this factor.
+constexpr double expected_widening = 64;
+/// Under a bad index, a result of this size stands for infinity.
+constexpr double saturated_result = 1e4;
+
+// ---- Full mode
+
+/// In units: large enough to move every output that depends on the element.
+constexpr ByDtype<double> pattern_step{0x1p-12, 0x1p-6};
+/// Times a glance's bound, which is made for sums, when one entry stands alone.
+constexpr double lone_entry_margin = 8;
+/// Roundings of a typical output that an entry gets, as far as cancellation by the second factor explains.
+constexpr double lone_entry_roundings = 32;
+constexpr double lone_entry_cancellation = 0x1p14;
+/// Glances suffice if their bounds are this share of the largest entry.
+constexpr double jacobian_glance_share = 1e-6;
+/// Roundings of the largest entry that count as zero.
+constexpr double jacobian_zero_roundings = 64;
+/// An entry whose bound is this share of a typical one needs a hearing; a typical one is at least the
+/// second share of the outputs.
+constexpr double loose_entry_share = 1.0 / 8;
+constexpr double least_typical_share = 1.0 / 16;
+
+// ---- Budgets. Where one runs out, the verdict is `inconclusive` or the resolution coarser.
+
+/// Inputs plus outputs from which calls are dear.
+constexpr Index large_case = 4 * chunk_elements;
+/// Elements that bisection may push through the op for one input, and the limits on its splits.
+constexpr Index split_elements = 4'000'000;
+constexpr Index fewest_splits = 6;
+constexpr Index most_splits = 96;
+/// Times that a mismatch is followed straight to one element, which is done above this many elements.
+constexpr int descents = 4;
+constexpr Index elements_to_descend = 64;
+/// Hearings of one kind for one input.
+constexpr int kink_hearings = 4;
+constexpr Index non_finite_hearings = 16;
+constexpr int singular_hearings = 32;
+constexpr std::size_t jacobian_hearings = 256;
+/// The worst entries, which settle a real fault before all the others are surveyed.
+constexpr std::size_t first_suspects = 512;
+/// Inputs that are asked for alone, and up to how many each is also left out.
+constexpr int lone_inputs = 16;
+constexpr int inputs_left_out = 6;
+
+// ---- Derived
+
+inline double allowance(DType precision, double float64_share) {
+  return precision == DType::float64 ? float64_share : narrow_roundings(precision) * epsilon(precision);
+}
+
+inline double disturbance(DType precision) {
+  return precision == DType::float64 ? float64_disturbance : epsilon(precision);
+}
+
+inline double rerun_share(DType precision) {
+  return precision == DType::float64 ? float64_rerun_share : rerun_roundings(precision) * epsilon(precision);
+}
+
+}  // namespace gradcheck::model

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+
+#include "checkers/function/session.h"
+
+namespace gradcheck {
+
+class Subject;
+
+/// The function under test: tensors to tensors, with claimed derivatives. A case on its target is
+/// one, and every other way of looking at an op wraps it. Requests go down and answers come up.
+class Function {
+ public:
+  virtual ~Function() = default;
+
+  /// Answers `Mode::values` and `Mode::pullback`. Throws what Session::run throws.
+  [[nodiscard]] virtual std::vector<Answer> run(Request request) const = 0;
+  /// Restates a call of this function as the call that the target gets.
+  virtual void restate(Witness& witness) const = 0;
+  /// The same function at the same values, on another target or in another dtype.
+  [[nodiscard]] virtual Subject twin(Session& session, const Case& other) const = 0;
+  [[nodiscard]] virtual Session& session() const = 0;
+};
+
+using FunctionPointer = std::shared_ptr<const Function>;
+
+/// Passes everything on. A wrapper overrides what it changes.
+class Wrapper : public Function {
+ public:
+  explicit Wrapper(FunctionPointer inner) : inner_(std::move(inner)) {}
+
+  [[nodiscard]] std::vector<Answer> run(Request request) const override {
+    return inner_->run(std::move(request));
+  }
+  void restate(Witness& witness) const override { inner_->restate(witness); }
+  [[nodiscard]] Subject twin(Session& session, const Case& other) const override;
+  [[nodiscard]] Session& session() const override { return inner_->session(); }
+
+ private:
+  FunctionPointer inner_;
+};
+
+}  // namespace gradcheck

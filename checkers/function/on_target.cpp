@@ -1,0 +1,71 @@
+#include "checkers/function/on_target.h"
+
+namespace gradcheck {
+namespace {
+
+class OnTarget : public Function {
+ public:
+  OnTarget(Session& session, const Case& checked) : session_(session), case_(checked) {}
+
+  [[nodiscard]] std::vector<Answer> run(Request request) const override {
+    return session_.run(case_, request);
+  }
+  void restate(Witness& /*witness*/) const override {}
+  [[nodiscard]] Subject twin(Session& session, const Case& other) const override {
+    return on_target(session, other);
+  }
+  [[nodiscard]] Session& session() const override { return session_; }
+
+ private:
+  Session& session_;
+  const Case& case_;
+};
+
+class ChangedCall : public Wrapper {
+ public:
+  ChangedCall(FunctionPointer inner, std::function<void(Request&)> change)
+      : Wrapper(std::move(inner)), change_(std::move(change)) {}
+
+  [[nodiscard]] std::vector<Answer> run(Request request) const override {
+    change_(request);
+    return Wrapper::run(std::move(request));
+  }
+  void restate(Witness& witness) const override {
+    change_(witness.request);
+    Wrapper::restate(witness);
+  }
+
+ private:
+  std::function<void(Request&)> change_;
+};
+
+Tensors in_float64(Tensors tensors) {
+  for (Tensor& tensor : tensors) tensor = tensor.is_float() ? tensor.converted_to(DType::float64) : tensor;
+  return tensors;
+}
+
+}  // namespace
+
+Subject Wrapper::twin(Session& session, const Case& other) const { return inner_->twin(session, other); }
+
+Subject on_target(Session& session, const Case& checked, DType accuracy) {
+  FunctionPointer function = std::make_shared<OnTarget>(session, checked);
+  Tensors outputs = outputs_of(*function);
+  if (session.info().is_reference) {
+    return {std::move(function),
+            {in_float64(checked.inputs), checked.input_names, checked.wrt},
+            in_float64(std::move(outputs)),
+            {}};
+  }
+  return {std::move(function),
+          {checked.inputs, checked.input_names, checked.wrt},
+          std::move(outputs),
+          {.precision = less_precise(checked.precision(), accuracy)}};
+}
+
+Subject called_with(Subject subject, std::function<void(Request&)> change) {
+  subject.function = std::make_shared<ChangedCall>(subject.function, std::move(change));
+  return subject;
+}
+
+}  // namespace gradcheck

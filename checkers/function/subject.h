@@ -1,0 +1,92 @@
+#pragma once
+
+#include "checkers/function/claim.h"
+#include "checkers/function/function.h"
+
+namespace gradcheck {
+
+struct Inputs {
+  Tensors x;
+  std::vector<std::string> names;
+  std::vector<int> wrt;  ///< A "place" is a position in this list.
+};
+
+/// How well a function's outputs are known.
+struct Rounding {
+  /// The least precise dtype on the way from the inputs to the outputs.
+  DType precision = DType::float64;
+  /// If not 0, outputs are rounded on this scale however small they are.
+  double absolute_scale = 0;
+};
+
+/// Upstream weights, and the gradient that the target claims for them.
+struct Trial {
+  Tensor weights;
+  Claims claims;
+};
+
+/// A function, evaluated at its inputs, with all its float outputs as one flat vector `y`. This is
+/// all that the numerics know of an op.
+class Subject : public Inputs {
+ public:
+  Subject(FunctionPointer evaluated, Inputs inputs, Tensors results, Rounding accuracy);
+
+  [[nodiscard]] Subject twin(Session& session, const Case& other) const;
+
+  /// A point at which the op fails, or changes its shapes, gives NaN.
+  [[nodiscard]] Tensors forward(std::vector<Point> points) const;
+  /// Throws CallFailed if the backward pass fails or returns a wrong shape.
+  [[nodiscard]] std::vector<Claims> gradients(const Tensors& weights) const;
+  [[nodiscard]] Claims gradient(const Tensor& weights) const { return std::move(gradients({weights})[0]); }
+  [[nodiscard]] Trial trial(const Tensor& weights) const { return {weights, gradient(weights)}; }
+  /// Empty for a point at which the op fails.
+  [[nodiscard]] std::vector<Claims> gradients_near(std::vector<Point> points, const Tensor& weights) const;
+  /// The gradient, and the flat outputs of the forward pass that went with it.
+  [[nodiscard]] std::pair<Claims, Tensor> gradient_and_outputs(const Tensor& weights) const;
+
+  /// Random signs and sizes in [1, 2), and 0 where `y` is not finite.
+  [[nodiscard]] Tensor random_weights(std::uint64_t seed) const;
+  /// The weights, with 0 where `y` is not finite.
+  [[nodiscard]] Tensor on_usable_outputs(const Tensor& weights) const;
+  /// One flat vector from a tensor for each output, rounded to the outputs' dtypes.
+  [[nodiscard]] Tensor flatten_weights(const Tensors& dys) const;
+  [[nodiscard]] Tensors split(const Tensor& weights) const;
+  /// The output, and the element in it, of an entry of `y`.
+  [[nodiscard]] Term output_entry(Index flat) const;
+
+  [[nodiscard]] const Tensor& input(int place) const { return x[wrt[place]]; }
+  [[nodiscard]] int places() const { return static_cast<int>(wrt.size()); }
+  [[nodiscard]] int place_of(const std::string& name) const;
+  [[nodiscard]] DType precision() const { return rounding.precision; }
+  [[nodiscard]] const TargetInfo& info() const { return function->session().info(); }
+  /// Inputs plus outputs: what one call costs.
+  [[nodiscard]] Index size() const;
+  /// Whether the entry is a number that differences can work with.
+  [[nodiscard]] bool is_usable(double output) const { return std::abs(output) < largest_output_; }
+
+  FunctionPointer function;
+  Tensors outputs;
+  Rounding rounding;
+  Tensor y;
+  Magnitudes y_sizes;
+  /// The size against which a gradient counts as zero: that of the outputs, up to 1.
+  double natural_scale = 1;
+
+ private:
+  [[nodiscard]] Tensor flatten_outputs(const Tensors& tensors) const;
+  [[nodiscard]] Claims claims_from(const Answer& answer, const Query& query) const;
+
+  double largest_output_ = 0;
+};
+
+/// Runs the forward pass once. Throws CallFailed if that fails.
+Tensors outputs_of(const Function& function);
+
+/// Runs `task(i)` for each i in [0, count): in parallel if the subject's target allows that.
+template <class Task>
+void for_each_task(const Subject& subject, Index count, const Task& task) {
+  if (subject.info().thread_safe) return parallel_for(count, task);
+  for (Index i = 0; i < count; ++i) task(i);
+}
+
+}  // namespace gradcheck

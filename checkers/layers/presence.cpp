@@ -1,0 +1,91 @@
+#include "checkers/io/input_error.h"
+#include "checkers/layers/variations.h"
+#include "ops/kernels/arithmetic.h"
+
+namespace gradcheck {
+namespace {
+
+/// Weights near 1 would miss a backward pass that clips dy, or drops its small entries.
+std::optional<Trial> find_non_linear_dy(const Subject& subject, const Trial& base) {
+  const double wide = subject.precision() == DType::float16 ? model::float16_dy_scale : model::dy_scale;
+  for (const double scale : {-wide, 1 / wide}) {
+    Trial scaled = subject.trial(base.weights * scale);
+    const std::optional<Term> entry = find_difference(subject, scaled.claims, base.claims, scale);
+    const bool overflows = entry && scale == -wide && !std::isfinite(sum_at(scaled.claims, {*entry}));
+    if (entry && !overflows) return scaled;
+  }
+  return std::nullopt;
+}
+
+/// `outputs` come from a pass that recorded gradients, which may take another kernel.
+std::optional<Finding> find_unrepeatable_output(const Subject& subject, const Tensor& outputs) {
+  if (!find_output_difference(subject, outputs)) return std::nullopt;
+  const Tensor again = subject.forward({Point()})[0];
+  const std::optional<Index> flat = find_output_difference(subject, again);
+  if (!flat) return std::nullopt;
+  Finding finding = changed_output(subject, subject, again, *flat);
+  finding.kind = FindingKind::nondeterministic;
+  finding.message =
+      "two forward passes on the same inputs give different outputs; fix any random seed inside the op";
+  return finding;
+}
+
+std::optional<Finding> find_unrepeatable_gradient(const Subject& subject, const Trial& base) {
+  const Claims again = subject.gradient(base.weights);
+  const std::optional<Term> entry = find_difference(subject, again, base.claims);
+  if (!entry) return std::nullopt;
+  const double first = sum_at(base.claims, {*entry});
+  Finding finding = wrong_entry(subject, {*entry}, base.weights, sum_at(again, {*entry}), first,
+                                model::rerun_share(subject.precision()) * std::abs(first));
+  finding.kind = FindingKind::nondeterministic;
+  finding.message = "two backward passes on the same inputs and dy give different gradients";
+  finding.source = "the first call";
+  return finding;
+}
+
+}  // namespace
+
+Tensor given_weights(const Case& checked, const Subject& subject) {
+  try {
+    check_dys_fit(*checked.dys, subject.outputs);
+  } catch (const InputError& error) {
+    throw InputError(error.what(), checked.line, error.key, checked.file);
+  }
+  return subject.flatten_weights(*checked.dys);
+}
+
+Assessment check_given_dy(CaseCheck& check) {
+  const Case& checked = check.checked;
+  const Subject& subject = *check.subject;
+  if (checked.wrt.empty()) {
+    return {
+        .doubt =
+            R"(no input is differentiated; write float inputs with a decimal point, give them a "dtype", or name them in "wrt")",
+        .is_final = true};
+  }
+  if (std::ranges::none_of(subject.outputs, &Tensor::is_float))
+    return {.doubt = "the op has no float output, so it has no gradient to check", .is_final = true};
+  if (checked.dys) check.given = subject.trial(given_weights(checked, subject));
+  if (checked.numeric) return {};
+  Assessment result = check_expected_gradients(check);
+  result.add_note(
+      R"("numeric" is false: the gradient was compared with expect.grads alone, not with the derivative)");
+  result.is_final = true;
+  return result;
+}
+
+Assessment check_presence(CaseCheck& check) {
+  const Subject& subject = *check.subject;
+  Tensor outputs;
+  check.base.weights = subject.random_weights(check.seed);
+  std::tie(check.base.claims, outputs) = subject.gradient_and_outputs(check.base.weights);
+  check.not_linear = find_non_linear_dy(subject, check.base);
+  check.unrepeatable = find_unrepeatable_output(subject, outputs);
+  // Scaled calls that agree have shown already that the backward pass is repeatable.
+  if (!check.unrepeatable && check.not_linear)
+    check.unrepeatable = find_unrepeatable_gradient(subject, check.base);
+  // Without a reference, differences of a function that changes between calls mean nothing.
+  return check.values.reference() == nullptr ? Assessment::of(check.unrepeatable) : Assessment();
+}
+
+}  // namespace gradcheck

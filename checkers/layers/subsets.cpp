@@ -1,0 +1,32 @@
+#include "checkers/layers/variations.h"
+
+namespace gradcheck {
+
+Assessment check_subsets(CaseCheck& check) {
+  const Subject& subject = *check.subject;
+  Assessment result;
+  const int count = subject.places();
+  if (count < 2 || !subject.info().sees_wrt) return result;
+  // Each input alone, then all but each input.
+  const int rounds =
+      count > 2 && count <= model::inputs_left_out ? 2 * count : std::min(count, model::lone_inputs);
+  for (int round = 0; round < rounds && !result.ends_the_check(); ++round) {
+    Subject variant = subject;
+    variant.wrt.clear();
+    Trial expected{check.base.weights, {}};
+    std::string asked;
+    for (int place = 0; place < count; ++place) {
+      if ((place == round % count) != (round < count)) continue;
+      variant.wrt.push_back(subject.wrt[place]);
+      expected.claims.push_back(check.base.claims[place]);
+      asked += (asked.empty() ? "" : " and ") + subject.names[subject.wrt[place]];
+    }
+    result.absorb(under(
+        fmt::format("right only when every input asks for a gradient; wrong when that of {} alone is wanted",
+                    asked),
+        [&] { return verify_if_different(check, variant, expected); }));
+  }
+  return result;
+}
+
+}  // namespace gradcheck

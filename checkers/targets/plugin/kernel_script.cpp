@@ -1,0 +1,207 @@
+#include "checkers/targets/plugin/kernel_script.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <bit>
+#include <cmath>
+
+#include "checkers/case/reference.h"
+#include "checkers/io/json.h"
+
+namespace gradcheck {
+namespace {
+
+constexpr std::array<std::string_view, 7> c_types{"double",  "float",   "uint16_t", "uint16_t",
+                                                  "int32_t", "int64_t", "uint8_t"};
+
+constexpr std::string_view helpers = R"(#include <gradcheck_plugin.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A copy on the heap, where the sanitizer guards it. Without data, every element is NaN. */
+static void* buffer(const void* data, size_t bytes) {
+  unsigned char* memory = malloc(bytes ? bytes : 1);
+  if (data) return memcpy(memory, data, bytes);
+  return memset(memory, 0xff, bytes);
+}
+
+static double at(const gradcheck_tensor* t, int64_t i) {
+  if (t->dtype == GRADCHECK_FLOAT64) return ((const double*)t->data)[i];
+  if (t->dtype == GRADCHECK_FLOAT32) return ((const float*)t->data)[i];
+  if (t->dtype == GRADCHECK_INT32) return ((const int32_t*)t->data)[i];
+  if (t->dtype == GRADCHECK_INT64) return (double)((const int64_t*)t->data)[i];
+  if (t->dtype == GRADCHECK_BOOL) return ((const uint8_t*)t->data)[i];
+  const int bits = ((const uint16_t*)t->data)[i], width = t->dtype == GRADCHECK_FLOAT16 ? 10 : 7;
+  const int exponent = (bits & 0x7fff) >> width, bias = (1 << (14 - width)) - 1;
+  if (exponent == 2 * bias + 1) return NAN;
+  const double size = ldexp((bits & ((1 << width) - 1)) + (exponent ? 1 << width : 0), (exponent ? exponent : 1) - bias - width);
+  return bits & 0x8000 ? -size : size;
+}
+
+static int has_nan(const gradcheck_tensor* tensors, int count) {
+  for (int k = 0; k < count; ++k) {
+    for (int64_t i = 0; tensors[k].data && i < tensors[k].size; ++i) {
+      if (isnan(at(&tensors[k], i))) return printf("got NaN in %s[%ld], expected a number\n", tensors[k].name, (long)i);
+    }
+  }
+  return 0;
+}
+)";
+
+/// Escapes all but plain characters, so that no name can end the string or a comment.
+std::string c_string(std::string_view text) {
+  std::string literal = "\"";
+  for (const char c : text) {
+    const bool plain = std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+                       std::string_view(" _.,:;[]()=-+").find(c) != std::string_view::npos;
+    literal += plain ? std::string(1, c) : fmt::format("\\{:03o}", static_cast<unsigned char>(c));
+  }
+  return literal + '"';
+}
+
+std::string c_number(double value) {
+  if (std::isnan(value)) return "NAN";
+  if (std::isinf(value)) return value > 0 ? "INFINITY" : "-INFINITY";
+  return fmt::format("{}", value);
+}
+
+std::string c_integer(Index value) { return value == INT64_MIN ? "INT64_MIN" : std::to_string(value); }
+
+/// With `values` absent, the memory is left unwritten; with `present` false, there is none.
+std::string c_tensor(const gradcheck_tensor& like, std::string_view name, const Tensor& values,
+                     bool present = true) {
+  const auto dtype = static_cast<DType>(std::countr_zero(static_cast<unsigned>(like.dtype)));
+  const std::string_view type = c_types[static_cast<std::size_t>(dtype)];
+  std::vector<std::string> items;
+  for (Index i = 0; values && i < values.size(); ++i) {
+    if (!values.is_float()) {
+      items.push_back(c_integer(values.integers()[i]));
+    } else {
+      items.push_back(byte_size(dtype) == 2 ? std::to_string(encode_half(values.at(i), dtype))
+                                            : c_number(values.at(i)));
+    }
+  }
+  const std::string data = items.empty() ? "NULL" : fmt::format("({}[]){{{}}}", type, fmt::join(items, ", "));
+  std::string upper(name_of(dtype));
+  for (char& c : upper) c = static_cast<char>(std::toupper(c));
+  return fmt::format("      {{{}, {}, GRADCHECK_{}, {}, {{{}}}, {}}},\n", c_string(name),
+                     present ? fmt::format("buffer({}, {} * sizeof({}))", data, like.size, type) : "NULL",
+                     upper, like.rank, fmt::join(like.shape, like.shape + std::max(like.rank, 1), ", "),
+                     like.size);
+}
+
+std::string c_tensors(const Case& loaded, const gradcheck_call& call, const Request& request) {
+  const Node& node = loaded.nodes[0];
+  const Tensors arguments = arguments_of(node, edited(loaded.inputs, request.queries[0].point));
+  std::string inputs, gradients, outputs, dys, attributes;
+  for (int k = 0; k < call.input_count; ++k) {
+    inputs += c_tensor(call.inputs[k], call.inputs[k].name, arguments[k]);
+    gradients += c_tensor(call.inputs[k], call.inputs[k].name, {},
+                          std::ranges::count(request.wrt, node.arguments[k].slot) > 0);
+  }
+  for (int k = 0; k < call.output_count; ++k) {
+    outputs += c_tensor(call.outputs[k], "y", {});
+    if (request.order() > 0)
+      dys += c_tensor(call.outputs[k], "dy", request.queries[0].dys[k],
+                      static_cast<bool>(request.queries[0].dys[k]));
+  }
+  for (const gradcheck_attr& attribute : std::span(call.attrs, call.attr_count)) {
+    std::string integers;
+    for (const Index value : std::span(attribute.integers, attribute.count))
+      integers += c_integer(value) + ", ";
+    attributes += fmt::format("      {{{}, {}, {}, (int64_t[]){{{}0}}, {}}},\n", c_string(attribute.name),
+                              attribute.text != nullptr ? c_string(attribute.text) : "NULL",
+                              c_number(attribute.number), integers, attribute.count);
+  }
+  const auto array = [](std::string_view type, std::string_view name, const std::string& rows) {
+    return fmt::format("  gradcheck_{} {}[] = {{\n{}  }};\n", type, name,
+                       rows.empty() ? "      {0},\n" : rows);
+  };
+  return array("tensor", "inputs", inputs) + array("attr", "attrs", attributes) +
+         array("tensor", "outputs", outputs) + array("tensor", "dys", dys) +
+         array("tensor", "grads", gradients) +
+         fmt::format("  gradcheck_call call = {{inputs, {}, attrs, {}, outputs, {}, dys, grads, NULL}};\n",
+                     call.input_count, call.attr_count, call.output_count);
+}
+
+std::string c_test(const Case& loaded, const Request& request, const Json& assertion) {
+  const std::string& kind = assertion.at("kind").text("kind");
+  const Json::Array& terms = assertion.at("terms").array("terms");
+  std::string code;
+  const bool wants_error = assertion.at("rejects").flag("rejects");
+  if (wants_error) code += "  if (status == GRADCHECK_REJECTED) return 0;\n";
+  if (wants_error && terms.empty())
+    return code + "  puts(\"got no error, expected GRADCHECK_REJECTED\");\n  return 1;\n";
+  code +=
+      "  if (status != GRADCHECK_OK) {\n    printf(\"got the error '%s', expected none\\n\", call.error ? "
+      "call.error : \"\");\n    return 1;\n  }\n";
+  if (kind == "mutates_input") {
+    return code +
+           "  for (int k = 0; k < count; ++k) {\n    if (memcmp(watched[k]->data, before[k], bytes[k]) != 0) "
+           "return !!printf(\"got a changed %s, expected it unchanged\\n\", watched[k]->name);\n  }\n  "
+           "return 0;\n";
+  }
+  if (terms.empty())
+    return code + fmt::format("  return has_nan({}) != 0;\n",
+                              request.order() > 0 ? "grads, call.input_count" : "outputs, call.output_count");
+  code += "  double got = 0;\n";
+  for (const Json& term : terms) {
+    Index tensor = term.at("tensor").integer("tensor");
+    if (request.order() > 0)
+      tensor = std::ranges::find(loaded.nodes[0].arguments, request.wrt[tensor], &Node::Argument::slot) -
+               loaded.nodes[0].arguments.begin();
+    code += fmt::format("  got {}= at(&{}[{}], {});\n", term.at("sign").number("sign") < 0 ? '-' : '+',
+                        request.order() > 0 ? "grads" : "outputs", tensor, term.at("index").integer("index"));
+  }
+  return code + fmt::format(
+                    "  printf(\"got %.17g, expected %.17g\\n\", got, (double){});\n  return !(got >= {} && "
+                    "got <= {});\n",
+                    c_number(assertion.at("expected").number("expected")),
+                    c_number(assertion.at("low").number("low")),
+                    c_number(assertion.at("high").number("high")));
+}
+
+constexpr std::string_view snapshot = R"(  const gradcheck_tensor* watched[64];
+  void* before[64];
+  size_t bytes[64];
+  int count = 0;
+  for (int k = 0; k < call.input_count + (int)(sizeof dys / sizeof *dys) && count < 64; ++k) {
+    const gradcheck_tensor* t = k < call.input_count ? &inputs[k] : &dys[k - call.input_count];
+    const int wide = GRADCHECK_FLOAT64 | GRADCHECK_INT64, word = GRADCHECK_FLOAT32 | GRADCHECK_INT32;
+    if (!t->data) continue;
+    bytes[count] = t->size * (t->dtype & wide ? 8 : t->dtype & word ? 4 : t->dtype == GRADCHECK_BOOL ? 1 : 2);
+    before[count] = buffer(t->data, bytes[count]);
+    watched[count++] = t;
+  }
+)";
+
+}  // namespace
+
+std::string write_kernel_script(const Case& loaded, const gradcheck_call& call, const Request& request,
+                                const std::string& assertion) {
+  const Json parsed = parse_json(assertion);
+  std::string code = fmt::format(
+      "/* {}\n * Build it with the kernel's source:  cc -g -fsanitize=address,undefined "
+      "-fno-sanitize-recover=all repro.c kernels.c -lm\n"
+      " * It exits non-zero while the fault exists. */\n{}\n"
+      "const char* __asan_default_options(void) {{ return \"detect_leaks=0\"; }}\n\nint main(void) {{\n"
+      "  const gradcheck_kernel* kernel = gradcheck_get_plugin()->kernels;\n  while (strcmp(kernel->name, "
+      "{}) != 0) ++kernel;\n{}",
+      c_string(parsed.at("title").text("title")), helpers, c_string(loaded.nodes[0].op),
+      c_tensors(loaded, call, request));
+  if (parsed.at("kind").text("kind") == "mutates_input") code += snapshot;
+  code += "  alarm(10); /* A hang ends here. */\n";
+  code +=
+      request.skips_forward ? "  int status = GRADCHECK_OK;\n" : "  int status = kernel->forward(&call);\n";
+  if (request.order() > 0) {
+    code +=
+        "  if (status == GRADCHECK_OK) status = kernel->backward ? kernel->backward(&call) : "
+        "gradcheck_unsupported(&call, \"no backward\");\n";
+  }
+  return code + c_test(loaded, request, parsed) + "}\n";
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,196 @@
+#include "checkers/targets/process/child_process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+#include <system_error>
+#include <thread>
+
+#include "checkers/io/files.h"
+#include "ops/limits.h"
+
+namespace gradcheck {
+namespace {
+
+/// Moves a new descriptor above those that the worker is given, so that no dup2 overwrites another.
+Descriptor lifted(int number) {
+  const Descriptor low(number);
+  Descriptor high(number < 0 ? -1 : fcntl(number, F_DUPFD_CLOEXEC, 10));
+  if (!high)
+    throw TargetUnavailable("cannot open a channel to the worker: " + std::generic_category().message(errno));
+  return high;
+}
+
+std::vector<char*> null_terminated(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+std::vector<std::string> environment_for(const Launch& launch) {
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace_back(*entry);
+  for (const auto& variable : launch.environment) {
+    if (std::getenv(variable.first.c_str()) == nullptr)
+      variables.push_back(variable.first + "=" + variable.second);
+  }
+  return variables;
+}
+
+std::string describe_status(int status) {
+  if (!WIFSIGNALED(status)) return fmt::format("the worker exited with status {}", WEXITSTATUS(status));
+  const char* const name = sigabbrev_np(WTERMSIG(status));
+  return fmt::format("the worker was killed by SIG{} ({})", name != nullptr ? name : "?",
+                     strsignal(WTERMSIG(status)));
+}
+
+}  // namespace
+
+ChildProcess::ChildProcess(const Launch& launch) {
+  std::array<int, 2> sockets{-1, -1};
+  std::array<int, 2> pipe{-1, -1};
+  socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data());
+  channel_ = lifted(sockets[0]);
+  const Descriptor their_channel = lifted(sockets[1]);
+  const int piped = pipe2(pipe.data(), O_CLOEXEC);
+  output_ = lifted(piped == 0 ? pipe[0] : -1);
+  const Descriptor their_output = lifted(pipe[1]);
+  fcntl(output_.get(), F_SETFL, O_NONBLOCK);
+  const Descriptor attachment = lifted(memfd_create("gradcheck-adapter", MFD_CLOEXEC));
+  write_to_descriptor(attachment.get(), launch.attachment, "the adapter's source");
+  lseek(attachment.get(), 0, SEEK_SET);
+  const int buffer_bytes = 4 << 20;
+  for (const int socket : {channel_.get(), their_channel.get()})
+    setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &buffer_bytes, sizeof buffer_bytes);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, their_output.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, their_output.get(), STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, their_channel.get(), wire::worker_descriptor);
+  posix_spawn_file_actions_adddup2(&actions, attachment.get(), wire::worker_descriptor + 1);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t all;
+  sigfillset(&all);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
+  std::vector<std::string> command = launch.command;
+  std::vector<std::string> variables = environment_for(launch);
+  const int error = posix_spawnp(&pid_, command[0].c_str(), &actions, &attributes,
+                                 null_terminated(command).data(), null_terminated(variables).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0)
+    throw ProgramNotFound(
+        fmt::format("cannot run '{}': {}", command[0], std::generic_category().message(error)));
+}
+
+ChildProcess::~ChildProcess() { kill_and_reap(); }
+
+int ChildProcess::kill_and_reap() {
+  int status = 0;
+  if (pid_ <= 0) return status;
+  kill(-pid_, SIGKILL);
+  kill(pid_, SIGKILL);  // It may have left its group.
+  while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+  }
+  pid_ = -1;
+  return status;
+}
+
+bool ChildProcess::has_exited() const {
+  siginfo_t info{};
+  return waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+void ChildProcess::drain_output() {
+  constexpr std::size_t kept = 4000;
+  std::array<char, 16384> block{};
+  // Bounded, so that a worker that never stops printing still meets its deadline.
+  for (int round = 0; output_ && round < 16; ++round) {
+    const ssize_t count = read(output_.get(), block.data(), block.size());
+    if (count == 0) output_ = Descriptor();
+    if (count <= 0) return;
+    output_tail_.append(block.data(), count);
+    if (output_tail_.size() > kept) output_tail_.erase(0, output_tail_.size() - kept);
+  }
+}
+
+void ChildProcess::clear_output() {
+  drain_output();
+  output_tail_.clear();
+}
+
+void ChildProcess::report_death() {
+  // A dying process closes its descriptors a moment before its status can be read.
+  const Clock::time_point patience = from_now(Seconds(2));
+  while (!has_exited() && Clock::now() < patience) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  const bool exited = has_exited();
+  const int status = kill_and_reap();
+  drain_output();
+  throw_if_interrupted();
+  throw TargetLost(false, exited ? describe_status(status) : "the worker closed its channel", output_tail_);
+}
+
+void ChildProcess::wait_until_ready(short event, Clock::time_point deadline) {
+  while (true) {
+    throw_if_interrupted();
+    std::array<pollfd, 2> watched{{{channel_.get(), event, 0}, {output_.get(), POLLIN, 0}}};
+    poll(watched.data(), watched.size(), 50);
+    if (watched[1].revents != 0) drain_output();
+    if (watched[0].revents != 0) return;
+    if (has_exited()) report_death();  // A process that it started may hold the channel open.
+    if (Clock::now() > deadline) {
+      kill_and_reap();
+      throw TargetLost(true, "the worker did not answer in time", output_tail_);
+    }
+  }
+}
+
+void ChildProcess::write_all(std::string_view bytes, Clock::time_point deadline) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::send(channel_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (count < 0 && errno != EAGAIN && errno != EINTR) report_death();
+    if (count < 0) wait_until_ready(POLLOUT, deadline);
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+void ChildProcess::read_all(char* bytes, std::size_t count, Clock::time_point deadline) {
+  for (std::size_t done = 0; done < count;) {
+    const ssize_t got = recv(channel_.get(), bytes + done, count - done, MSG_DONTWAIT);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) report_death();
+    if (got < 0) wait_until_ready(POLLIN, deadline);
+    if (got > 0) done += got;
+  }
+}
+
+void ChildProcess::send(const wire::Frame& frame, Clock::time_point deadline) {
+  const std::array<std::uint64_t, 2> lengths{frame.header.size(), frame.payload.size()};
+  write_all(std::string(reinterpret_cast<const char*>(lengths.data()), sizeof lengths) + frame.header,
+            deadline);
+  write_all(frame.payload, deadline);
+}
+
+wire::Frame ChildProcess::receive(Clock::time_point deadline) {
+  std::array<std::uint64_t, 2> lengths{};
+  read_all(reinterpret_cast<char*>(lengths.data()), sizeof lengths, deadline);
+  if (lengths[0] > wire::max_header_bytes ||
+      lengths[1] > 2 * sizeof(double) * element_limit() + wire::max_header_bytes) {
+    throw wire::Malformed(fmt::format("a frame of {} + {} bytes is over the limit", lengths[0], lengths[1]));
+  }
+  wire::Frame frame{std::string(lengths[0], '\0'), std::string(lengths[1], '\0')};
+  read_all(frame.header.data(), frame.header.size(), deadline);
+  read_all(frame.payload.data(), frame.payload.size(), deadline);
+  return frame;
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "checkers/interrupt.h"
+#include "checkers/io/descriptor.h"
+#include "checkers/targets/process/wire.h"
+
+namespace gradcheck {
+
+struct Launch {
+  std::vector<std::string> command;
+  /// Variables to set unless the user has set them.
+  std::map<std::string, std::string> environment = {};
+  /// Readable by the worker on descriptor 4.
+  std::string attachment = {};
+};
+
+/// A worker in a process group of its own, which dies with this object. Sending and receiving throw
+/// TargetLost if it dies or misses the deadline, and Interrupted after Ctrl-C.
+class ChildProcess {
+ public:
+  explicit ChildProcess(const Launch& launch);
+  ~ChildProcess();
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+
+  void send(const wire::Frame& frame, Clock::time_point deadline);
+  wire::Frame receive(Clock::time_point deadline);
+  /// Forgets what the worker has printed so far.
+  void clear_output();
+
+ private:
+  void write_all(std::string_view bytes, Clock::time_point deadline);
+  void read_all(char* bytes, std::size_t count, Clock::time_point deadline);
+  void wait_until_ready(short event, Clock::time_point deadline);
+  void drain_output();
+  [[nodiscard]] bool has_exited() const;
+  int kill_and_reap();
+  [[noreturn]] void report_death();
+
+  pid_t pid_ = -1;
+  Descriptor channel_;
+  Descriptor output_;
+  std::string output_tail_;
+};
+
+}  // namespace gradcheck

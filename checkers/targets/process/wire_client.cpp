@@ -1,0 +1,195 @@
+#include "checkers/targets/process/wire_format.h"
+
+namespace gradcheck::wire {
+namespace {
+
+/// Runs a decoder on a header, turning every kind of surprise into Malformed.
+template <class Decode>
+auto decoding(const Frame& frame, const Decode& decode) {
+  try {
+    return decode(parse_header(frame));
+  } catch (const JsonOut::exception& error) {
+    throw Malformed(error.what());
+  } catch (const OpError& error) {
+    throw Malformed(error.what());
+  }
+}
+
+const JsonOut& member_or_null(const JsonOut& json, const char* key) {
+  static const JsonOut null;
+  const auto found = json.find(key);
+  return found == json.end() ? null : *found;
+}
+
+std::vector<DType> dtypes_in(const JsonOut& json) {
+  std::vector<DType> dtypes;
+  for (const JsonOut& name : member_or_null(json, "dtypes")) dtypes.push_back(dtype_named(name));
+  return dtypes;
+}
+
+std::vector<IndexPolicy> policies_in(const JsonOut& json, const char* key) {
+  std::vector<IndexPolicy> policies;
+  for (const JsonOut& name : member_or_null(json, key))
+    policies.push_back(enum_named<IndexPolicy>(name, policy_names));
+  return policies;
+}
+
+Gradient take_gradient(const JsonOut& json, const std::string& payload) {
+  const bool sparse = json.contains("rows");
+  const Tensor values = take_tensor(sparse ? json.at("values") : json, payload);
+  if (!sparse)
+    return values ? Gradient(values.is_float() ? values : values.converted_to(DType::float64)) : Gradient();
+  const Tensor rows = take_tensor(json.at("rows"), payload);
+  const Shape shape = shape_from(json.at("shape"));
+  if (!values || !rows || !values.is_float() || rows.is_float() || shape.rank() == 0) {
+    throw Malformed("a sparse gradient needs float values, integer rows and a shape");
+  }
+  // Slices that fit no tensor of that shape are the target's fault; their own shape shows it.
+  const auto inside = [&](Index row) { return row >= 0 && row < shape[0]; };
+  const Index width = shape.size(1, shape.rank());
+  if (values.size() != checked_multiply(rows.size(), width) ||
+      !std::ranges::all_of(rows.integers(), inside)) {
+    return values.viewed_as(values.shape() == shape ? Shape{1} + shape : values.shape());
+  }
+  return {values, rows, width, shape};
+}
+
+JsonOut run_header(const Case& loaded, const Request& request, std::span<const Query> queries,
+                   std::string& payload) {
+  JsonOut header{{"request", "run"},
+                 {"order", request.order()},
+                 {"wrt", JsonOut::array()},
+                 {"layouts", JsonOut::object()},
+                 {"dy_layouts", JsonOut::array()},
+                 {"outputs", request.wants_outputs},
+                 {"skip_forward", request.skips_forward}};
+  for (const int input : request.wrt) header["wrt"].push_back(loaded.input_names[input]);
+  for (std::size_t i = 0; i < request.layouts.inputs.size(); ++i) {
+    if (request.layouts.inputs[i] != Layout::contiguous)
+      header["layouts"][loaded.input_names[i]] = name_of(request.layouts.inputs[i]);
+  }
+  for (const Layout layout : request.layouts.dys) header["dy_layouts"].push_back(name_of(layout));
+  JsonOut& list = header["queries"] = JsonOut::array();
+  for (const Query& query : queries) {
+    JsonOut json;
+    JsonOut& edits = json["edits"] = JsonOut::array();
+    for (const Edit& edit : query.point) {
+      JsonOut& entry = edits.emplace_back();
+      entry["input"] = loaded.input_names[edit.input];
+      entry["indices"] = put_tensor(edit.indices, payload);
+      entry["values"] = put_tensor(edit.values, payload);
+    }
+    if (request.order() > 0) json["dys"] = put_tensors(query.dys, payload);
+    if (request.order() > 1) json["ddxs"] = put_tensors(query.ddxs, payload);
+    list.push_back(std::move(json));
+  }
+  return header;
+}
+
+}  // namespace
+
+TargetInfo decode_hello(const Frame& frame) {
+  return decoding(frame, [](const JsonOut& hello) {
+    if (hello.at("protocol") != protocol_version) {
+      throw TargetUnavailable(fmt::format("it speaks protocol {}, and this gradcheck speaks protocol {}",
+                                          dump_compact(hello.at("protocol")), protocol_version));
+    }
+    if (hello.contains("error")) throw TargetUnavailable(hello.at("error").get<std::string>());
+    TargetInfo info;
+    info.name = hello.at("name").get<std::string>();
+    info.version = hello.value("version", "");
+    info.dtypes = dtypes_in(hello);
+    info.order = member_or_null(hello, "order") == 2 ? 2 : 1;
+    info.has_layouts = hello.value("layouts", false);
+    info.sees_wrt = hello.value("sees_wrt", true);
+    info.unsafe_memory = hello.value("unsafe_memory", false);
+    info.standalone_backward = hello.value("standalone_backward", false);
+    for (const auto& op : hello.at("ops").items()) {
+      const JsonOut& json = op.value();
+      info.ops[op.key()] = {json.value("call", ""), json.value("user", false), dtypes_in(json),
+                            policies_in(json, "negative_index"), policies_in(json, "large_index")};
+    }
+    return info;
+  });
+}
+
+Frame encode_load(const Case& loaded) {
+  Frame frame;
+  JsonOut header{{"request", "load"}, {"inputs", JsonOut::object()}, {"nodes", JsonOut::array()}};
+  for (std::size_t i = 0; i < loaded.inputs.size(); ++i)
+    header["inputs"][loaded.input_names[i]] = put_tensor(loaded.inputs[i], frame.payload);
+  const std::vector<std::string> names = loaded.slot_names();
+  for (const Node& node : loaded.nodes) {
+    JsonOut json{{"op", node.op},
+                 {"catalogue", node.reference != nullptr},
+                 {"inputs", JsonOut::object()},
+                 {"attrs", JsonOut::object()},
+                 {"defaults", JsonOut::array()},
+                 {"outs", node.outs}};
+    for (const Node::Argument& argument : node.arguments)
+      json["inputs"][argument.parameter] = names[argument.slot];
+    for (const auto& attribute : node.attributes) {
+      json["attrs"][attribute.first] = json_attribute(attribute.second);
+      if (node.is_default(attribute.first)) json["defaults"].push_back(attribute.first);
+    }
+    header["nodes"].push_back(std::move(json));
+  }
+  frame.header = dump_compact(header);
+  return frame;
+}
+
+Loaded decode_loaded(const Frame& frame) {
+  return decoding(frame, [](const JsonOut& reply) {
+    Loaded loaded;
+    if (reply.contains("unsupported")) loaded.unsupported = reply.at("unsupported").get<std::string>();
+    for (const JsonOut& call : member_or_null(reply, "calls"))
+      loaded.calls.push_back(call.get<std::string>());
+    if (reply.contains("accuracy")) loaded.accuracy = dtype_named(reply.at("accuracy"));
+    if (!is_float(loaded.accuracy)) throw Malformed("the accuracy must be a float dtype");
+    return loaded;
+  });
+}
+
+Frame encode_run(const Case& loaded, const Request& request, std::span<const Query> queries) {
+  Frame frame;
+  frame.header = dump_compact(run_header(loaded, request, queries, frame.payload));
+  return frame;
+}
+
+std::vector<Answer> decode_answers(const Frame& frame) {
+  return decoding(frame, [&](const JsonOut& reply) {
+    std::vector<Answer> answers;
+    for (const JsonOut& json : reply.at("answers")) {
+      if (!json.is_object()) throw Malformed("an answer must be an object");
+      Answer& answer = answers.emplace_back();
+      answer.outputs = take_tensors(member_or_null(json, "outputs"), frame.payload);
+      if (!std::ranges::all_of(answer.outputs, &Tensor::operator bool)) throw Malformed("an output is null");
+      for (const JsonOut& gradient : member_or_null(json, "gradients"))
+        answer.gradients.push_back(take_gradient(gradient, frame.payload));
+      for (const JsonOut& name : member_or_null(json, "mutated"))
+        answer.mutated.push_back(name.get<std::string>());
+      if (const JsonOut& error = member_or_null(json, "error"); !error.is_null()) {
+        answer.failure = Failure{enum_named<Failure::Kind>(error.at("kind"), failure_names),
+                                 error.value("message", ""), error.value("traceback", "")};
+      }
+    }
+    return answers;
+  });
+}
+
+Frame encode_script(const Case& loaded, const Request& request, const std::string& assertion) {
+  Frame frame;
+  JsonOut header = run_header(loaded, request, request.queries, frame.payload);
+  header["request"] = "script";
+  header["assertion"] = JsonOut::parse(assertion);
+  frame.header = dump_compact(header);
+  return frame;
+}
+
+std::optional<std::string> decode_script(const Frame& frame) {
+  return decoding(frame, [](const JsonOut& reply) {
+    return reply.contains("script") ? std::optional(reply.at("script").get<std::string>()) : std::nullopt;
+  });
+}
+
+}  // namespace gradcheck::wire

@@ -1,0 +1,78 @@
+#include "checkers/targets/process/wire_format.h"
+
+#include "checkers/io/binary_tensor.h"
+#include "checkers/io/json.h"
+#include "ops/limits.h"
+
+namespace gradcheck::wire {
+
+JsonOut parse_header(const Frame& frame) {
+  // Depth is checked first, as copying or printing a deep value would overflow the stack.
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < frame.header.size(); ++at) {
+    const char c = frame.header[at];
+    if (c == '\\') ++at;
+    if (c == '"') quoted = !quoted;
+    if (!quoted) depth += static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}');
+    if (depth > 2 * max_json_depth) throw Malformed("the header is nested too deeply");
+  }
+  JsonOut header = JsonOut::parse(frame.header, nullptr, false);
+  if (!header.is_object()) throw Malformed("the header is not a JSON object");
+  return header;
+}
+
+DType dtype_named(const JsonOut& name) {
+  const std::optional<DType> dtype = parse_dtype(name.get<std::string>());
+  if (!dtype) throw Malformed("unknown dtype " + dump_compact(name));
+  return *dtype;
+}
+
+Shape shape_from(const JsonOut& sizes) {
+  if (!sizes.is_array()) throw Malformed("a shape must be an array");
+  Shape shape;
+  for (const JsonOut& size : sizes) {
+    if (!size.is_number_integer()) throw Malformed("a shape must hold integers");
+    shape.push_back(size.get<Index>());
+  }
+  charge_elements(shape);
+  return shape;
+}
+
+JsonOut put_tensor(const Tensor& tensor, std::string& payload) {
+  if (!tensor) return nullptr;
+  const std::size_t offset = (payload.size() + 7) / 8 * 8;
+  payload.resize(offset + packed_size(tensor));
+  pack(tensor, payload.data() + offset);
+  JsonOut description;
+  description["dtype"] = name_of(tensor.dtype());
+  description["shape"] = tensor.shape().sizes();
+  description["offset"] = offset;
+  return description;
+}
+
+JsonOut put_tensors(const Tensors& tensors, std::string& payload) {
+  JsonOut descriptions = JsonOut::array();
+  for (const Tensor& tensor : tensors) descriptions.push_back(put_tensor(tensor, payload));
+  return descriptions;
+}
+
+Tensor take_tensor(const JsonOut& description, const std::string& payload) {
+  if (description.is_null()) return {};
+  const Shape shape = shape_from(description.at("shape"));
+  const DType dtype = dtype_named(description.at("dtype"));
+  if (!description.at("offset").is_number_unsigned()) throw Malformed("an offset must be a whole number");
+  const auto offset = description.at("offset").get<std::size_t>();
+  if (offset > payload.size() || shape.size() * byte_size(dtype) > payload.size() - offset) {
+    throw Malformed(fmt::format("a tensor of shape {} runs past the end of the payload", shape));
+  }
+  return unpack(payload.data() + offset, shape, dtype);
+}
+
+Tensors take_tensors(const JsonOut& descriptions, const std::string& payload) {
+  Tensors tensors;
+  for (const JsonOut& description : descriptions) tensors.push_back(take_tensor(description, payload));
+  return tensors;
+}
+
+}  // namespace gradcheck::wire

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <array>
+
+#include "checkers/io/json_writer.h"
+#include "checkers/targets/process/wire.h"
+
+// What both sides of the protocol share.
+namespace gradcheck::wire {
+
+constexpr std::array<std::string_view, 6> policy_names{"unspecified", "raise", "wrap",
+                                                       "clamp",       "drop",  "undefined"};
+constexpr std::array<std::string_view, 6> failure_names{
+    "forward", "gradient", "no_gradient", "unsupported", "unwritten_output", "unwritten_gradient"};
+
+template <class Enum, std::size_t Count>
+Enum enum_named(const JsonOut& name, const std::array<std::string_view, Count>& names) {
+  const auto found = std::ranges::find(names, name.get<std::string>());
+  if (found == names.end()) throw Malformed("unknown value " + dump_compact(name));
+  return static_cast<Enum>(found - names.begin());
+}
+
+JsonOut parse_header(const Frame& frame);
+DType dtype_named(const JsonOut& name);
+Shape shape_from(const JsonOut& sizes);
+
+/// Appends a tensor to the payload, and returns its description: null for an absent one.
+JsonOut put_tensor(const Tensor& tensor, std::string& payload);
+JsonOut put_tensors(const Tensors& tensors, std::string& payload);
+Tensor take_tensor(const JsonOut& description, const std::string& payload);
+Tensors take_tensors(const JsonOut& descriptions, const std::string& payload);
+
+}  // namespace gradcheck::wire

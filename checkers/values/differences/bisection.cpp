@@ -1,0 +1,338 @@
+#include "checkers/values/differences/bisection.h"
+
+#include <numeric>
+#include <set>
+
+#include "checkers/values/differences/probe.h"
+#include "checkers/values/kinks/kinks.h"
+
+namespace gradcheck {
+namespace {
+
+/// What the searches of a subject's inputs share.
+struct Context {
+  Differencer& differencer;
+  const Trial& base;
+  Random random;
+  Assessment result = {};
+  /// Some output has followed a small step, so one that stays flat is flat, and not coarsely rounded.
+  bool resolves_small_steps = false;
+  std::optional<KinkReport> kinks = {};
+  Index kinks_cleared = 0;
+
+  const KinkReport& kink_report() {
+    if (kinks) return *kinks;
+    const std::vector<Term> found = find_kinks(differencer, base, random.bits());
+    kinks = found.empty() ? KinkReport() : examine_kinks(differencer, base, found, random.bits());
+    int hearings = 0;
+    for (const Survey::Sum& tie : kinks->survey.ties) {
+      if (tie.range.locate(sum_at(base.claims, tie.terms)) != Standing::outside ||
+          ++hearings > model::kink_hearings)
+        continue;
+      Ruling ruling = judge(differencer, base, tie.terms, {}, Standing::outside, random.bits());
+      result.add_doubt(ruling.doubt);
+      if (ruling.finding && !tie_finding) tie_finding = std::move(ruling.finding);
+    }
+    return *kinks;
+  }
+
+  /// Reported only if no single entry is wrong, which would be the plainer cause.
+  std::optional<Finding> tie_finding = {};
+};
+
+class InputSearch {
+ public:
+  InputSearch(Context& context, int place)
+      : context_(context),
+        subject_(context.differencer.subject),
+        tuning_(context.differencer.tuning),
+        place_(place),
+        x_(subject_.input(place).floats()),
+        claim_(context.base.claims[place]),
+        prober_(context.differencer, context.base, place, context.random.bits()),
+        yardstick_(prober_.yardstick),
+        splits_left_(std::clamp<Index>(model::split_elements / subject_.size(), model::fewest_splits,
+                                       model::most_splits)) {}
+
+  void run(const std::vector<Term>& skipped) {
+    for (const Term& term : skipped) {
+      if (term.tensor == place_) settled_.insert(term.index);
+    }
+    Elements elements = usable_elements();
+    if (!finding_ && elements.size() > 0) examine(elements, true);
+    if (!finding_) {
+      for (const Elements& band : small_bands(unsettled(elements))) {
+        if (!finding_) examine(band, false);
+      }
+    }
+    conclude();
+  }
+
+ private:
+  [[nodiscard]] Elements unsettled(const Elements& elements) const {
+    return settled_.empty() ? elements : elements.where([&](Index i) { return !settled_.contains(i); });
+  }
+
+  Elements usable_elements() {
+    Elements elements = unsettled(Elements(std::ssize(x_)));
+    if (!magnitudes_of(x_).all_finite) {
+      elements = elements.where([&](Index i) { return std::isfinite(x_[i]); });
+      context_.result.add_note(fmt::format(
+          "the elements of {} that are not finite cannot be moved, so their gradient is not checked",
+          subject_.names[subject_.wrt[place_]]));
+    }
+    if (yardstick_.all_finite) return elements;
+    const Elements non_finite = elements.where([&](Index i) { return !std::isfinite(claim_.at(i)); });
+    constexpr Index hearings = model::non_finite_hearings;
+    for (Index k = 0; k < non_finite.size() && !finding_; k += (non_finite.size() + hearings - 1) / hearings)
+      hear(non_finite[k], {});
+    return elements.where([&](Index i) { return std::isfinite(claim_.at(i)); });
+  }
+
+  /// Entries far below the largest, which its rounding would hide, in bands of similar size.
+  [[nodiscard]] std::vector<Elements> small_bands(const Elements& elements) const {
+    const bool large = elements.size() > chunk_elements;
+    std::vector<std::vector<Index>> bands(large ? 1 : 4);
+    const double limit = std::ldexp(large ? yardstick_.typical : yardstick_.largest, -model::band_bits);
+    const auto consider = [&](Index i, double g) {
+      const double size = std::abs(g) * scale_of(x_[i]);
+      if (!(size < limit)) return;
+      const int band = size == 0 ? 3 : std::min(std::ilogb(limit / size) / model::band_bits, 2);
+      bands[large ? 0 : band].push_back(i);
+    };
+    if (large && elements.is_stretch()) {
+      const std::span<const double> stored = claim_.stored();
+      for (Index k = 0; k < std::ssize(stored); ++k) {
+        if (std::abs(stored[k]) < limit) consider(claim_.index_of_stored(k), stored[k]);
+      }
+    } else {
+      for (Index k = 0; k < elements.size(); ++k) consider(elements[k], claim_.at(elements[k]));
+    }
+    std::vector<Elements> result;
+    for (std::vector<Index>& band : bands) {
+      if (!band.empty()) result.emplace_back(std::move(band));
+    }
+    return result;
+  }
+
+  [[nodiscard]] bool glance_suffices(const Probe& probe, bool is_whole) {
+    if (probe.mismatches()) return false;
+    context_.resolves_small_steps = context_.resolves_small_steps || probe.moved;
+    const double root = std::sqrt(static_cast<double>(probe.elements.size()));
+    const bool fine = yardstick_.coarseness(probe.bound + probe.unseen) <=
+                      std::max(model::glance_resolution, model::glance_resolution_per_root * root);
+    // A band of small entries must be resolved on its own scale, or a ladder may see more.
+    return context_.resolves_small_steps &&
+           (is_whole ? fine
+                     : is_large() || probe.bound <= model::glance_resolution_of_band * probe.claim_size ||
+                           (fine && probe.claim_size == 0));
+  }
+
+  [[nodiscard]] bool is_large() const { return subject_.size() > model::large_case; }
+
+  void examine(Elements elements, bool is_whole) {
+    if (subject_.precision() == DType::float64) {
+      Probe probe = prober_.glance(elements);
+      if (probe.mismatches() && is_large() && std::isfinite(probe.bound)) {
+        // A ladder over a large case is dear, and one plainly wrong entry needs none.
+        hear(prober_.descend(elements, probe.mismatched_under), probe.mismatched_under);
+        if (finding_) return;
+        probe = prober_.glance(elements = unsettled(elements));
+      }
+      if (glance_suffices(probe, is_whole)) return accept(is_whole ? probe.bound + probe.unseen : 0);
+    }
+    if (is_whole) elements = without_kinks(elements);
+    if (finding_ || elements.size() == 0) return;
+    Probe probe = prober_.climb(elements);
+    // Steps have few random bits, so two wrong entries can cancel by chance; hardly twice.
+    if (!probe.mismatches() && is_whole && !is_large()) probe = prober_.climb(elements);
+    refine(std::move(probe), is_whole);
+  }
+
+  Elements without_kinks(const Elements& elements) {
+    const KinkReport& report = context_.kink_report();
+    std::vector<Index> open;
+    std::set<Index> kinked;
+    for (const Survey::Sum& entry : report.survey.entries) {
+      const Term& term = entry.terms[0];
+      if (term.tensor != place_ || settled_.contains(term.index) || !std::isfinite(claim_.at(term.index)) ||
+          !std::isfinite(x_[term.index]))
+        continue;
+      const Standing standing = standings_[term.index] = entry.range.locate(claim_.at(term.index));
+      kinked.insert(term.index);
+      if (standing == Standing::inside && report.verified_to) {
+        settled_.insert(term.index);
+        context_.kinks_cleared +=
+            static_cast<Index>(entry.range.high - entry.range.low > 2 * entry.range.tolerance);
+        accept(*report.verified_to);
+      } else {
+        open.push_back(term.index);
+      }
+    }
+    // Those that no nearby gradient accounts for come first.
+    std::stable_partition(open.begin(), open.end(),
+                          [&](Index i) { return standings_[i] == Standing::outside; });
+    for (std::size_t k = 0; k < std::min<std::size_t>(open.size(), model::kink_hearings) && !finding_; ++k) {
+      if (standings_[open[k]] == Standing::outside) hear(open[k], {});
+    }
+    const Elements left = unsettled(Elements(open));
+    if (!finding_ && left.size() > 0) postponed_ = left;
+    return kinked.empty() ? elements : elements.where([&](Index i) { return !kinked.contains(i); });
+  }
+
+  [[nodiscard]] bool is_good_enough(const Probe& probe) const {
+    if (probe.mismatches() || yardstick_.coarseness(probe.bound) > tuning_.fine_enough) return false;
+    const bool has_own_scale = probe.claim_size > probe.bound / model::zero_gradient_ratio &&
+                               probe.elements.size() <= model::few_entries && probe.elements.size() > 1;
+    return !has_own_scale || probe.bound <= tuning_.fine_enough * probe.claim_size;
+  }
+
+  /// Bisects, mismatches first and then the loosest probe, until all is verified or the budget is spent.
+  void refine(Probe root, bool counts) {
+    std::vector<Probe> open{std::move(root)};
+    while (!open.empty() && !finding_) {
+      const auto next = std::ranges::max_element(open, {}, [](const Probe& p) {
+        return std::pair(p.mismatches(), p.mismatches() ? -static_cast<double>(p.elements.size()) : p.bound);
+      });
+      const Probe probe = std::move(*next);
+      open.erase(next);
+      const bool needs_work = !is_good_enough(probe);
+      if (needs_work && probe.elements.size() == 1) {
+        hear(probe.elements[0], probe.mismatched_under);
+      } else if (needs_work && (splits_left_-- > 0 || (probe.mismatches() && descents_left_ > 0))) {
+        split(probe, counts, open);
+      } else if (probe.mismatches()) {
+        context_.result.add_doubt(
+            fmt::format("probes of {} mismatch, but no single entry does beyond its bound; use a smaller "
+                        "case, or inputs away from kinks",
+                        name()));
+      } else {
+        accept(counts ? probe.bound : 0);
+      }
+    }
+  }
+
+  void split(const Probe& probe, bool counts, std::vector<Probe>& open) {
+    if (probe.mismatches() && (probe.elements.size() > model::elements_to_descend || splits_left_ < 0) &&
+        descents_left_-- > 0) {
+      hear(prober_.descend(probe.elements, probe.mismatched_under), probe.mismatched_under);
+      if (const Elements rest = unsettled(probe.elements); !finding_ && rest.size() > 0)
+        open.push_back(prober_.climb(rest));
+      return;
+    }
+    // Elements of similar size go together, since the largest limits how fine the ladder gets.
+    std::vector<Index> sorted(probe.elements.size());
+    for (Index k = 0; k < probe.elements.size(); ++k) sorted[k] = probe.elements[k];
+    std::stable_sort(sorted.begin(), sorted.end(),
+                     [&](Index a, Index b) { return std::abs(x_[a]) < std::abs(x_[b]); });
+    const std::array<Elements, 2> halves = Elements(std::move(sorted)).halves();
+    std::array<Probe, 2> parts{prober_.climb(halves[0]), prober_.climb(halves[1])};
+    const bool at_noise_floor =
+        !probe.mismatches() &&
+        std::min(parts[0].bound, parts[1].bound) > model::noise_floor_share * probe.bound &&
+        is_meaningful(probe.bound);
+    for (Probe& part : parts) {
+      if (at_noise_floor && !part.mismatches() && is_meaningful(part.bound)) {
+        accept(counts ? part.bound : 0);
+      } else {
+        open.push_back(std::move(part));
+      }
+    }
+  }
+
+  void hear(Index element, const Tensor& suspicious) {
+    const auto standing = standings_.find(element);
+    Ruling ruling =
+        judge(context_.differencer, context_.base, {{place_, element}}, suspicious,
+              standing == standings_.end() ? Standing::unknown : standing->second, context_.random.bits());
+    if (ruling.finding && standing != standings_.end() && standing->second == Standing::unknown) {
+      ruling = {.doubt = fmt::format("{} is one of many tied elements, too many to tell whether its gradient "
+                                     "is a valid subgradient; break the ties",
+                                     entry_name(subject_, place_, element))};
+    }
+    if (ruling.finding) {
+      finding_ = std::move(ruling.finding);
+      return;
+    }
+    settled_.insert(element);
+    context_.result.add_doubt(ruling.doubt);
+    context_.kinks_cleared += static_cast<Index>(ruling.at_kink);
+    if (suspicious && !ruling.at_kink && ++acquittals_ >= (is_large() ? 2 : 1)) prober_.allows_bias = true;
+    accept(ruling.bound * scale_of(x_[element]) * model::conviction_margin / model::bounds_to_report);
+  }
+
+  void accept(double bound) { worst_bound_ = std::max(worst_bound_, bound); }
+
+  /// Whether a bound would show an entry that is missing altogether, and a small error in all of them.
+  [[nodiscard]] bool is_meaningful(double bound) const {
+    const double entries = yardstick_.resolution(bound).absolute ? 1 : static_cast<double>(x_.size());
+    return yardstick_.coarseness(bound) <=
+           std::min(1.0, model::bounds_to_report * tuning_.coarsest * std::sqrt(entries));
+  }
+
+  [[nodiscard]] const std::string& name() const { return subject_.names[subject_.wrt[place_]]; }
+
+  void conclude() {
+    if (!finding_ && postponed_) refine(prober_.climb(*postponed_), true);
+    Assessment& result = context_.result;
+    if (finding_) return result.findings.push_back(std::move(*finding_));
+    // No conviction comes below the allowance for bias, however fine the probes were.
+    Resolution resolution = yardstick_.resolution(worst_bound_);
+    if (!resolution.absolute)
+      resolution.value = std::max(
+          resolution.value, model::biases_to_report * tuning_.bias * yardstick_.largest / yardstick_.typical);
+    resolution.value = std::max(
+        resolution.value,
+        resolution.absolute ? model::finest_absolute_resolution * tuning_.eps * yardstick_.output_scale : 0);
+    result.limit_resolution(resolution);
+    if (!is_meaningful(worst_bound_)) {
+      result.add_doubt(
+          fmt::format("differences resolve the gradient of {} only to {:.1e} of its size, because of "
+                      "rounding noise, kinks or large outputs; "
+                      "use a wider dtype, a smaller case or inputs of moderate size",
+                      name(), yardstick_.coarseness(worst_bound_)));
+    }
+  }
+
+  Context& context_;
+  const Subject& subject_;
+  const Tuning& tuning_;
+  int place_;
+  std::span<const double> x_;
+  const Claim& claim_;
+  Prober prober_;
+  const Yardstick& yardstick_;
+  Index splits_left_;
+  int descents_left_ = model::descents;
+  int acquittals_ = 0;
+  double worst_bound_ = 0;
+  std::set<Index> settled_;
+  std::map<Index, Standing> standings_;
+  std::optional<Elements> postponed_;  ///< Kinks that need a hearing each; a smooth fault is sought first.
+  std::optional<Finding> finding_;
+};
+
+}  // namespace
+
+Assessment verify_by_differences(Differencer& differencer, const Trial& base,
+                                 const std::vector<Term>& skipped, std::uint64_t seed) {
+  Context context{differencer, base, Random(seed)};
+  std::vector<int> places(differencer.subject.places());
+  std::iota(places.begin(), places.end(), 0);
+  // Zero gradients last: by then the others have shown whether small steps get through the op.
+  std::stable_partition(places.begin(), places.end(), [&](int place) {
+    return std::ranges::any_of(base.claims[place].stored(), [](double g) { return g != 0; });
+  });
+  for (const int place : places) {
+    if (differencer.subject.input(place).size() > 0) InputSearch(context, place).run(skipped);
+  }
+  if (context.result.findings.empty() && context.tie_finding)
+    context.result.findings.push_back(std::move(*context.tie_finding));
+  if (context.kinks_cleared > 0) {
+    context.result.add_note(fmt::format(
+        "{} elements are at a kink or tie, where any valid subgradient passes", context.kinks_cleared));
+  }
+  return std::move(context.result);
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,252 @@
+#include "checkers/values/differences/ladder.h"
+
+#include <limits>
+
+#include "ops/vectorise.h"
+
+namespace gradcheck {
+namespace {
+
+using model::coarsest_step;
+using model::noise_margin;
+using model::rung_ratio;
+
+GRADCHECK_VECTORISED double central_difference(const double* __restrict plus, const double* __restrict minus,
+                                               const double* __restrict y, Index count, const Tuning& tuning,
+                                               double* __restrict value, double* __restrict bound) {
+  const double per_step = 1 / tuning.glance_step;
+  const double rounding = noise_margin * tuning.eps * per_step;
+  const double floor = tuning.tiny * per_step;
+  const double bias = tuning.glance_bias;
+  for (Index j = 0; j < count; ++j) {
+    value[j] = (plus[j] - minus[j]) * (per_step / 2);
+    const double moved = rounding * std::abs(y[j]) + bias * std::abs(value[j]);
+    bound[j] = floor + (value[j] == 0 ? 0 : moved);
+  }
+  return sum_of(count,
+                [&](Index j) { return std::abs(value[j]) > model::clear_move * bound[j] ? 1.0 : 0.0; });
+}
+
+/// The best window so far. A coarser one replaces it only if it is tighter and they overlap: at
+/// large steps a fast oscillation has slope 0 with a tiny bound.
+struct Choice {
+  double value = 0;
+  double bound = infinity;
+
+  void offer(double new_value, double new_bound) {
+    if (new_bound < bound && std::abs(new_value - value) <= new_bound + bound) *this = {new_value, new_bound};
+  }
+};
+
+/// One output on its way up the ladder, from the finest rung to the coarsest.
+struct Climber {
+  std::array<double, 2> slope{};  ///< At the last two rungs, finer first.
+  std::array<double, 2> bend{};
+  std::array<double, 2> reach{};
+  double previous_move = 0;
+  double noise = 0;
+  Choice smooth;
+  Choice stepped;    ///< The same, if the output moves in stairs.
+  double stair = 0;  ///< Its first move, if it was flat at the finest rung.
+  double largest_move = 0;
+  bool moved_up = false;
+  bool moved_down = false;
+};
+
+class Ladder {
+ public:
+  Ladder(const Subject& subject, const Tuning& tuning, int side, double finest)
+      : y_(subject.y.floats()), tuning_(tuning), side_(side), step_(finest), slots_(y_.size(), -1) {}
+
+  /// Takes the outputs at x + h v and x - h v (the same tensor twice for one side), and moves up a rung.
+  void feed(const Tensor& plus, const Tensor& minus, const Tensor* weights, std::vector<Estimate>* windows) {
+    window_ = {};
+    for (Index j = 0; j < std::ssize(y_); ++j) {
+      const double up = plus.floats()[j] == y_[j] ? 0 : plus.floats()[j] - y_[j];
+      const double down = minus.floats()[j] == y_[j] ? 0 : minus.floats()[j] - y_[j];
+      if (slots_[j] < 0 && up == 0 && down == 0) continue;
+      if (slots_[j] < 0) start(j, up, down);
+      advance(climbers_[slots_[j]], j, up, down, weights != nullptr ? weights->floats()[j] : 0);
+    }
+    if (windows != nullptr && has_window()) windows->push_back(window_);
+    ++rung_;
+    step_ *= rung_ratio;
+  }
+
+  Slopes finish(double& quantum) const {
+    std::vector<double> stairs;
+    for (Index j = 0; j < std::ssize(y_); ++j) {
+      if (slots_[j] < 0) continue;
+      const Climber& c = climbers_[slots_[j]];
+      if (c.moved_up && c.moved_down && c.stair > model::stair_roundings * tuning_.eps * std::abs(y_[j]) &&
+          c.stair < c.largest_move / model::stairs_of_a_quantum)
+        stairs.push_back(c.stair);
+    }
+    std::sort(stairs.begin(), stairs.end());
+    if (stairs.size() * 2 > climbers_.size()) quantum = std::max(quantum, stairs[stairs.size() / 2]);
+
+    const Shape shape{std::ssize(y_)};
+    Slopes slopes{Tensor::zeros(shape), Tensor::uninitialised(shape), !climbers_.empty(), jumps_};
+    for (Index j = 0; j < std::ssize(y_); ++j) {
+      Choice best{0, noise_margin * (rounding(j, 0) + quantum) / coarsest_step};
+      if (slots_[j] >= 0) best = choose(climbers_[slots_[j]], j, quantum, slopes);
+      slopes.value.writable_floats()[j] = best.value;
+      slopes.bound.writable_floats()[j] = std::isnan(best.bound) ? infinity : best.bound;
+    }
+    return slopes;
+  }
+
+ private:
+  /// One-sided slopes are taken between two rungs, so they need one more.
+  [[nodiscard]] int first_window() const { return side_ == 0 ? 2 : 3; }
+  [[nodiscard]] bool has_window() const { return rung_ >= first_window(); }
+  /// The shortest distance that a slope of the current window spans.
+  [[nodiscard]] double window_step() const { return step_ / (side_ == 0 ? 16 : 64); }
+  [[nodiscard]] double rounding(Index j, double move) const {
+    return tuning_.eps * (std::abs(y_[j]) + move) + tuning_.tiny;
+  }
+
+  void start(Index j, double up, double down) {
+    slots_[j] = static_cast<std::int32_t>(climbers_.size());
+    Climber& c = climbers_.emplace_back();
+    if (rung_ > first_window()) c.smooth = {0, noise_margin * rounding(j, 0) * rung_ratio / window_step()};
+    const double stair = std::min(up != 0 ? std::abs(up) : infinity, down != 0 ? std::abs(down) : infinity);
+    if (rung_ > 0 && std::isfinite(stair)) c.stair = stair;
+  }
+
+  void advance(Climber& c, Index j, double up, double down, double weight) {
+    const double reach = std::max(std::abs(up), std::abs(down));
+    const double slope =
+        side_ == 0 ? (up - down) / (2 * step_) : side_ * (up - c.previous_move) / (0.75 * step_);
+    const double bend = side_ == 0 ? (up + down) / step_ : 0;
+    // A move that does not grow with the step, and that rounding does not explain.
+    if (side_ != 0 && rung_ == 1 &&
+        std::abs(c.previous_move) > model::jump_share * reach + model::clear_move * rounding(j, 0))
+      jumps_ = true;
+    if (std::isfinite(reach)) c.largest_move = std::max(c.largest_move, reach);
+    c.moved_up = c.moved_up || (up != 0 && std::isfinite(up));
+    c.moved_down = c.moved_down || (down != 0 && std::isfinite(down));
+    if (has_window()) extrapolate(c, j, slope, bend, weight);
+    c.slope = {c.slope[1], slope};
+    c.bend = {c.bend[1], bend};
+    c.reach = {c.reach[1], reach};
+    c.previous_move = up;
+  }
+
+  /// Richardson extrapolation over three rungs. The coefficients are those for a ratio of 4.
+  void extrapolate(Climber& c, Index j, double slope, double bend, double weight) {
+    const double gain = side_ == 0 ? 16 : 4;  // How fast the leading error shrinks from rung to rung.
+    const double coarse = (gain * c.slope[1] - slope) / (gain - 1);
+    const double fine = (gain * c.slope[0] - c.slope[1]) / (gain - 1);
+    const double value = fine + (fine - coarse) / (gain * gain - 1);
+    // Half the gap between the one-sided slopes. Without it, relu near 0 converges to 0.5.
+    const double kink = std::abs(64 * (4 * c.bend[0] - c.bend[1]) - (4 * c.bend[1] - bend)) / 378;
+    const double h = window_step();
+    const double noise = (std::abs(fine - coarse) + kink) * h;
+    if (!std::isfinite(noise)) {
+      if (weight != 0) window_.worst_case = infinity;
+      return;
+    }
+    if (rung_ == first_window() + 1 && noise > c.noise) {
+      // One sample of noise is too few, so the finest window also takes its neighbour's.
+      c.smooth.bound += noise_margin * (noise - c.noise) * rung_ratio / h;
+      c.stepped.bound += noise_margin * (noise - c.noise) * rung_ratio / h;
+    }
+    c.noise = std::max(c.noise, noise);
+    const double bound = noise_margin * (c.noise + rounding(j, c.reach[0])) / h;
+    c.smooth.offer(value, bound);
+    c.stepped.offer(value, bound + noise_margin * c.stair / h);
+    window_.value += weight * value;
+    window_.worst_case += std::abs(weight) * bound;
+  }
+
+  Choice choose(const Climber& c, Index j, double quantum, Slopes& slopes) const {
+    if (c.stair == 0) return c.smooth;
+    // Moving on one side alone is a kink nearby, unless the first move is as small as rounding.
+    const bool is_rounding =
+        c.stair <= model::stair_roundings * (tuning_.eps * std::max(std::abs(y_[j]), 1.0) + quantum);
+    const bool both_sides = side_ == 0 && c.moved_up && c.moved_down;
+    if (!both_sides && !is_rounding) return c.smooth;
+    if (is_rounding || c.stair <= c.largest_move / model::stairs_of_a_slope) return c.stepped;
+    slopes.if_rounding.push_back({j, c.stepped.value, c.stepped.bound});
+    return c.smooth;
+  }
+
+  std::span<const double> y_;
+  const Tuning& tuning_;
+  int side_;
+  double step_;
+  int rung_ = 0;
+  bool jumps_ = false;
+  Estimate window_;
+  std::vector<std::int32_t> slots_;  ///< Only outputs that move get a climber.
+  std::vector<Climber> climbers_;
+};
+
+}  // namespace
+
+std::vector<Slopes> Differencer::glance(std::span<const Direction> directions) const {
+  const bool one_at_a_time = subject.size() > 16 * chunk_elements;  // A point is as large as an input.
+  Tensors ends;
+  std::vector<Point> points;
+  for (std::size_t k = 0; k < 2 * directions.size(); ++k) {
+    points.push_back(
+        point_along(subject, directions[k / 2], k % 2 == 0 ? tuning.glance_step : -tuning.glance_step));
+    if (!one_at_a_time && k + 1 < 2 * directions.size()) continue;
+    for (Tensor& end : subject.forward(std::exchange(points, {}))) ends.push_back(std::move(end));
+  }
+  std::vector<Slopes> results;
+  for (std::size_t k = 0; k < ends.size(); k += 2) {
+    Slopes slopes{Tensor::uninitialised(subject.y.shape()), Tensor::uninitialised(subject.y.shape())};
+    slopes.moved =
+        0 < parallel_sum(subject.y.size(), [&](Index first, Index last) {
+          return central_difference(ends[k].floats().data() + first, ends[k + 1].floats().data() + first,
+                                    subject.y.floats().data() + first, last - first, tuning,
+                                    slopes.value.writable_floats().data() + first,
+                                    slopes.bound.writable_floats().data() + first);
+        });
+    results.push_back(std::move(slopes));
+  }
+  return results;
+}
+
+double Differencer::finest_step(const Direction& direction) const {
+  double largest = model::smallest_input_scale;
+  for (const Move& move : direction) {
+    const std::span<const double> x = subject.input(move.place).floats();
+    for (Index k = 0; k < move.elements.size() && largest < 1; ++k)
+      largest = std::max(largest, std::abs(x[move.elements[k]]));
+  }
+  const double least = std::ldexp(tuning.eps, tuning.ladder_bits + std::ilogb(std::min(largest, 1.0)));
+  double step = coarsest_step / model::shortest_ladder;
+  while (step / rung_ratio >= least) step /= rung_ratio;
+  return step;
+}
+
+Slopes Differencer::climb(const Direction& direction, int side, const Tensor* weights,
+                          std::vector<Estimate>* windows) {
+  const double finest = finest_step(direction);
+  const int rungs = (std::ilogb(coarsest_step) - std::ilogb(finest)) / 2 + 1;
+  const auto batch = static_cast<int>(std::clamp<Index>(16 * chunk_elements / subject.size(), 1, rungs));
+  Ladder ladder(subject, tuning, side, finest);
+  for (int first = 0; first < rungs; first += batch) {
+    std::vector<Point> points;
+    for (int rung = first; rung < std::min(first + batch, rungs); ++rung) {
+      if (side >= 0) points.push_back(point_along(subject, direction, std::ldexp(finest, 2 * rung)));
+      if (side <= 0) points.push_back(point_along(subject, direction, -std::ldexp(finest, 2 * rung)));
+    }
+    const Tensors ends = subject.forward(std::move(points));
+    const std::size_t stride = side == 0 ? 2 : 1;
+    for (std::size_t k = 0; k < ends.size(); k += stride)
+      ladder.feed(ends[k], ends[k + stride - 1], weights, windows);
+  }
+  return ladder.finish(quantum_);
+}
+
+std::vector<Estimate> Differencer::windows(const Direction& direction, const Tensor& weights) {
+  std::vector<Estimate> seen;
+  climb(direction, 0, &weights, &seen);
+  return seen;
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "checkers/values/differences/slopes.h"
+
+namespace gradcheck {
+
+/// Measures the slopes of a subject's forward function.
+class Differencer {
+ public:
+  explicit Differencer(const Subject& measured) : subject(measured), tuning(measured) {}
+
+  /// One central difference for each direction, bounded by a model of rounding and not by measurement.
+  /// Agreement within that bound is good evidence; a mismatch is none. An output that stays put
+  /// has no error, but may have absorbed a slope of up to `absorbed_by_a_glance`.
+  [[nodiscard]] std::vector<Slopes> glance(std::span<const Direction> directions) const;
+  [[nodiscard]] Slopes glance(const Direction& direction) const {
+    return std::move(glance(std::span(&direction, 1))[0]);
+  }
+
+  /// Central differences on a ladder of steps, extrapolated, with measured noise.
+  Slopes ladder(const Direction& direction) { return climb(direction, 0, nullptr, nullptr); }
+  /// The limit of the slope from one side (+1 or -1). It does not use the value at x, so a jump there does no
+  /// harm.
+  Slopes one_sided(const Direction& direction, int side) { return climb(direction, side, nullptr, nullptr); }
+  /// The weighted slope that each window of the ladder sees, finest first.
+  std::vector<Estimate> windows(const Direction& direction, const Tensor& weights);
+
+  [[nodiscard]] double absorbed_by_a_glance() const {
+    return model::noise_margin * tuning.eps * subject.y_sizes.largest / tuning.glance_step;
+  }
+  [[nodiscard]] double finest_step(const Direction& direction) const;
+  [[nodiscard]] Move random_move(int place, Elements elements, std::uint64_t seed) const {
+    return {place, std::move(elements), seed, tuning.ladder_bits};
+  }
+
+  const Subject& subject;
+  Tuning tuning;
+
+ private:
+  Slopes climb(const Direction& direction, int side, const Tensor* weights, std::vector<Estimate>* windows);
+
+  /// The size of the stairs that outputs have been seen to move in, where their dtype does not explain
+  /// them. An output that stays flat may be hiding a slope below it.
+  double quantum_ = 0;
+};
+
+}  // namespace gradcheck

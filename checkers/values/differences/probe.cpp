@@ -1,0 +1,117 @@
+#include "checkers/values/differences/probe.h"
+
+#include "ops/vectorise.h"
+
+namespace gradcheck {
+namespace {
+
+struct Spread {
+  double largest = 0;
+  double squares = 0;
+  double count = 0;
+
+  Spread& operator+=(const Spread& other) {
+    largest = std::max(largest, other.largest);
+    squares += other.squares;
+    count += other.count;
+    return *this;
+  }
+};
+
+GRADCHECK_VECTORISED Spread spread_of(const double* g, const double* x, Index count, double per_unit) {
+  const auto size = [&](Index i) {
+    const double scaled = std::abs(g[i]) * per_unit * scale_of(x[i]);
+    return scaled <= std::numeric_limits<double>::max() ? scaled : 0;
+  };
+  return {max_of(count, 0, size), sum_of(count, [&](Index i) { return size(i) * size(i); }),
+          sum_of(count, [&](Index i) { return size(i) > 0 ? 1.0 : 0.0; })};
+}
+
+}  // namespace
+
+Yardstick::Yardstick(const Subject& subject, const Trial& base, int place)
+    : weight(magnitudes_of(base.weights.floats()).mean) {
+  const Claim& claim = base.claims[place];
+  const double* const x = subject.input(place).floats().data();
+  const Magnitudes sizes = magnitudes_of(claim.stored());
+  const auto measure = [&](double unit) {
+    return claim.sum([&](Index first, std::span<const double> g) {
+      return spread_of(g.data(), x + first, std::ssize(g), 1 / unit);
+    });
+  };
+  double unit = std::max(sizes.largest, std::numeric_limits<double>::min());
+  Spread spread = measure(unit);
+  if (std::isinf(spread.squares)) spread = measure(unit *= spread.largest);
+  largest = unit * spread.largest;
+  typical = unit * std::sqrt(spread.squares / std::max(spread.count, 1.0));
+  all_finite = sizes.all_finite;
+  if (weight == 0) weight = 1;
+  output_scale = subject.natural_scale;
+}
+
+Resolution Yardstick::resolution(double bound) const {
+  const bool is_zero = typical <= bound / model::zero_gradient_ratio;
+  return {model::bounds_to_report * bound / (is_zero ? weight : typical), is_zero};
+}
+
+double Yardstick::coarseness(double bound) const {
+  const Resolution result = resolution(bound);
+  return result.absolute ? result.value / output_scale : result.value;
+}
+
+Probe Prober::compare(const Direction& direction, const Slopes& slopes, double bias) const {
+  const Subject& subject = differencer_.subject;
+  const double unit = std::max(yardstick.largest, std::numeric_limits<double>::min());
+  const auto under = [&](const Tensor& weights, const Claims& claims) {
+    const Estimate measured = weigh(slopes, weights);
+    const Projection claimed = project(subject, claims, direction, unit);
+    const double size = unit * std::sqrt(claimed.squares);
+    Probe probe{direction[0].elements, std::abs(claimed.sum - measured.value),
+                measured.bound() + bias * (size + measured.size), size};
+    if (!(probe.gap <= probe.bound)) probe.mismatched_under = weights;
+    probe.moved = slopes.moved;
+    return probe;
+  };
+  Probe plain = under(base_.weights, base_.claims);
+  if (plain.mismatches()) return plain;
+  // On a large case the extra backward call is spent only where the outputs differ widely in size.
+  const Tensor whitened = whiten(base_.weights, slopes, differencer_.tuning,
+                                 subject.size() > chunk_elements ? model::spread_worth_whitening : 1);
+  if (whitened) {
+    const Probe second = under(whitened, subject.gradient(whitened));
+    if (std::isfinite(second.gap)) plain.mismatched_under = second.mismatched_under;
+  }
+  return plain;
+}
+
+Probe Prober::glance(const Elements& elements) {
+  const Direction direction{{place_, elements, random_.bits(), differencer_.tuning.glance_bits}};
+  Probe probe = compare(direction, differencer_.glance(direction), differencer_.tuning.glance_bias);
+  probe.unseen = yardstick.weight * differencer_.absorbed_by_a_glance();
+  return probe;
+}
+
+Probe Prober::climb(const Elements& elements) {
+  const Direction direction{differencer_.random_move(place_, elements, random_.bits())};
+  return compare(direction, differencer_.ladder(direction),
+                 allows_bias ? differencer_.tuning.bias : differencer_.tuning.glance_bias);
+}
+
+Index Prober::descend(Elements elements, const Tensor& weights) {
+  const Subject& subject = differencer_.subject;
+  const Claims claims = identical(weights, base_.weights) ? base_.claims : subject.gradient(weights);
+  const std::uint64_t seed = random_.bits();
+  while (elements.size() > 1) {
+    const std::array<Elements, 2> halves = elements.halves();
+    std::array<double, 2> gaps{};
+    for (std::size_t k = 0; k < halves.size(); ++k) {
+      const Direction direction{{place_, halves[k], seed, differencer_.tuning.glance_bits}};
+      gaps[k] = std::abs(project(subject, claims, direction, 1).sum -
+                         weigh(differencer_.glance(direction), weights).value);
+    }
+    elements = halves[gaps[1] > gaps[0] ? 1 : 0];
+  }
+  return elements[0];
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "checkers/values/differences/conviction.h"
+
+namespace gradcheck {
+
+/// What the entries of one gradient are measured against. Entries count in units of their element's scale.
+struct Yardstick {
+  Yardstick(const Subject& subject, const Trial& base, int place);
+
+  /// The resolution that a bound on a probe's mismatch amounts to.
+  [[nodiscard]] Resolution resolution(double bound) const;
+  /// The same as a share of the typical entry or, for a zero gradient, of the outputs.
+  [[nodiscard]] double coarseness(double bound) const;
+
+  double largest = 0;
+  double typical = 0;  ///< The root mean square of the entries that are not zero.
+  double weight = 0;
+  double output_scale = 0;
+  bool all_finite = true;
+};
+
+/// One comparison of the claimed with the measured slope along a random direction. It never convicts.
+struct Probe {
+  Elements elements;
+  double gap = 0;
+  double bound = 0;
+  double claim_size = 0;
+  Tensor mismatched_under = {};  ///< The weights under which it disagreed, if it did.
+  bool moved = false;
+  double unseen = 0;  ///< A slope that an output which stayed put could be hiding.
+
+  [[nodiscard]] bool mismatches() const { return static_cast<bool>(mismatched_under); }
+};
+
+class Prober {
+ public:
+  Prober(Differencer& differencer, const Trial& base, int place, std::uint64_t seed)
+      : yardstick(differencer.subject, base, place),
+        differencer_(differencer),
+        base_(base),
+        place_(place),
+        random_(seed) {}
+
+  Probe glance(const Elements& elements);
+  Probe climb(const Elements& elements);
+  /// Follows the larger mismatch down to one element, with two calls for each half.
+  Index descend(Elements elements, const Tensor& weights);
+
+  const Yardstick yardstick;
+  /// Probes first allow for rounding alone. This is set once an op has shown a harmless smooth bias.
+  bool allows_bias = false;
+
+ private:
+  [[nodiscard]] Probe compare(const Direction& direction, const Slopes& slopes, double bias) const;
+
+  Differencer& differencer_;
+  const Trial& base_;
+  int place_;
+  Random random_;
+};
+
+}  // namespace gradcheck

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "checkers/values/differences/conviction.h"
+
+namespace gradcheck {
+
+/// The elements at which the target's gradient changes abruptly. This is a hint from the gradient
+/// under test, and clears nothing by itself.
+std::vector<Term> find_kinks(const Differencer& differencer, const Trial& base, std::uint64_t seed);
+
+struct KinkReport {
+  Survey survey;
+  /// The gradients just beside x agree with one-sided differences, within this bound.
+  std::optional<double> verified_to;
+};
+
+/// Treats all kinks at once, where judging them one by one would take too long.
+KinkReport examine_kinks(Differencer& differencer, const Trial& base, const std::vector<Term>& kinks,
+                         std::uint64_t seed);
+
+}  // namespace gradcheck

@@ -1,0 +1,173 @@
+#include "checkers/values/value_check.h"
+
+#include "checkers/case/generator.h"
+#include "checkers/values/differences/bisection.h"
+#include "checkers/values/full_mode/jacobian.h"
+
+namespace gradcheck {
+namespace {
+
+bool has_differences(DType precision) { return precision <= DType::float32; }
+
+/// Differences cannot follow an output that is not finite.
+Trial without_unusable_outputs(const Subject& subject, const Trial& trial) {
+  const Tensor weights = subject.on_usable_outputs(trial.weights);
+  return identical(weights, trial.weights) ? trial : Trial{weights, subject.gradient(weights)};
+}
+
+/// An infinite output is harmless if it is a constant, such as the maximum of an empty segment.
+void account_for_non_finite_outputs(const Subject& subject, Assessment& result) {
+  if (subject.y_sizes.all_finite) return;
+  Tensor weights = Tensor::zeros(subject.y.shape());
+  bool has_nan = false;
+  for (Index j = 0; j < weights.size(); ++j) {
+    has_nan = has_nan || std::isnan(subject.y.floats()[j]);
+    if (!subject.is_usable(subject.y.floats()[j]))
+      weights.writable_floats()[j] = signed_unit(random_bits(0, j), 7);
+  }
+  const auto is_zero = [](const Claim& claim) {
+    return std::ranges::all_of(claim.stored(), [](double g) { return g == 0; });
+  };
+  const auto has_infinity = [](const Tensor& x) {
+    return x.is_float() && !magnitudes_of(x.floats()).all_finite;
+  };
+  if (!has_nan && (std::ranges::any_of(subject.x, has_infinity) ||
+                   std::ranges::all_of(subject.gradient(weights), is_zero))) {
+    return result.add_note("some outputs are infinite, and differences leave them out");
+  }
+  result.doubt = fmt::format(
+      "the forward pass gives {} for these inputs; choose inputs inside the op's domain and the dtype's "
+      "range",
+      has_nan ? "NaN" : "an overflow");
+}
+
+}  // namespace
+
+WideTwin ValueCheck::make_reference(const Subject& subject) {
+  return {subject.twin(library_session_, case_), "the float64 reference", 1, seed_};
+}
+
+void ValueCheck::turn_to(const Subject& subject, std::vector<Term> skipped) {
+  skipped_ = std::move(skipped);
+  own_twin_.reset();
+  // With another valid subgradient, the target's gradient is another function than the reference's.
+  if (reference_) reference_.emplace(make_reference(subject));
+  if (reference_ && reference_->compare_outputs(subject, less_precise(subject.precision(), DType::float32)))
+    reference_.reset();
+}
+
+const Subject& ValueCheck::most_exact(const Subject& subject) const {
+  if (reference_) return reference_->exact;
+  return own_twin_ ? own_twin_->exact : subject;
+}
+
+Assessment ValueCheck::by_differences(const Subject& subject, const Trial& trial, double bias) const {
+  Differencer differencer(subject);
+  differencer.tuning.bias = std::max(differencer.tuning.bias, bias);
+  Assessment result =
+      verify_by_differences(differencer, without_unusable_outputs(subject, trial), skipped_, seed_);
+  if (result.findings.empty()) account_for_non_finite_outputs(subject, result);
+  return result;
+}
+
+std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, const Trial& trial) {
+  try {
+    if (!wide_case_) {
+      Case wide = case_;
+      convert_floats(wide, DType::float64);
+      if (adapt_to_target(wide, subject.info()) || wide.precision() >= case_.precision()) return std::nullopt;
+      wide_case_ = std::move(wide);
+    }
+    if (session_.load(*wide_case_).unsupported) return std::nullopt;
+    const std::string source = fmt::format("the same target in {}", name_of(wide_case_->precision()));
+    WideTwin twin(subject.twin(session_, *wide_case_), source, model::own_twin_margin(subject.precision()),
+                  seed_);
+    const Subject& wide = twin.exact;
+    if (wide.precision() >= subject.precision() || twin.compare_outputs(subject, subject.precision()))
+      return std::nullopt;
+
+    Assessment result = by_differences(wide, {trial.weights, wide.gradient(trial.weights)},
+                                       model::own_twin_bias(subject.precision()));
+    for (Finding& finding : result.findings) {
+      finding.source += " on " + source;
+      // It must be the narrow gradient that is shown to be wrong.
+      Witness& witness = *finding.witness;
+      const double got = sum_at(subject.gradient(witness.weights), witness.entries);
+      if (got >= witness.low && got <= witness.high) continue;
+      finding.entry->got = got;
+      witness.request = wrong_entry(subject, witness.entries, witness.weights, got, 0, 0).witness->request;
+    }
+    if (result.passed()) result.absorb(twin.compare_gradients(subject, trial));
+    result.add_note("the gradient was verified through " + source);
+    own_twin_.emplace(std::move(twin));
+    return result;
+  } catch (const CallFailed&) {
+    return std::nullopt;  // The op need not work in a dtype that the case does not ask for.
+  }
+}
+
+Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
+  const double fine_enough = model::fine_enough(subject.precision());
+  const auto is_fine = [&](const Assessment& a) {
+    return a.passed() && (!a.resolution || a.resolution->value <= fine_enough);
+  };
+  std::optional<Assessment> first;
+  std::optional<Assessment> second;
+  if (reference_) {
+    first = reference_->compare_gradients(subject, trial);
+    const bool hides_small_entries = first->resolution && first->resolution->absolute;
+    const bool adds_evidence =
+        subject.precision() == DType::float64 || !is_fine(*first) || hides_small_entries;
+    if (first->findings.empty() && options_.thorough && has_differences(subject.precision()) && adds_evidence)
+      second = by_differences(subject, trial);
+    if (!subject.y_sizes.all_finite && first->passed() && !second)
+      account_for_non_finite_outputs(subject, *first);
+  } else {
+    if (has_differences(subject.precision())) first = by_differences(subject, trial);
+    if (subject.precision() != DType::float64 && (!first || (first->findings.empty() && !is_fine(*first))))
+      second = by_wider_dtype(subject, trial);
+  }
+  if (!first && !second) {
+    first.emplace().doubt = fmt::format(
+        "{} is too coarse for differences, and the op does not run alike in a wider dtype; check it with "
+        "--dtype float32",
+        name_of(subject.precision()));
+  }
+  const auto coarseness = [](const Assessment& a) {
+    return std::pair(!a.passed(), a.resolution ? a.resolution->value : 0);
+  };
+  Assessment result =
+      !first || (second && (!second->findings.empty() || coarseness(*second) < coarseness(*first)))
+          ? std::move(*second)
+          : std::move(*first);
+  if (result.passed() && result.resolution && result.resolution->value > 1) {
+    result.add_doubt(fmt::format("{} resolves this gradient only to {:.2g} times its size; use a wider dtype",
+                                 name_of(subject.precision()), result.resolution->value));
+  }
+  for (Finding& finding : result.findings) {
+    if (!trial.claims[subject.place_of(finding.input)].is_absent()) continue;
+    finding.kind = FindingKind::missing_gradient;
+    finding.message = "the backward pass returned no gradient for an input that the output depends on";
+    finding.mistake.reset();
+    finding.diagnosis.clear();
+    finding.jacobian.reset();
+  }
+  return result;
+}
+
+Assessment ValueCheck::verify_every_entry(const Subject& subject, const Trial& trial) {
+  const WideTwin* const twin =
+      own_twin_ ? &*own_twin_ : (subject.precision() == DType::float64 ? nullptr : reference());
+  if (twin == nullptr) return verify_jacobian(subject, trial, skipped_, seed_);
+  Assessment result;
+  if (own_twin_)
+    result =
+        verify_jacobian(twin->exact, {trial.weights, twin->exact.gradient(trial.weights)}, skipped_, seed_);
+  if (!result.passed()) return result;
+  result.absorb(for_each_row_colour(twin->exact, trial.weights, seed_, [&](const Tensor& weights) {
+    return twin->compare_gradients(subject, {weights, subject.gradient(weights)});
+  }));
+  return result;
+}
+
+}  // namespace gradcheck

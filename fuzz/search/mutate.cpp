@@ -1,0 +1,82 @@
+#include "fuzz/search/mutate.h"
+
+#include <cmath>
+
+#include "fuzz/shrink/reductions.h"
+#include "ops/values.h"
+
+namespace gradcheck {
+namespace {
+
+void change_a_size(Case& changed, Draw& draw) {
+  const Tensor& chosen = changed.inputs[draw.below(std::ssize(changed.inputs))];
+  if (chosen.rank() == 0) return;
+  const Index size = chosen.shape()[draw.small(0, chosen.rank() - 1)];
+  auto new_size = draw.pick<Index>({size + 1, size - 1, 1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 63, 64, 65, 257, 0});
+  if (new_size < 0 ||
+      (new_size > size && changed.element_count() * new_size > 20000 * std::max<Index>(size, 1)))
+    new_size = 1;
+  const auto is_index_of_it = [&](const Tensor& t) {
+    return is_integer(t.dtype()) && t.size() > 0 && std::ranges::max(t.integers()) < size;
+  };
+  if (new_size == 0 && std::ranges::any_of(changed.inputs, is_index_of_it)) return;
+  for (Tensor& input : changed.inputs) {
+    // Integers below the old size may be indices along this axis.
+    if (is_index_of_it(input) && new_size < size) {
+      input = input.copy();
+      for (Index& value : input.writable_integers()) value %= new_size;
+    }
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      if (input.shape()[axis] == size) input = resized(input, axis, new_size);
+    }
+  }
+}
+
+Tensor new_values(const Tensor& old, const Tensor& shown, ValueStyle style, Draw& draw) {
+  if (old.size() == 0 || shown.size() == 0) return old;
+  if (old.is_float()) {
+    const auto [low, high] = std::ranges::minmax(shown.floats());
+    return std::isfinite(high - low) && high > low
+               ? generate_values(old, floats_in("", {.low = low, .high = high}), style, draw)
+               : old;
+  }
+  // Only integers that the case already holds are known to be valid, and their order may matter.
+  Tensor values = old.copy();
+  const Index width = old.rank() > 1 && old.shape().last() <= 4 ? old.shape().last() : 1;
+  for (Index i = 0; i < values.size(); ++i) {
+    if (draw.one_in(3))
+      values.writable_integers()[i] = old.integers()[draw.below(old.size() / width) * width + i % width];
+  }
+  if (std::ranges::is_sorted(shown.integers())) {
+    std::ranges::sort(values.writable_integers());
+    values.writable_integers()[0] = std::ranges::min(old.integers());
+  }
+  return values;
+}
+
+}  // namespace
+
+void draw_layouts(Case& changed, Draw& draw) {
+  changed.layouts.inputs.resize(changed.inputs.size());
+  for (Layout& layout : changed.layouts.inputs)
+    layout = draw.pick({Layout::contiguous, Layout::transposed, Layout::strided});
+}
+
+Case mutate(const Case& seed, Draw& draw) {
+  Case changed = seed;
+  changed.dys.reset();
+  changed.expect = {};
+  changed.layouts = {};
+  for (Index rounds = changed.inputs.empty() ? 0 : draw.below(3); rounds > 0; --rounds)
+    change_a_size(changed, draw);
+  const ValueStyle style = draw.pick(
+      {ValueStyle::plain, ValueStyle::plain, ValueStyle::plain, ValueStyle::zeros, ValueStyle::ties});
+  for (std::size_t i = 0; i < changed.inputs.size(); ++i) {
+    if (changed.inputs[i].is_float() || draw.one_in(2))
+      changed.inputs[i] = new_values(changed.inputs[i], seed.inputs[i], style, draw);
+  }
+  if (draw.one_in(4)) draw_layouts(changed, draw);
+  return changed;
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,242 @@
+#include <bit>
+#include <numeric>
+#include <set>
+
+#include "checkers/case/reference.h"
+#include "fuzz/shrink/reductions.h"
+
+namespace gradcheck {
+namespace {
+
+struct Axis {
+  int input;
+  int axis;
+};
+
+std::vector<Index*> integers_in(Case& edited) {
+  std::vector<Index*> found;
+  const std::function<void(Attribute&)> collect = [&](Attribute& attribute) {
+    if (auto* integer = std::get_if<Index>(&attribute.value)) found.push_back(integer);
+    if (auto* list = std::get_if<Attribute::List>(&attribute.value)) std::ranges::for_each(*list, collect);
+  };
+  for (Node& node : edited.nodes) {
+    for (auto& attribute : node.attributes) {
+      if (attribute.first.find("ax") == std::string::npos && attribute.first != "perm" &&
+          attribute.first != "batch_dims")
+        collect(attribute.second);
+    }
+  }
+  return found;
+}
+
+/// The subsets of `count` things that are not empty, largest first; of many things, only all and each.
+std::vector<std::uint64_t> subsets(std::size_t count) {
+  constexpr std::size_t few = 8;
+  std::vector<std::uint64_t> masks(count <= few ? (1U << count) - 1 : 0);
+  std::iota(masks.begin(), masks.end(), 1);
+  std::stable_sort(masks.begin(), masks.end(),
+                   [](auto a, auto b) { return std::popcount(a) > std::popcount(b); });
+  if (count > few) masks.push_back(~std::uint64_t{0});
+  for (std::size_t k = 0; count > few && k < std::min<std::size_t>(count, 64); ++k)
+    masks.push_back(std::uint64_t{1} << k);
+  return masks;
+}
+
+bool has_bit(std::uint64_t mask, std::size_t k) { return (mask >> std::min<std::size_t>(k, 63) & 1) != 0; }
+
+/// Keeps valid indices valid, and bad ones bad by the same amount.
+void refit_indices(Case& edited, const ValueRules& before, Index old_size, Index new_size) {
+  const ValueRules after = input_rules(edited);
+  for (std::size_t i = 0; i < edited.inputs.size(); ++i) {
+    Tensor& tensor = edited.inputs[i];
+    if (!is_integer(tensor.dtype())) continue;
+    tensor = tensor.copy();
+    const bool is_known = before[i].bounds && after[i].bounds &&
+                          before[i].bounds->rank() == after[i].bounds->rank() && after[i].bounds->rank() > 0;
+    if (!is_known &&
+        (edited.has_reference() || tensor.size() == 0 || std::ranges::max(tensor.integers()) >= old_size))
+      continue;
+    for (Index k = 0; k < tensor.size(); ++k) {
+      const int axis = is_known ? static_cast<int>(k % after[i].bounds->rank()) : 0;
+      const Index was = is_known ? (*before[i].bounds)[axis] : old_size;
+      const Index now = is_known ? (*after[i].bounds)[axis] : new_size;
+      Index& value = tensor.writable_integers()[k];
+      if (value >= was && was > now && edited.expect.error) {
+        value -= value < INT32_MAX ? was - now : 0;
+      } else if (value >= now && now > 0 && !(edited.expect.error && value >= was)) {
+        value = after[i].sorted ? now - 1 : value % now;
+      }
+    }
+  }
+}
+
+/// Changes some of the axes and attribute values that have one size, since they may belong together.
+bool offer_resized(const Case& current, Index size, Index new_size, Index start, const Offer& offer) {
+  std::vector<Axis> axes;
+  for (int i = 0; i < std::ssize(current.inputs); ++i) {
+    for (int axis = 0; axis < current.inputs[i].rank(); ++axis) {
+      if (current.inputs[i].shape()[axis] == size) axes.push_back({i, axis});
+    }
+  }
+  Case probe = current;
+  const std::vector<Index*> integers = integers_in(probe);
+  std::vector<std::size_t> equal;
+  for (std::size_t k = 0; k < integers.size(); ++k) {
+    if (*integers[k] == size) equal.push_back(k);
+  }
+  const ValueRules before = input_rules(current);
+  for (const std::uint64_t mask : subsets(axes.size() + equal.size())) {
+    try {
+      Case edited = current;
+      for (std::size_t k = 0; k < axes.size(); ++k) {
+        if (has_bit(mask, k))
+          edited.inputs[axes[k].input] = resized(edited.inputs[axes[k].input], axes[k].axis, new_size, start);
+      }
+      const std::vector<Index*> own = integers_in(edited);
+      for (std::size_t k = 0; k < equal.size(); ++k) {
+        if (has_bit(mask, axes.size() + k)) *own[equal[k]] = new_size;
+      }
+      refit_indices(edited, before, size, new_size);
+      if (offer(std::move(edited))) return true;
+    } catch (const OpError&) {
+      continue;
+    }
+  }
+  return false;
+}
+
+bool names_axes(const std::string& attribute) {
+  return attribute == "axis" || attribute == "axes" || attribute == "perm";
+}
+
+/// The attributes after axis `gone` of `rank` axes has been removed.
+void renumber_attributes(Node& node, int gone, int rank) {
+  const auto renumber = [&](Attribute& attribute) {
+    auto* const axis = std::get_if<Index>(&attribute.value);
+    if (axis != nullptr && *axis > gone) --*axis;
+    if (axis != nullptr && *axis < 0 && *axis + rank < gone) ++*axis;
+  };
+  for (auto& [name, attribute] : node.attributes) {
+    auto* const list = std::get_if<Attribute::List>(&attribute.value);
+    if (list == nullptr) {
+      if (names_axes(name) || name == "batch_dims") renumber(attribute);
+    } else if (names_axes(name)) {
+      std::erase_if(*list, [&](const Attribute& item) {
+        return item == Attribute(gone) || item == Attribute(gone - rank);
+      });
+      std::ranges::for_each(*list, renumber);
+    } else if (std::ssize(*list) == rank) {
+      list->erase(list->begin() + gone);
+    }
+  }
+}
+
+Tensor without_coordinate(const Tensor& indices, int column) {
+  const Index depth = indices.shape().last();
+  Tensor kept = Tensor::uninitialised(indices.shape().with(indices.rank() - 1, depth - 1), indices.dtype());
+  for (Index k = 0; k < kept.size(); ++k) {
+    const Index own = k % (depth - 1);
+    kept.writable_integers()[k] = indices.integers()[k / (depth - 1) * depth + own + (own >= column ? 1 : 0)];
+  }
+  return kept;
+}
+
+/// With the attributes as they were, renumbered, and renumbered with a coordinate dropped from the indices.
+bool offer_with_axis_gone(const Case& edited, int axis, int rank, const Offer& offer) {
+  Case renumbered = edited;
+  for (Node& node : renumbered.nodes) renumber_attributes(node, axis, rank);
+  const auto same_attributes = [](const Node& a, const Node& b) { return a.attributes == b.attributes; };
+  if (offer(renumbered) ||
+      (!std::ranges::equal(edited.nodes, renumbered.nodes, same_attributes) && offer(edited)))
+    return true;
+  bool has_coordinates = false;
+  for (Tensor& input : renumbered.inputs) {
+    if (!is_integer(input.dtype()) || input.rank() < 1 || input.shape().last() < std::max(2, axis + 1))
+      continue;
+    input = without_coordinate(input, axis);
+    has_coordinates = true;
+  }
+  return has_coordinates && offer(std::move(renumbered));
+}
+
+}  // namespace
+
+Tensor resized(const Tensor& tensor, int axis, Index size, Index start) {
+  const Shape& shape = tensor.shape();
+  Tensor result = Tensor::zeros(shape.with(axis, size), tensor.dtype());
+  const Index inner = shape.size(axis + 1, shape.rank());
+  for (Index i = 0; i < result.size(); ++i) {
+    const Index from =
+        tensor.size() == 0
+            ? -1
+            : (i / inner / size * shape[axis] + (start + i / inner % size) % shape[axis]) * inner + i % inner;
+    if (tensor.is_float()) {
+      result.writable_floats()[i] =
+          from < 0 ? 0.75 + 0.125 * static_cast<double>(i % 16) : tensor.floats()[from];
+    } else {
+      result.writable_integers()[i] =
+          from < 0 ? static_cast<Index>(tensor.dtype() == DType::boolean) : tensor.integers()[from];
+    }
+  }
+  return result;
+}
+
+bool offer_filled_axes(const Case& current, const Offer& offer) {
+  const bool is_empty =
+      std::ranges::any_of(current.inputs, [](const Tensor& input) { return input.size() == 0; });
+  return is_empty && offer_resized(current, 0, 1, 0, offer);
+}
+
+bool offer_smaller_sizes(const Case& current, const Offer& offer) {
+  std::set<Index, std::greater<>> sizes;
+  for (const Tensor& input : current.inputs) sizes.insert(input.shape().begin(), input.shape().end());
+  Case probe = current;
+  for (const Index* integer : integers_in(probe)) sizes.insert(*integer);
+  for (const Index size : sizes) {
+    if (size <= 1) break;
+    for (const Index smaller : std::set<Index>{1, 2, size / 2, size - 1}) {
+      if (smaller >= size) continue;
+      // Going round the end, the windows of size - 1 drop each slice in turn.
+      for (const Index start : std::set<Index>{0, size - smaller, size / 2, size - 1}) {
+        if (offer_resized(current, size, smaller, start, offer)) return true;
+      }
+    }
+  }
+  return false;
+}
+
+bool offer_lower_ranks(const Case& current, const Offer& offer) {
+  for (int leader = 0; leader < std::ssize(current.inputs); ++leader) {
+    const Shape& shape = current.inputs[leader].shape();
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] > 1) continue;
+      // The other inputs lose the same axis, counted from the front or from the back, or keep theirs.
+      std::vector<Axis> partners;
+      for (int i = leader + 1; i < std::ssize(current.inputs); ++i) {
+        const Shape& other = current.inputs[i].shape();
+        for (const int own : std::set{axis, axis + other.rank() - shape.rank()}) {
+          if (own >= 0 && own < other.rank() && other[own] == shape[axis]) partners.push_back({i, own});
+        }
+      }
+      std::vector<std::uint64_t> masks = subsets(partners.size());
+      masks.push_back(0);
+      for (const std::uint64_t mask : masks) {
+        Case edited = current;
+        const auto drop = [&](const Axis& gone) {
+          const Tensor& input = current.inputs[gone.input];
+          edited.inputs[gone.input] =
+              resized(input, gone.axis, 1)
+                  .viewed_as(input.shape().before(gone.axis) + input.shape().from(gone.axis + 1));
+        };
+        drop({leader, axis});
+        for (std::size_t k = 0; k < partners.size(); ++k) {
+          if (has_bit(mask, k)) drop(partners[k]);
+        }
+        if (offer_with_axis_gone(edited, axis, shape.rank(), offer)) return true;
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace gradcheck

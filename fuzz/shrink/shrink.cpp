@@ -1,0 +1,143 @@
+#include "fuzz/shrink/shrink.h"
+
+#include <unordered_set>
+
+#include "checkers/case/case_writer.h"
+#include "checkers/case/generator.h"
+#include "checkers/case/reference.h"
+#include "checkers/io/input_error.h"
+#include "fuzz/cause.h"
+#include "fuzz/shrink/reductions.h"
+
+namespace gradcheck {
+namespace {
+
+/// Whether the reference treats the case as its `expect` says it should.
+bool is_consistent(const Case& candidate) {
+  for (const auto& gradient : candidate.expect.gradients) {
+    if (gradient.second.shape() != candidate.inputs[gradient.first].shape()) return false;
+  }
+  if (!candidate.has_reference()) return true;
+  try {
+    const Tensors outputs = run_reference(candidate, candidate.inputs);
+    if (candidate.dys) check_dys_fit(*candidate.dys, outputs);
+    return !candidate.expect.error;
+  } catch (const OpError& error) {
+    return candidate.expect.error == error.kind();
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+std::uint64_t fingerprint(const Case& candidate) {
+  if (candidate.element_count() <= 256) return stable_hash(write_spec(candidate));
+  Case outline = candidate;
+  std::uint64_t hash = 0;
+  for (Tensor& input : outline.inputs) {
+    hash = stable_hash({reinterpret_cast<const char*>(input.floats().data()), input.floats().size_bytes()},
+                       stable_hash(fmt::format("{}", input.shape()), hash));
+    input = Tensor::zeros({}, input.dtype());
+  }
+  return stable_hash(write_spec(outline), hash);
+}
+
+class Shrinker {
+ public:
+  Shrinker(Failing start, Target& target, const CheckOptions& options, ShrinkLimits limits)
+      : best_(std::move(start)),
+        target_(target),
+        options_(options),
+        limits_(limits),
+        symptom_(symptom_of(best_.outcome.findings[0])) {
+    tried_.insert(fingerprint(best_.failed));
+  }
+
+  Failing run() && {
+    const Offer offer = [this](Case candidate) { return attempt(std::move(candidate)); };
+    try {
+      prefer_plain_dtypes();
+      for (bool progress = true; progress;) {
+        progress = false;
+        for (const auto pass : {offer_fewer_parts, offer_filled_axes, offer_smaller_sizes,
+                                offer_plainer_attributes, offer_lower_ranks, offer_rounder_values}) {
+          // Expected values belong to these very inputs.
+          while ((pass == offer_fewer_parts || !has_expected_values()) && try_pass(pass, offer))
+            progress = true;
+        }
+      }
+    } catch (const Interrupted&) {
+      return std::move(best_);
+    }
+    return std::move(best_);
+  }
+
+ private:
+  [[nodiscard]] bool has_expected_values() const {
+    return best_.failed.expect.outputs || !best_.failed.expect.gradients.empty();
+  }
+
+  template <class Pass>
+  bool try_pass(const Pass& pass, const Offer& offer) {
+    try {
+      return pass(Case(best_.failed), offer);
+    } catch (const OpError&) {
+      return false;  // A case that its op rejects has no rules to edit it by.
+    }
+  }
+
+  void prefer_plain_dtypes() {
+    Case wide = best_.failed;
+    convert_floats(wide, DType::float64);
+    if (!adapt_to_target(wide, target_.info()) && wide.precision() < best_.failed.precision()) {
+      wide.notes = best_.failed.notes;
+      attempt(std::move(wide));
+    }
+  }
+
+  bool attempt(Case candidate) {
+    if (!is_consistent(candidate) || !tried_.insert(fingerprint(candidate)).second) return false;
+    // A fault that needs an empty tensor is another, lesser one.
+    if (!features_of(best_.failed).contains(Trait::empty) && features_of(candidate).contains(Trait::empty))
+      return false;
+    if (limits_.checks <= 0 || Clock::now() > limits_.deadline) throw Interrupted();
+    Outcome outcome;
+    try {
+      outcome = check(candidate, target_, options_);
+    } catch (const InputError&) {
+      return false;
+    }
+    const bool lost_worker = !outcome.findings.empty() && costs_a_worker(outcome.findings[0].kind);
+    limits_.checks -=
+        lost_worker || (options_.confirms && outcome.verdict == Verdict::fail && target_.info().unsafe_memory)
+            ? 10
+            : 1;
+    const auto same = std::ranges::find_if(outcome.findings, [&](const Finding& finding) {
+      const Finding& original = best_.outcome.findings[0];
+      const bool same_names = candidate.input_names == best_.failed.input_names;
+      return symptom_of(finding) == symptom_ && (!same_names || finding.input == original.input);
+    });
+    if (same == outcome.findings.end()) return false;
+    std::iter_swap(outcome.findings.begin(), same);
+    best_ = {std::move(candidate), std::move(outcome)};
+    return true;
+  }
+
+  Failing best_;
+  Target& target_;
+  const CheckOptions& options_;
+  ShrinkLimits limits_;
+  std::string symptom_;
+  std::unordered_set<std::uint64_t> tried_;
+};
+
+}  // namespace
+
+Failing shrink(Failing start, Target& target, CheckOptions options, ShrinkLimits limits) {
+  options.thorough = false;
+
+  start.failed.order = start.outcome.findings[0].order;
+  options.order = 1;
+  return Shrinker(std::move(start), target, options, limits).run();
+}
+
+}  // namespace gradcheck
