@@ -30,6 +30,9 @@ add_compile_options(-Wall -Wextra -ffp-contract=off -fno-trapping-math -fno-math
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict) # GCC 12 raises it inside std::string for `"text" + string`.
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(--param=ggc-min-heapsize=786432) # Up to 768 MB, GCC then spends no time collecting garbage.
+endif()
 if(GRADCHECK_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -1,6 +1,6 @@
 FROM gcr.io/oss-fuzz-base/base-builder:ubuntu-24-04
 RUN apt-get update && apt-get install -y --no-install-recommends \
-    ninja-build zip libcli11-dev nlohmann-json3-dev libfmt-dev libopenblas-dev
+    ninja-build zip libcli11-dev nlohmann-json3-dev libfmt-dev libopenblas-dev libgfortran-13-dev
 COPY . $SRC/gradcheck
 WORKDIR $SRC/gradcheck
 COPY .clusterfuzzlite/build.sh $SRC/

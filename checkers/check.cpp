@@ -1,6 +1,9 @@
 #include "checkers/check.h"
 
+#include <fmt/ranges.h>
+
 #include "checkers/function/on_target.h"
+#include "checkers/function/without_outputs.h"
 #include "checkers/io/input_error.h"
 #include "checkers/layers/layers.h"
 
@@ -9,15 +12,20 @@ namespace {
 
 /// The method. A layer runs only if those before it found nothing.
 constexpr std::array layers{
-    check_forward,             // It runs, and agrees with the reference.
-    check_expected_outputs,    // ... and with the spec.
+    check_forward,             // It runs, and agrees with the reference
+    check_expected_outputs,    // and with the spec.
+    check_constant_outputs,    // Outputs that have no gradient are set aside.
     check_given_dy,            // There is something to differentiate, and the spec's dy goes through.
     check_presence,            // The backward pass runs, gives the right shapes, and is repeatable.
-    check_values,              // The gradient is the derivative.
-    check_expected_gradients,  // ... and what the spec expects.
-    check_linearity,           // It stays right when dy is scaled,
+    check_values,              // The gradient is the derivative,
+    check_expected_gradients,  // and what the spec expects.
+    check_special_dy,          // It stays right when dy is large, small, ones or zeros,
+    check_unused,              // when an output is unused,
     check_subsets,             // when fewer gradients are wanted,
-    check_layouts,             // and when memory is not contiguous.
+    check_layouts,             // when memory is not contiguous,
+    check_twice,               // in a second backward pass,
+    check_interleaved,         // after a second forward pass,
+    check_alias,               // and when two inputs are one tensor.
     check_second_order,
 };
 constexpr std::array layers_of_a_bad_input{check_bad_input};
@@ -37,6 +45,17 @@ Assessment prepare(Session& session, Case& checked, Loaded& loaded) {
   return result;
 }
 
+void add_closing_notes(const CaseCheck& state, Assessment& result) {
+  for (const std::string& input : state.session.declared_writes)
+    result.add_note(fmt::format("the op changes {} in place, and the framework knows it", input));
+  for (const std::string& input : state.session.written_buffers)
+    result.add_note(fmt::format("the forward pass writes to {}, which is not differentiated", input));
+  std::vector<std::string_view> not_run;
+  for (const Way way : state.not_run) not_run.push_back(name_of(way));
+  if (!not_run.empty())
+    result.add_note(fmt::format("not run, as the target does not offer it: {}", fmt::join(not_run, ", ")));
+}
+
 Outcome outcome_of(const Case& checked, Assessment result, const Loaded& loaded) {
   Outcome outcome;
   outcome.verdict = result.verdict();
@@ -48,6 +67,7 @@ Outcome outcome_of(const Case& checked, Assessment result, const Loaded& loaded)
   outcome.file = checked.file;
   outcome.line = checked.line;
   outcome.description = describe(checked);
+  outcome.elements = checked.element_count();
   outcome.dtype = name_of(checked.precision());
   for (const int input : checked.wrt) outcome.wrt.push_back(checked.input_names[input]);
   outcome.notes = std::move(result.notes);
@@ -59,8 +79,8 @@ Outcome outcome_of(const Case& checked, Assessment result, const Loaded& loaded)
 }
 
 Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
+  Session session(target, options);
   const Clock::time_point began = Clock::now();
-  Session session(target, from_now(options.timeout));
   Loaded loaded;
   Assessment prepared = attempt([&] { return prepare(session, checked, loaded); });
   CaseCheck state(session, checked, options, loaded.accuracy);
@@ -70,6 +90,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
     if (!result.ends_the_check()) result.absorb(attempt([&] { return layer(state); }));
   }
   if (session.mutation) result.absorb(assess(*session.mutation));
+  add_closing_notes(state, result);
 
   Outcome outcome = outcome_of(checked, std::move(result), loaded);
   outcome.forward_calls = session.forward_calls;
@@ -79,21 +100,47 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
 }
 
 void fill_in_results(Session& session, Case& filled, DType accuracy, std::uint64_t seed) {
-  const Subject subject = on_target(session, filled, accuracy);
+  const Subject whole = on_target(session, filled, accuracy);
+  const Subject subject = without_outputs(whole, outputs_left_out(filled, whole));
   // The builtin target computes in float64; its results belong to the dtype of the case.
   const auto in_own_dtype = [&](const Tensor& t) {
     return t && t.is_float() && session.info().is_reference ? t.converted_to(filled.precision()) : t;
   };
   Tensors dys = subject.split(filled.dys ? given_weights(filled, subject) : subject.random_weights(seed));
   std::ranges::transform(dys, dys.begin(), in_own_dtype);
-  Expectation expect{subject.outputs, {}, {}};
-  std::ranges::transform(subject.outputs, expect.outputs->begin(), in_own_dtype);
+  Expectation expect{whole.outputs, {}, {}};
+  std::ranges::transform(whole.outputs, expect.outputs->begin(), in_own_dtype);
   const Claims claims = filled.wrt.empty() ? Claims() : subject.gradient(subject.flatten_weights(dys));
   for (std::size_t place = 0; place < claims.size(); ++place) {
     if (!claims[place].is_absent()) expect.gradients[filled.wrt[place]] = in_own_dtype(claims[place].dense());
   }
   filled.dys = std::move(dys);
   filled.expect = std::move(expect);
+}
+
+bool throws(const Outcome& outcome) {
+  return std::ranges::any_of(outcome.findings, [](const Finding& finding) {
+    return finding.kind == FindingKind::forward_throws || finding.kind == FindingKind::gradient_throws;
+  });
+}
+
+/// In a framework whose default is float32, right code need not run in float64.
+Outcome check_in_a_dtype_that_runs(const Case& given, Target& target, const CheckOptions& options) {
+  Outcome outcome = check_once(given, target, options);
+  const auto is_float64 = [](const Tensor& input) { return input.dtype() == DType::float64; };
+  if (!target.info().prefers_float32 || !throws(outcome) || !target.info().runs_users_op(given) ||
+      std::ranges::none_of(given.inputs, is_float64))
+    return outcome;
+  const auto narrow = std::make_shared<Case>(given);
+  for (Tensor& input : narrow->inputs) input = is_float64(input) ? input.converted_to(DType::float32) : input;
+  narrow->notes.emplace_back(
+      "the op does not run in float64, so it was checked in float32, the framework's default");
+  Outcome second = check_once(*narrow, target, options);
+  for (Finding& finding : second.findings) {
+    if (!finding.witness->variant) finding.witness->variant = narrow;
+  }
+  // With the same trouble in both, the one in the dtype that was asked for is shown.
+  return throws(second) && second.findings[0].kind == outcome.findings[0].kind ? outcome : second;
 }
 
 /// Whether an earlier case could have caused this outcome, or this one may spoil the next.
@@ -107,9 +154,9 @@ bool may_involve_other_cases(const Outcome& outcome, const TargetInfo& info) {
 }  // namespace
 
 Outcome check(const Case& given, Target& target, const CheckOptions& options) {
-  Outcome outcome = check_once(given, target, options);
+  Outcome outcome = check_in_a_dtype_that_runs(given, target, options);
   if (may_involve_other_cases(outcome, target.info()) && options.confirms && target.refresh()) {
-    outcome = check_once(given, target, options);
+    outcome = check_in_a_dtype_that_runs(given, target, options);
     if (may_involve_other_cases(outcome, target.info())) target.refresh();
   }
   return outcome;
@@ -117,7 +164,7 @@ Outcome check(const Case& given, Target& target, const CheckOptions& options) {
 
 Case evaluate(const Case& given, Target& target, const CheckOptions& options) {
   Case filled = given;
-  Session session(target, from_now(options.timeout));
+  Session session(target, options);
   const Assessment result = attempt([&] {
     if (filled.expect.error)
       return Assessment{.unsupported = adapt_to_target(filled, target.info()).value_or("")};
@@ -125,6 +172,7 @@ Case evaluate(const Case& given, Target& target, const CheckOptions& options) {
     Assessment prepared = prepare(session, filled, loaded);
     if (prepared.passed())
       fill_in_results(session, filled, loaded.accuracy, stable_hash(filled.name, options.seed));
+    if (prepared.passed()) prepared.unsupported = session.other_meaning;
     return prepared;
   });
   if (result.passed()) return filled;

@@ -57,6 +57,38 @@ constexpr double stairs_of_a_quantum = 1024;
 /// A move that is still this share of the next rung's does not shrink with the step: it is a jump.
 constexpr double jump_share = 0.9;
 
+/// Stairs within this many roundings of float32 are that dtype inside the op. Taller ones may be meant,
+/// as a quantiser's are, and then the slope on a stair is 0.
+constexpr double float32_stair_roundings = 8;
+/// The finest step is too coarse for a function above this length, or this share of the element; and for
+/// one that strays from a smooth curve by the third share of its move. A close-up then starts at one ulp.
+constexpr double long_step = 0x1p-12;
+constexpr double long_step_share = 0x1p-10;
+constexpr double rough_share = 1e-2;
+constexpr int close_up_rungs = 16;
+/// A close-up replaces the ladder where it is this much sharper, or differs by this share. Less may come
+/// from rounding inside the op, which steps of a few ulps can mistake for a slope.
+constexpr double close_up_sharpness = 16;
+constexpr double close_up_share = 0.25;
+/// Times a spec's `accuracy`: the derivative of an iteration lags its value by about the number of rounds.
+constexpr double accuracy_margin = 16;
+/// Up to this share of the entry, a mismatch may come from a solver, and the finding says so.
+constexpr double solver_share = 0.05;
+
+// ---- Gross errors, where single entries are lost in rounding
+
+/// In units. Steps halve from here down to this many roundings.
+constexpr double longest_secant = 0x1p-2;
+constexpr double shortest_secant_roundings = 4;
+/// Neighbouring steps whose slopes must agree.
+constexpr int secants_in_a_window = 4;
+/// Times the 2-norm of their disagreement and of the outputs' rounding.
+constexpr double secant_margin = 2;
+/// The share by which claim and slope must differ. Many small jumps add up to something like a slope.
+constexpr ByDtype<double> gross_share{0.1, 0.1, 0.2};
+/// Directions of random signs, beside those that follow the claim, the input and dy.
+constexpr int random_secants = 4;
+
 // ---- Conviction
 
 /// A mismatch, as a share of the entry, that a float32 constant or a solver's tolerance can explain.
@@ -187,6 +219,11 @@ constexpr double float16_dy_scale = 8;
 /// Another layout may take another kernel, so an output must move by this many times its spread.
 constexpr double layout_spread_margin = 64;
 
+/// The second point of `interleaved` lies this share of the way to another element's value, which keeps
+/// it in the inputs' range, and is shrunk by the second share, for inputs that are all alike.
+constexpr double companion_share = 0.25;
+constexpr double companion_shrinkage = 0x1p-5;
+
 // ---- A spec's `expect`
 
 /// In float64, as a share of 1 + size. Other dtypes have `narrow_roundings`.
@@ -224,9 +261,18 @@ constexpr Index large_case = 4 * chunk_elements;
 constexpr Index split_elements = 4'000'000;
 constexpr Index fewest_splits = 6;
 constexpr Index most_splits = 96;
-/// Times that a mismatch is followed straight to one element, which is done above this many elements.
+/// Times that a mismatch is followed straight to one element. That is done above this many elements, and
+/// at once for a mismatch of this many bounds.
 constexpr int descents = 4;
 constexpr Index elements_to_descend = 64;
+constexpr double plain_mismatch = 16;
+/// From this many inputs on they are probed together, since each call costs as much as all of them.
+constexpr std::size_t many_inputs = 16;
+/// Calls past the timeout, to bring a mismatch to a ruling.
+constexpr Index overtime_calls = 400;
+/// Outputs that are left out in turn, and pairs of inputs that are aliased.
+constexpr std::size_t unused_outputs = 16;
+constexpr int aliased_pairs = 10;
 /// Hearings of one kind for one input.
 constexpr int kink_hearings = 4;
 constexpr Index non_finite_hearings = 16;
@@ -242,6 +288,10 @@ constexpr int inputs_left_out = 6;
 
 inline double allowance(DType precision, double float64_share) {
   return precision == DType::float64 ? float64_share : narrow_roundings(precision) * epsilon(precision);
+}
+
+inline double dy_scale_in(DType precision) {
+  return precision == DType::float16 ? float16_dy_scale : dy_scale;
 }
 
 inline double disturbance(DType precision) {

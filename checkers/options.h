@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "checkers/case/ways.h"
 #include "checkers/interrupt.h"
 
 namespace gradcheck {
@@ -16,6 +17,9 @@ struct CheckOptions {
   bool thorough = true;
   /// Whether a failure is run again in a new worker, if an earlier case could have caused it.
   bool confirms = true;
+  Ways skipped = {};
+  /// When the whole run must end. Unlike the timeout, it also stops a check that follows a mismatch.
+  Clock::time_point deadline = Clock::time_point::max();
 };
 
 }  // namespace gradcheck

@@ -43,7 +43,7 @@ constexpr std::string_view name_of(FindingKind kind) {
   return finding_kind_names[static_cast<std::size_t>(kind)];
 }
 
-/// One element of a list of tensors, with the sign that it has in a sum.
+/// One element of a list of tensors, with the factor that it has in a sum: mostly 1 or -1.
 struct Term {
   int tensor;
   Index index;
@@ -62,6 +62,8 @@ struct Witness {
   /// The upstream gradient and the terms as the subject has them, whatever the target's call is.
   Tensor weights = {};
   std::vector<Term> entries = {};
+  /// The case to load, where that is not the one which was checked.
+  std::shared_ptr<const Case> variant = {};
 };
 
 struct Mismatch {
@@ -88,6 +90,11 @@ enum class Mistake {
   invalid_subgradient,
   circumstance  ///< The gradient is wrong only in one way of calling it.
 };
+constexpr std::array<std::string_view, 14> mistake_names{
+    "all_zeros",           "dy_ignored",  "not_linear",        "output_ignored",
+    "attribute_ignored",   "not_summed",  "repeats_overwrite", "sign",
+    "constant_factor",     "transposed",  "shifted",           "confined",
+    "invalid_subgradient", "circumstance"};
 
 struct Finding {
   FindingKind kind = FindingKind::wrong_gradient;
@@ -98,7 +105,8 @@ struct Finding {
   std::optional<Mismatch> jacobian = {};
   int output = 0;
   int order = 1;
-  std::string source = {};  ///< Where the expected value comes from.
+  std::optional<Way> way = {};  ///< The one that is needed to show it.
+  std::string source = {};      ///< Where the expected value comes from.
   std::optional<Mistake> mistake = {};
   std::string diagnosis = {};  ///< The mistake, in words.
   std::string extent = {};     ///< How many entries are wrong.
@@ -108,6 +116,7 @@ struct Finding {
   std::optional<ErrorKind> error = {};  ///< Why the op library refused.
   std::shared_ptr<Witness> witness = {};
 
+  void add_advice(const std::string& advice) { message += (message.empty() ? "" : "; ") + advice; }
   void blame(Mistake cause, std::string words) {
     mistake = cause;
     diagnosis = std::move(words);
@@ -128,6 +137,7 @@ struct Outcome {
   int line = 0;
   std::string description;
   std::string dtype;
+  Index elements = 0;  ///< Of the inputs.
   std::vector<std::string> wrt;
   Verdict verdict = Verdict::pass;
   std::optional<Resolution> resolution;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkers/diagnosis/symptom.h"
 #include "fuzz/features.h"
 
 namespace gradcheck {
@@ -23,8 +24,5 @@ struct Cause {
   std::string symptom;
   Features features;
 };
-
-/// The kind, order and error message of a finding, without the numbers and names in the message.
-std::string symptom_of(const Finding& finding);
 
 }  // namespace gradcheck

@@ -57,7 +57,7 @@ std::string expectation(const Case& failed, const Finding& finding, bool rejects
 std::optional<std::string> write_repro(const Failing& failing, Target& target) {
   const Finding& finding = failing.outcome.findings[0];
   const Witness& witness = *finding.witness;
-  Case failed = failing.failed;
+  Case failed = witness.variant ? *witness.variant : failing.failed;
   adapt_to_target(failed, target.info());
   const bool rejects = failed.expect.error.has_value();
   const double expected = finding.entry ? finding.entry->expected : (witness.low + witness.high) / 2;
@@ -69,6 +69,7 @@ std::optional<std::string> write_repro(const Failing& failing, Target& target) {
                     {"title", fmt::format("{} in {}", name_of(finding.kind), failing.outcome.description)},
                     {"expectation", expectation(failed, finding, rejects)},
                     {"rejects", rejects},
+                    {"input", finding.input},
                     {"garbage", looks_uninitialised},
                     {"terms", JsonOut::array()},
                     {"expected", json_number(expected)},

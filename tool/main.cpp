@@ -3,8 +3,8 @@
 #include "checkers/targets/plugin/plugin_worker.h"
 #include "ops/limits.h"
 #include "tool/commands/commands.h"
+#include "tool/destinations.h"
 #include "tool/process_setup.h"
-#include "tool/publish.h"
 #include "tool/targets.h"
 #include "tool/terminal.h"
 

@@ -6,6 +6,7 @@
 
 #include "checkers/io/descriptor.h"
 #include "checkers/io/files.h"
+#include "tool/destinations.h"
 #include "tool/report/baseline.h"
 #include "tool/terminal.h"
 
@@ -14,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool goes_to_file(const Settings& settings) { return !settings.output.empty() && settings.output != "-"; }
+bool goes_to_file(const Settings& settings) { return descriptor_behind(settings.output) != STDOUT_FILENO; }
 
 void print(const std::string& text) { write_to_descriptor(STDOUT_FILENO, text, "standard output"); }
 
@@ -39,38 +40,17 @@ std::string render(const Report& report, const Settings& settings) {
 }  // namespace
 
 void emit(const std::string& text, const Settings& settings) {
-  if (goes_to_file(settings)) return write_file_atomically(settings.output, text);
-  print(text);
-}
-
-void check_destinations(const Settings& settings) {
-  std::error_code missing;
-  const auto is_same_file = [&](const std::string& a, const std::string& b) {
-    return !a.empty() && !b.empty() &&
-           fs::weakly_canonical(fs::absolute(a), missing) == fs::weakly_canonical(fs::absolute(b), missing);
-  };
-  const bool overwrites_input = std::ranges::any_of(
-      settings.paths, [&](const std::string& path) { return is_same_file(path, settings.output); });
-  if (goes_to_file(settings) && (overwrites_input || is_same_file(settings.output, settings.baseline))) {
-    throw InputError("--output would overwrite an input of this run", 0, "", settings.output);
-  }
-  if (settings.prune_baseline &&
-      (settings.shard || !settings.cases.empty() || (!settings.ops.empty() && !settings.paths.empty()))) {
-    throw InputError("--prune-baseline needs a whole run, without --shard, --case or an --op filter");
-  }
-  if (settings.baseline.empty()) return;
-  if (fs::is_regular_file(settings.baseline, missing)) {
-    read_baseline(settings.baseline);
-  } else if (!settings.update_baseline) {
-    throw InputError("there is no such baseline; create it with --update-baseline", 0, "", settings.baseline);
-  }
+  const std::optional<int> descriptor = descriptor_behind(settings.output);
+  if (!descriptor) return write_file_atomically(settings.output, text);
+  write_to_descriptor(*descriptor, text, descriptor == STDOUT_FILENO ? "standard output" : settings.output);
 }
 
 int publish(Report report, const Settings& settings) {
   report.strict = report.strict || settings.strict;
   report.has_timings = report.has_timings || settings.timings;
   report.put_in_order();
-  const bool prune = settings.prune_baseline && !report.interrupted && report.errors.empty();
+  const bool prune =
+      settings.prune_baseline && !report.interrupted && report.errors.empty() && report.selected > 0;
   if (!settings.baseline.empty()) {
     std::error_code missing;
     Baseline baseline =

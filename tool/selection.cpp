@@ -4,6 +4,7 @@
 
 #include "checkers/case/generator.h"
 #include "checkers/case/spellings.h"
+#include "tool/destinations.h"
 #include "tool/report/escape.h"
 
 namespace gradcheck {
@@ -61,9 +62,10 @@ Selection::Selection(const Settings& settings, const Targets& targets)
   if (settings.paths.empty() && settings.ops.empty())
     throw InputError("nothing to run: give spec files or folders, or --op GLOB for generated cases");
   if (settings.paths.empty()) add_generated();
-  SpecList list = load_specs(settings.paths, {settings.baseline, settings.output});
+  SpecList list = load_protected_specs(settings.paths, settings);
   errors = std::move(list.errors);
   for (Spec& spec : list.specs) {
+    throw_if_interrupted();
     if (settings.ops.empty() || uses_op(spec, settings.ops)) jobs.push_back({std::move(spec)});
   }
   if (!settings.cases.empty()) {
@@ -79,6 +81,7 @@ Selection::Selection(const Settings& settings, const Targets& targets)
   const CheckOptions& options = settings.options;
   std::uint64_t hash = stable_hash(fmt::format("{} {} {} {}", options.seed, options.order, options.full,
                                                settings.dtype ? name_of(*settings.dtype) : ""));
+  for (const Way way : options.skipped) hash = stable_hash(name_of(way), hash);
   for (Job& job : jobs) {
     job.position = total++;
     hash = stable_hash(job.spec.name, hash);

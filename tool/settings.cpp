@@ -1,5 +1,7 @@
 #include "tool/settings.h"
 
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 
@@ -95,6 +97,18 @@ class Flags {
     return *this;
   }
 
+  Flags& ways() {
+    repeated("--skip", "WAY,...", settings_.skip,
+             "Leave out: ones, unused, twice, interleaved, alias or layout")
+        ->delimiter(',')
+        ->check([](const std::string& name) {
+          return way_named(name)
+                     ? ""
+                     : fmt::format("unknown way '{}'; use {}", printable(name), fmt::join(way_names, ", "));
+        });
+    return *this;
+  }
+
   Flags& shard() {
     parsed("--shard", "I/N", "Run part I of N, split by a stable hash of case names",
            [&s = settings_](const std::string& v) {
@@ -109,9 +123,9 @@ class Flags {
   Flags& fuzzing() {
     number<double>("--time", "SECONDS", "Stop after this long (default 60, unless --runs is given)", 1e-3,
                    1e8, settings_.time);
-    repeated("--skip", "CLASS,...", settings_.skip,
+    repeated("--skip", "NAME,...", settings_.skip,
              "Leave out: empty, scalar, long, ties, zeros, extreme, repeats, broadcast,\nbad_index, graph, "
-             "layout, or a kind of finding")
+             "a way of `check --skip`, or a kind of finding")
         ->delimiter(',');
     text("--findings", "DIR", settings_.findings,
          "One spec file for each distinct finding (default findings)");
@@ -170,6 +184,7 @@ void declare_commands(CLI::App& app, Settings& settings) {
       .paths("PATH", specs)
       .selection(per_op)
       .generation()
+      .ways()
       .target()
       .output()
       .gate()
@@ -195,12 +210,14 @@ void declare_commands(CLI::App& app, Settings& settings) {
           "  gradcheck shrink big.json --target jax > small.json")
       .paths("FILE", "A spec; its first failing case is taken", true)
       .selection(per_op)
+      .ways()
       .target()
       .output();
   command("repro", "Print a standalone script that shows a fault",
           "  gradcheck repro small.json --target jax > bug.py")
       .paths("FILE", "A spec; its first failing case is taken", true)
       .selection(per_op)
+      .ways()
       .target()
       .output();
   command("ops", "List the ops, and what a target supports",
@@ -236,6 +253,10 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
     return 2;
   }
   settings.command = app.get_subcommands()[0]->get_name();
+  for (const std::string& name : settings.skip) {
+    if (const std::optional<Way> way = way_named(name == "layouts" ? "layout" : name))
+      settings.options.skipped.insert(*way);
+  }
   settings.options.timeout = Seconds(settings.timeout.value_or(
       settings.target.starts_with("plugin:") ? 5 : settings.options.timeout.count()));
   return std::nullopt;
@@ -256,6 +277,7 @@ std::string flags_for_rerun(const Settings& settings) {
   add(settings.options.order != 1, "--order", settings.options.order);
   add(settings.timeout.has_value(), "--timeout", settings.timeout.value_or(0));
   add(settings.max_elements.has_value(), "--max-elements", settings.max_elements.value_or(0));
+  for (const Way way : settings.options.skipped) add(true, "--skip", name_of(way));
   add(true, "--seed", settings.options.seed);
   return flags;
 }

@@ -5,10 +5,12 @@
 #include <filesystem>
 
 #include "checkers/case/spellings.h"
-#include "checkers/io/json_writer.h"
+#include "checkers/io/json.h"
 #include "checkers/targets/builtin.h"
 #include "checkers/targets/process/process_target.h"
 #include "ops/parallel.h"
+#include "tool/destinations.h"
+#include "tool/shell_command.h"
 
 namespace gradcheck {
 namespace {
@@ -20,9 +22,7 @@ int available_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-std::string source_in(const char* bundle, const char* file) {
-  return JsonOut::parse(bundle).at(file).get<std::string>();
-}
+std::string source_in(const char* bundle, const char* file) { return parse_json(bundle).at(file).text(file); }
 
 Launch python_launch(const Settings& settings, const std::string& name, const std::string& file) {
   Launch launch{
@@ -69,7 +69,9 @@ std::optional<Launch> launch_for(const Settings& settings) {
     std::error_code missing;
     const bool is_program =
         argument.find('/') != std::string::npos && std::filesystem::is_regular_file(argument, missing);
-    return Launch{is_program ? std::vector{argument} : std::vector<std::string>{"/bin/sh", "-c", argument}};
+    if (is_program) return Launch{{argument}};
+    const std::string command = replacing_the_shell(argument);
+    return Launch{.command = {"/bin/sh", "-c", command}, .is_behind_a_shell = command == argument};
   }
   const std::array<std::string_view, 7> known{"builtin", "tfjs",       "tfjs-wasm", "torch",
                                               "jax",     "tensorflow", "mlx"};
@@ -101,6 +103,7 @@ Targets::Targets(const Settings& settings)
             is_node ? "; install Node.js and run `npm install @tensorflow/tfjs`, or name a Node with --node"
                     : "; name a Python with --python"));
   }
+  protect(info_.files, settings);
 }
 
 Target& Targets::mine() {

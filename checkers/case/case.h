@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "checkers/case/ways.h"
 #include "ops/catalogue.h"
 
 namespace gradcheck {
@@ -63,6 +64,11 @@ struct Case {
   Expectation expect;
   bool numeric = true;
   int order = 1;
+  /// The inputs, or "dy", that the op overwrites on purpose.
+  std::set<std::string> overwrites;
+  /// The relative accuracy of a forward pass that stops early; 0 for one that does not.
+  double accuracy = 0;
+  Ways skipped;
   /// What had to change to suit the target, for the report.
   std::vector<std::string> notes;
 

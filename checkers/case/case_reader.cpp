@@ -1,5 +1,7 @@
 #include "checkers/case/case_reader.h"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 #include <set>
 
@@ -36,7 +38,7 @@ class CaseReader {
 
   Case read() && {
     json_.allow_only({"name", "note", "op", "inputs", "attrs", "wrt", "dy", "dys", "expect", "numeric",
-                      "order", "graph", "sweep", "$schema"},
+                      "order", "overwrites", "accuracy", "skip", "graph", "sweep", "$schema"},
                      "");
     if (const Json* note = optional_member(json_, "note")) case_.note = note->text("note");
     if (const Json* numeric = optional_member(json_, "numeric")) case_.numeric = numeric->flag("numeric");
@@ -50,6 +52,7 @@ class CaseReader {
     read_inputs();
     read_wrt();
     read_dys();
+    read_allowances();
     if (const Json* expect = optional_member(json_, "expect")) read_expectation(*expect);
     if (!case_.numeric && case_.expect.gradients.empty())
       json_.at("numeric").fail("numeric", "false needs expect.grads, or nothing would be checked");
@@ -247,6 +250,31 @@ class CaseReader {
                                      name_of(case_.inputs[input].dtype())));
       }
       if (std::ranges::find(case_.wrt, input) == case_.wrt.end()) case_.wrt.push_back(input);
+    }
+  }
+
+  /// The keys that say what is no fault.
+  void read_allowances() {
+    if (const Json* overwrites = optional_member(json_, "overwrites")) {
+      for (const Json& item : names_in(*overwrites, "overwrites")) {
+        const std::string& name = item.text("overwrites");
+        case_.overwrites.insert(name == "dy" ? name
+                                             : case_.input_names[input_named(name, item, "overwrites")]);
+      }
+    }
+    if (const Json* accuracy = optional_member(json_, "accuracy")) {
+      case_.accuracy = accuracy->number("accuracy");
+      if (!(case_.accuracy > 0 && case_.accuracy < 1))
+        accuracy->fail("accuracy", "the accuracy is a share between 0 and 1, such as 1e-6");
+    }
+    if (const Json* skip = optional_member(json_, "skip")) {
+      for (const Json& item : names_in(*skip, "skip")) {
+        const std::optional<Way> way = way_named(item.text("skip"));
+        if (!way)
+          item.fail("skip",
+                    fmt::format("unknown way '{}'; use {}", item.text("skip"), fmt::join(way_names, ", ")));
+        case_.skipped.insert(*way);
+      }
     }
   }
 

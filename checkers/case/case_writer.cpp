@@ -85,6 +85,9 @@ std::string write_spec(const Case& written) {
   }
   if (!written.numeric) json["numeric"] = false;
   if (written.order != 1) json["order"] = written.order;
+  if (!written.overwrites.empty()) json["overwrites"] = written.overwrites;
+  if (written.accuracy > 0) json["accuracy"] = written.accuracy;
+  for (const Way way : written.skipped) json["skip"].push_back(name_of(way));
   return dump_readable(json);
 }
 

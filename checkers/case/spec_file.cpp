@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "checkers/case/spellings.h"
+#include "checkers/interrupt.h"
 #include "checkers/io/files.h"
 #include "ops/random.h"
 
@@ -14,6 +15,7 @@ namespace fs = std::filesystem;
 /// A hash of what a case means: key order, spelling and `2.0` for `2` do not change it.
 std::uint64_t content_hash(const Json& json, std::string_view key) {
   std::uint64_t hash = json.is_array() ? 1 : 2;
+  throw_if_interrupted();
   if (json.is_object()) {
     for (const auto& member : json.object(key)) {
       if (key.empty() && (member.first == "note" || member.first == "name" || member.first == "$schema" ||
@@ -102,6 +104,7 @@ void add_case(const Json& source, const std::shared_ptr<const std::string>& file
   if (list.specs.size() + count > max_run_cases)
     source.fail("", fmt::format("the run is over the limit of {} cases", max_run_cases));
   for (Index combination = 0; combination < count; ++combination) {
+    throw_if_interrupted();
     std::string choices;
     if (sweep != nullptr) {
       for_each_choice(*sweep, combination, [&](const std::string& path, const Json& value) {
@@ -184,6 +187,7 @@ SpecList load_specs(const std::vector<std::string>& paths, const std::vector<std
       continue;
     }
     for (const std::string& file : files) {
+      list.files.push_back(file);
       try {
         add_specs(read_file(file), file, list);
       } catch (const InputError& error) {

@@ -25,6 +25,7 @@ struct Spec {
 struct SpecList {
   std::vector<Spec> specs;
   std::vector<InputError> errors;
+  std::vector<std::string> files;  ///< All that were opened.
 };
 
 /// Adds the cases of one file's text. A bad case costs only itself.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "checkers/interrupt.h"
 #include "checkers/io/files.h"
 #include "checkers/io/npy.h"
 #include "ops/limits.h"
@@ -39,6 +40,7 @@ struct Numbers {
   [[nodiscard]] Tensor to_tensor(const Shape& wanted, DType dtype, const std::string& key) const {
     Tensor tensor = Tensor::uninitialised(wanted, dtype);
     for (Index i = 0; i < tensor.size(); ++i) {
+      throw_if_interrupted();
       const Json& leaf = *leaves[i];
       if (is_float(dtype)) {
         tensor.writable_floats()[i] = leaf.number(key);

@@ -337,21 +337,17 @@ class Diagnostician {
 void diagnose(Finding& finding, const Subject& subject, const Case& checked, const ValueCheck& values,
               std::uint64_t seed) {
   if (finding.kind != FindingKind::wrong_gradient || !finding.entry || finding.mistake ||
-      !finding.witness->weights)
+      finding.witness->entries.size() != 1)
     return;
   const Subject& exact = values.most_exact(subject);
   if (exact.precision() > DType::float32) return;
   const Term culprit = finding.witness->entries[0];
-  // After a mishap, the finding stands without a cause.
-  attempt([&] {
-    const EntryTable table(subject, exact, values.reference() != nullptr, culprit.tensor,
-                           finding.witness->weights, culprit.index, seed);
-    const Diagnostician diagnostician(subject, checked, table, culprit.tensor, seed);
-    finding.extent = diagnostician.extent();
-    if (!finding.extent.empty()) finding.map = draw_map(table);
-    if (Named named = diagnostician.cause()) finding.blame(named->mistake, std::move(named->words));
-    return Assessment();
-  });
+  const EntryTable table(subject, exact, values.reference() != nullptr, culprit.tensor,
+                         finding.witness->weights, culprit.index, seed);
+  const Diagnostician diagnostician(subject, checked, table, culprit.tensor, seed);
+  finding.extent = diagnostician.extent();
+  if (!finding.extent.empty()) finding.map = draw_map(table);
+  if (Named named = diagnostician.cause()) finding.blame(named->mistake, std::move(named->words));
 }
 
 }  // namespace gradcheck

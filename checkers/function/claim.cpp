@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/kernels/arithmetic.h"
 #include "ops/kernels/rows.h"
 #include "ops/vectorise.h"
 
@@ -83,6 +84,18 @@ Tensor Claim::dense() const {
 bool Claim::stores_same_entries(const Claim& other) const {
   if (!rows_ || !other.rows_) return !rows_ && !other.rows_;
   return width_ == other.width_ && rows_->numbers == other.rows_->numbers;
+}
+
+bool Claim::is_zero() const {
+  return std::ranges::all_of(stored(), [](double g) { return g == 0; });
+}
+
+Claim Claim::operator+(const Claim& other) const {
+  if (!stores_same_entries(other)) return {zip(dense(), other.dense(), std::plus()), shape_};
+  Claim sum = *this;
+  sum.values_ = zip(values_, other.values_, std::plus());
+  sum.absent_ = absent_ && other.absent_;
+  return sum;
 }
 
 Magnitudes magnitudes_of(std::span<const double> values) {

@@ -24,6 +24,8 @@ class Claim {
     return rows_ ? rows_->numbers[k / width_] * width_ + k % width_ : k;
   }
   [[nodiscard]] bool stores_same_entries(const Claim& other) const;
+  [[nodiscard]] bool is_zero() const;
+  Claim operator+(const Claim& other) const;
 
   [[nodiscard]] double at(Index i) const {
     if (!rows_) return values_.floats()[i];

@@ -28,7 +28,7 @@ void explain_shape(Finding& finding, const Shape& got, const Shape& wanted) {
 }  // namespace
 
 std::shared_ptr<Witness> witness_of(const Request& request, std::size_t query) {
-  Request single{request.mode, request.wrt, request.layouts, true, request.skips_forward};
+  Request single{request.mode, request.wrt, request.layouts, true, request.skips_forward, {}, request.manner};
   single.queries.push_back(query < request.queries.size() ? request.queries[query] : Query());
   return std::make_shared<Witness>(Witness{std::move(single)});
 }
@@ -55,14 +55,19 @@ Assessment assess(const CallFailed& mishap) {
 }
 
 Assessment assess(const CutShort& mishap) {
+  const std::string lead =
+      mishap.after_mismatch ? "the gradient mismatched in a probe, but before any entry could be ruled on, "
+                            : "";
   if (!mishap.lost)
-    return {.doubt = "the check ran out of time; raise --timeout, or use a smaller case", .is_final = true};
+    return {.doubt = lead + "the check ran out of time; raise --timeout, or use a smaller case",
+            .is_final = true};
   const TargetLost& lost = *mishap.lost;
   const Request& request = mishap.witness->request;
-  const bool nearby = !request.queries[0].point.empty();
+  const bool nearby = !request.queries[0].point.empty() || request.manner.companion;
   if (lost.timed_out && nearby) {
     return {
         .doubt =
+            lead +
             "the op did not return for inputs near those of the case; move them away from the edge of its "
             "domain, or raise --timeout",
         .is_final = true};

@@ -18,6 +18,7 @@ struct CallFailed {
 struct CutShort {
   std::optional<TargetLost> lost = {};
   std::shared_ptr<Witness> witness = {};
+  bool after_mismatch = false;
 };
 
 /// The request, cut down to one of its queries.

@@ -60,7 +60,7 @@ Subject on_target(Session& session, const Case& checked, DType accuracy) {
   return {std::move(function),
           {checked.inputs, checked.input_names, checked.wrt},
           std::move(outputs),
-          {.precision = less_precise(checked.precision(), accuracy)}};
+          {.precision = less_precise(checked.precision(), accuracy), .accuracy = checked.accuracy}};
 }
 
 Subject called_with(Subject subject, std::function<void(Request&)> change) {

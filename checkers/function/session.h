@@ -2,30 +2,44 @@
 
 #include <atomic>
 
+#include "checkers/error_model.h"
 #include "checkers/function/mishap.h"
-#include "checkers/interrupt.h"
+#include "checkers/options.h"
 
 namespace gradcheck {
 
-/// A target's work on one case: it keeps the right variant loaded, counts calls and watches the clock.
+/// A target's work on one case: it keeps the right variant loaded, counts calls, and watches the clock
+/// and the inputs.
 class Session {
  public:
-  Session(Target& target, Clock::time_point deadline) : target_(target), deadline_(deadline) {}
+  Session(Target& target, const CheckOptions& options);
 
   [[nodiscard]] const TargetInfo& info() const { return target_.info(); }
-  [[nodiscard]] Clock::time_point deadline() const { return deadline_; }
   Loaded load(const Case& loaded);
   /// Throws CutShort, and CallFailed if an op of the user's changed its inputs.
   std::vector<Answer> run(const Case& loaded, const Request& request);
 
+  /// While a mismatch is open, a limited number of calls may pass the timeout, so that a slow op
+  /// with a wrong gradient still fails.
+  std::atomic<bool> has_open_mismatch = false;
+
   /// A framework's op that changes its input may have other faults too, so the check goes on.
   std::optional<CallFailed> mutation;
+  /// Inputs that were written to, and rightly so: with the framework's knowledge, and as buffers.
+  std::set<std::string> declared_writes;
+  std::set<std::string> written_buffers;
+  std::string other_meaning;  ///< As in an answer.
   std::atomic<Index> forward_calls = 0;
   std::atomic<Index> gradient_calls = 0;
 
  private:
+  void watch_clock(Index calls);
+  void watch_inputs(const Request& request, std::size_t query, const Answer& answer);
+
   Target& target_;
+  Clock::time_point timeout_;
   Clock::time_point deadline_;
+  std::atomic<Index> overtime_calls_ = model::overtime_calls;
   const Case* loaded_ = nullptr;
 };
 

@@ -102,6 +102,24 @@ Tensor Subject::on_usable_outputs(const Tensor& weights) const {
   return kept;
 }
 
+Tensor Subject::on_outputs(const Tensor& weights, const std::function<bool(int)>& keep) const {
+  Tensor kept = weights.copy();
+  Index start = 0;
+  for (const int k : float_outputs()) {
+    if (!keep(k)) std::ranges::fill(kept.writable_floats().subspan(start, outputs[k].size()), 0);
+    start += outputs[k].size();
+  }
+  return kept;
+}
+
+std::vector<int> Subject::float_outputs() const {
+  std::vector<int> found;
+  for (int k = 0; k < std::ssize(outputs); ++k) {
+    if (outputs[k].is_float()) found.push_back(k);
+  }
+  return found;
+}
+
 Tensor Subject::flatten_weights(const Tensors& dys) const {
   Tensors full = outputs;
   for (std::size_t k = 0; k < full.size(); ++k) {

@@ -17,6 +17,8 @@ struct Rounding {
   DType precision = DType::float64;
   /// If not 0, outputs are rounded on this scale however small they are.
   double absolute_scale = 0;
+  /// The share by which a forward pass that stops early may be off.
+  double accuracy = 0;
 };
 
 /// Upstream weights, and the gradient that the target claims for them.
@@ -48,6 +50,9 @@ class Subject : public Inputs {
   [[nodiscard]] Tensor random_weights(std::uint64_t seed) const;
   /// The weights, with 0 where `y` is not finite.
   [[nodiscard]] Tensor on_usable_outputs(const Tensor& weights) const;
+  /// The weights, with 0 for every output that `keep` does not take.
+  [[nodiscard]] Tensor on_outputs(const Tensor& weights, const std::function<bool(int)>& keep) const;
+  [[nodiscard]] std::vector<int> float_outputs() const;
   /// One flat vector from a tensor for each output, rounded to the outputs' dtypes.
   [[nodiscard]] Tensor flatten_weights(const Tensors& dys) const;
   [[nodiscard]] Tensors split(const Tensor& weights) const;
@@ -58,7 +63,8 @@ class Subject : public Inputs {
   [[nodiscard]] int places() const { return static_cast<int>(wrt.size()); }
   [[nodiscard]] int place_of(const std::string& name) const;
   [[nodiscard]] DType precision() const { return rounding.precision; }
-  [[nodiscard]] const TargetInfo& info() const { return function->session().info(); }
+  [[nodiscard]] Session& session() const { return function->session(); }
+  [[nodiscard]] const TargetInfo& info() const { return session().info(); }
   /// Inputs plus outputs: what one call costs.
   [[nodiscard]] Index size() const;
   /// Whether the entry is a number that differences can work with.

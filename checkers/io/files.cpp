@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "checkers/interrupt.h"
 #include "checkers/io/descriptor.h"
 #include "checkers/io/input_error.h"
 
@@ -18,11 +19,16 @@ namespace {
   throw InputError(fmt::format("cannot {}: {}", action, std::generic_category().message(errno)), 0, "", path);
 }
 
+std::filesystem::path draft_in(const std::filesystem::path& folder) {
+  return folder / fmt::format(".gradcheck-{}-{}.tmp", getpid(), gettid());
+}
+
 }  // namespace
 
 std::string read_file(const std::string& path, std::size_t limit) {
   const Descriptor file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status {};
+  throw_if_interrupted();
   if (!file || fstat(file.get(), &status) != 0) fail(path, "read it");
   const auto require_within_limit = [&](std::size_t size) {
     if (size > limit)
@@ -33,6 +39,7 @@ std::string read_file(const std::string& path, std::size_t limit) {
   content.reserve(status.st_size);
   std::string block(1 << 16, '\0');
   while (const ssize_t count = read(file.get(), block.data(), block.size())) {
+    throw_if_interrupted();
     if (count < 0) fail(path, "read it");
     require_within_limit(content.size() + count);
     content.append(block, 0, count);
@@ -48,6 +55,19 @@ void write_to_descriptor(int descriptor, std::string_view content, const std::st
   }
 }
 
+void require_writable_folder(const std::string& folder, const std::string& name) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  fs::path existing = fs::absolute(folder, ignored);
+  while (!fs::exists(fs::symlink_status(existing, ignored)) && existing.has_relative_path())
+    existing = existing.parent_path();
+  // Only trying tells: root passes every test of permissions.
+  const fs::path draft = draft_in(existing);
+  if (!Descriptor(open(draft.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600)))
+    fail(name, "write");
+  unlink(draft.c_str());
+}
+
 void write_file_atomically(const std::string& path, std::string_view content) {
   namespace fs = std::filesystem;
   struct stat status {};
@@ -60,7 +80,7 @@ void write_file_atomically(const std::string& path, std::string_view content) {
   std::error_code ignored;  // Opening the file reports the same trouble better.
   const fs::path destination = exists ? fs::canonical(path, ignored) : fs::path(path);
   fs::create_directories(destination.parent_path(), ignored);
-  const fs::path draft = destination.parent_path() / fmt::format(".gradcheck-{}-{}.tmp", getpid(), gettid());
+  const fs::path draft = draft_in(destination.parent_path());
   const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666));
   if (!file) fail(path, "write");
   try {

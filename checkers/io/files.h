@@ -15,6 +15,9 @@ std::string read_file(const std::string& path, std::size_t limit = max_text_file
 /// The file is whole, old or new, whatever happens. Devices and pipes are written directly.
 void write_file_atomically(const std::string& path, std::string_view content);
 
+/// Fails, naming `name`, unless files could be made in the folder. It leaves nothing behind.
+void require_writable_folder(const std::string& folder, const std::string& name);
+
 void write_to_descriptor(int descriptor, std::string_view content, const std::string& name);
 
 }  // namespace gradcheck

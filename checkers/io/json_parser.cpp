@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "checkers/interrupt.h"
 #include "checkers/io/json.h"
 #include "checkers/io/saved_text.h"
 
@@ -120,6 +121,7 @@ class Builder : public nlohmann::json_sax<nlohmann::json> {
   bool add(Json::Value value) { return place(Json(std::move(value), cursor_.token_line)); }
 
   bool place(Json value) {
+    throw_if_interrupted();
     if (open_.empty()) {
       result_ = std::move(value);
     } else if (open_.back().is_object) {

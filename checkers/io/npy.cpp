@@ -17,7 +17,7 @@ namespace {
 std::string_view header_value(std::string_view header, std::string_view key) {
   const std::size_t colon = header.find(':', header.find(key));
   const std::size_t start =
-      colon == std::string_view::npos ? colon : header.find_first_not_of(' ', colon + 1);
+      colon == std::string_view::npos ? colon : header.find_first_not_of(" \t\f\r\n", colon + 1);
   if (start == std::string_view::npos) throw InputError(fmt::format("the .npy header has no '{}'", key));
   return header.substr(start);
 }
@@ -27,7 +27,7 @@ Shape parse_shape(std::string_view text) {
   if (!text.starts_with('(') || close == std::string_view::npos)
     throw InputError("the .npy header has a broken shape");
   Shape shape;
-  for (std::size_t at = 1; (at = text.find_first_not_of(" ,L", at)) < close;) {
+  for (std::size_t at = 1; (at = text.find_first_not_of(" \t\f\r\n,L", at)) < close;) {
     Index size = 0;
     const auto parsed = std::from_chars(text.data() + at, text.data() + close, size);
     if (parsed.ec != std::errc() || size < 0) throw InputError("the .npy header has a broken shape");
@@ -90,7 +90,10 @@ Tensor parse_npy(std::string_view bytes) {
   if (length > bytes.size() - start) throw InputError("the .npy header is cut short");
   const std::string_view header = bytes.substr(start, length);
   const Element element(header_value(header, "descr"));
-  const bool column_major = header_value(header, "fortran_order").starts_with("True");
+  const std::string_view order = header_value(header, "fortran_order");
+  const bool column_major = order.starts_with("True");
+  if (!column_major && !order.starts_with("False"))
+    throw InputError("the .npy header's fortran_order is neither True nor False");
   std::vector<Index> sizes = parse_shape(header_value(header, "shape")).sizes();
   if (column_major) std::ranges::reverse(sizes);
   const Shape stored(sizes);

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "checkers/interrupt.h"
 #include "checkers/io/input_error.h"
 
 namespace gradcheck {
@@ -93,6 +94,7 @@ std::string to_strict_json(std::string_view text) {
   std::size_t last_comma = std::string::npos;
   char previous = 0;
   for (std::size_t at = 0; at < text.size();) {
+    throw_if_interrupted();
     const char c = text[at];
     const std::string_view rest = text.substr(at);
     if (c == '#' || (c == '/' && (rest.starts_with("//") || rest.starts_with("/*")))) {

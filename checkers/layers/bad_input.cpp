@@ -73,6 +73,7 @@ class RejectionCheck {
               "the target documents an index out of range as undefined behaviour, so the case is not run"};
     const Request request{.layouts = case_.layouts, .queries = {Query()}};
     const Answer answer = std::move(session_.run(case_, request)[0]);
+    if (!answer.other_meaning.empty()) return {.unsupported = answer.other_meaning};
     if (answer.failure && answer.failure->kind == Failure::Kind::unsupported)
       return assess({*answer.failure, witness_of(request)});
     if (answer.failure && answer.failure->kind == Failure::Kind::forward_threw)

@@ -23,31 +23,54 @@ bool runs_in_another_dtype(Session& session, const Case& checked) {
   return runs;
 }
 
-/// Whether some node's result is open to convention for these inputs, as with repeated writes.
-bool follows_another_convention(const Case& checked, const Subject& subject, const Tensors& expected) {
-  const Node& last = checked.nodes.back();
-  if (checked.nodes.size() == 1) {
-    const auto alike = [](const Tensor& a, const Tensor& b) {
-      return a.shape() == b.shape() && a.is_float() == b.is_float();
-    };
-    const Tensors arguments = arguments_of(last, checked.inputs);
-    return last.reference->also_accepts && std::ranges::equal(expected, subject.outputs, alike) &&
-           last.reference->also_accepts(Call(last.reference->signature, arguments, last.attributes), expected,
-                                        subject.outputs);
+/// One node of a graph as a case of its own, at the given arguments.
+Case node_alone(const Node& node, const Tensors& slots) {
+  Case alone;
+  alone.inputs = arguments_of(node, slots);
+  alone.nodes = {node};
+  alone.nodes[0].outs.clear();
+  for (Node::Argument& argument : alone.nodes[0].arguments) {
+    argument.slot = static_cast<int>(alone.input_names.size());
+    alone.input_names.push_back(argument.parameter);
   }
-  // Inside a graph the target's intermediate results are not visible, so look for repeats among the node's
-  // arguments.
+  return alone;
+}
+
+bool is_another_convention(const Node& node, const Tensors& arguments, const Tensors& expected,
+                           const Tensors& outputs) {
+  const auto alike = [](const Tensor& a, const Tensor& b) {
+    return a.shape() == b.shape() && a.is_float() == b.is_float();
+  };
+  return node.reference->also_accepts && std::ranges::equal(expected, outputs, alike) &&
+         node.reference->also_accepts(Call(node.reference->signature, arguments, node.attributes), expected,
+                                      outputs);
+}
+
+/// Whether the outputs differ from the reference's only where that is open to convention, as with repeated
+/// writes. A graph is run node by node on the target, and each node must be right for what it was given.
+bool follows_another_convention(CaseCheck& check, const Tensors& expected) {
+  const Case& checked = check.checked;
+  const Subject& subject = *check.subject;
+  if (checked.nodes.size() == 1)
+    return is_another_convention(checked.nodes[0], arguments_of(checked.nodes[0], checked.inputs), expected,
+                                 subject.outputs);
+  if (std::ranges::none_of(checked.nodes,
+                           [](const Node& node) { return static_cast<bool>(node.reference->also_accepts); }))
+    return false;
   Tensors slots = checked.inputs;
+  bool is_open = false;
   for (const Node& node : checked.nodes) {
-    for (const Tensor& argument : node.reference->also_accepts ? arguments_of(node, slots) : Tensors()) {
-      std::vector<double> values(argument.size());
-      for (Index i = 0; i < argument.size(); ++i)
-        values[i] = round_to(argument.at(i), argument.is_float() ? subject.precision() : DType::float64);
-      std::erase_if(values, [](double v) { return std::isnan(v); });
-      std::sort(values.begin(), values.end());
-      if (std::adjacent_find(values.begin(), values.end()) != values.end()) return true;
+    const Case& alone = *check.variants.emplace_back(std::make_shared<const Case>(node_alone(node, slots)));
+    const Subject part = on_target(check.session, alone, check.accuracy);
+    ValueCheck values(check.session, alone, check.options, check.seed);
+    const WideTwin reference = values.make_reference(part);
+    if (reference.compare_outputs(part, subject.precision())) {
+      if (!is_another_convention(node, alone.inputs, reference.exact.outputs, part.outputs)) return false;
+      is_open = true;
     }
-    run_node(node, slots);
+    if (&node == &checked.nodes.back())
+      return is_open && std::ranges::equal(part.outputs, subject.outputs, identical);
+    slots.insert(slots.end(), part.outputs.begin(), part.outputs.end());
   }
   return false;
 }
@@ -64,7 +87,7 @@ Assessment compare_with_reference(CaseCheck& check) {
     subject.rounding.precision = DType::float32;
     // A framework's own constants are not the spec's to dictate; the user's are.
     if (!subject.info().runs_users_op(check.checked)) check.accuracy = DType::float32;
-  } else if (finding && follows_another_convention(check.checked, subject, reference.exact.outputs)) {
+  } else if (finding && follows_another_convention(check, reference.exact.outputs)) {
     result.add_note(
         "the target resolves ties or repeated writes in its own way, so its gradient is judged by its own "
         "forward pass");
@@ -91,6 +114,12 @@ Assessment check_forward(CaseCheck& check) {
                                  "\"dtype\", or use --dtype"
                                : fmt::format("the target has no {} for {}", name_of(checked.precision()),
                                              checked.op_label())};
+  }
+  if (const std::string& reason = check.session.other_meaning; !reason.empty()) {
+    // The spec's numbers belong to the catalogue's meaning, and cannot be confirmed.
+    if (checked.expect.outputs || !checked.expect.gradients.empty() || checked.dys)
+      return {.unsupported = reason};
+    return {.notes = {reason + ", so its gradient is judged by its own forward pass"}};
   }
   return checked.has_reference() && !info.is_reference ? compare_with_reference(check) : Assessment();
 }

@@ -15,6 +15,10 @@ struct CaseCheck {
         accuracy(target_accuracy),
         values(on, loaded, asked, random_bits(seed, 1)) {}
 
+  [[nodiscard]] bool skips(Way way) const {
+    return options.skipped.contains(way) || checked.skipped.contains(way);
+  }
+
   Session& session;
   const Case& checked;
   const CheckOptions& options;
@@ -30,19 +34,27 @@ struct CaseCheck {
   Trial base;
   std::optional<Trial> not_linear;
   std::optional<Finding> unrepeatable;
+  /// Variants of the case, which must live as long as the session may have them loaded.
+  std::vector<std::shared_ptr<const Case>> variants;
+  Ways not_run;  ///< Because the target cannot.
 };
 
 using Layer = Assessment (*)(CaseCheck&);
 
 Assessment check_forward(CaseCheck& check);
 Assessment check_expected_outputs(CaseCheck& check);
+Assessment check_constant_outputs(CaseCheck& check);
 Assessment check_given_dy(CaseCheck& check);
 Assessment check_presence(CaseCheck& check);
 Assessment check_values(CaseCheck& check);
 Assessment check_expected_gradients(CaseCheck& check);
-Assessment check_linearity(CaseCheck& check);
+Assessment check_special_dy(CaseCheck& check);
 Assessment check_subsets(CaseCheck& check);
 Assessment check_layouts(CaseCheck& check);
+Assessment check_unused(CaseCheck& check);
+Assessment check_twice(CaseCheck& check);
+Assessment check_interleaved(CaseCheck& check);
+Assessment check_alias(CaseCheck& check);
 Assessment check_second_order(CaseCheck& check);
 
 /// The only layer of a case that expects an error. A target is held to what it documents for a bad
@@ -51,6 +63,10 @@ Assessment check_bad_input(CaseCheck& check);
 
 /// Verifies a subject's gradient, in the mode that was asked for, and names the cause of what it finds.
 Assessment verify_and_explain(CaseCheck& check, const Subject& subject, const Trial& trial);
+
+/// The float outputs that take no part in the check: those that the spec's `dys` has null for, and those
+/// that it does not name and that the framework marks as having no gradient.
+std::vector<int> outputs_left_out(const Case& checked, const Subject& subject);
 
 /// The spec's dy as flat weights. Throws InputError if it does not fit the outputs.
 Tensor given_weights(const Case& checked, const Subject& subject);

@@ -15,14 +15,27 @@ bool is_gross(const CaseCheck& check, const Tensor& outputs, Index flat) {
   return !(gap <= model::layout_spread_margin * spread.floats()[flat]);
 }
 
-Assessment check_layout(CaseCheck& check, const Layouts& layouts, const Trial& plain) {
+bool is_random(const Subject& subject) {
+  return subject.function->run({.queries = {Query()}, .inspects = true})[0].is_random;
+}
+
+/// Random numbers are drawn in the order of memory, so the variant is a function of its own.
+Assessment check_other_draw(CaseCheck& check, const Subject& variant) {
+  const Subject drawn(variant.function, variant, outputs_of(*variant.function), variant.rounding);
+  return {.findings = check.values.verify(drawn, drawn.trial(drawn.random_weights(check.seed))).findings,
+          .notes = {"the op's random numbers change with the layout"}};
+}
+
+Assessment check_layout(CaseCheck& check, const Layouts& layouts, const Trial& plain, bool may_refuse) {
   const Subject& subject = *check.subject;
   const Subject variant = called_with(subject, [layouts](Request& request) { request.layouts = layouts; });
   if (!layouts.inputs.empty()) {
+    if (!may_refuse) outputs_of(*variant.function);
     const Tensor outputs = variant.forward({Point()})[0];
     const std::optional<Index> flat = find_output_difference(subject, outputs);
-    if (flat && std::ranges::all_of(outputs.floats(), [](double v) { return std::isnan(v); }))
+    if (flat && may_refuse && std::ranges::all_of(outputs.floats(), [](double v) { return std::isnan(v); }))
       return {.notes = {"the forward pass refuses inputs that are not contiguous"}};
+    if (flat && is_random(subject)) return check_other_draw(check, variant);
     if (flat && is_gross(check, outputs, *flat))
       return Assessment::of(changed_output(subject, variant, outputs, *flat));
   }
@@ -34,20 +47,26 @@ Assessment check_layout(CaseCheck& check, const Layouts& layouts, const Trial& p
 Assessment check_layouts(CaseCheck& check) {
   const Subject& subject = *check.subject;
   Assessment result;
-  if (!subject.info().has_layouts) return result;
-  const auto vary = [&](const Layouts& layouts, const std::string& when, const Trial& plain) {
+  if (!subject.info().has_layouts || check.skips(Way::layout)) return result;
+  const auto vary = [&](const Layouts& layouts, const std::string& when, const Trial& plain,
+                        bool may_refuse = true) {
     if (result.ends_the_check()) return;
-    result.absorb(
-        under(fmt::format("right for contiguous memory, but not when {}: the kernel ignores strides", when),
-              [&] { return check_layout(check, layouts, plain); }));
+    Assessment found = under({}, when, [&] { return check_layout(check, layouts, plain, may_refuse); });
+    for (Finding& finding : found.findings)
+      finding.diagnosis =
+          fmt::format("right for contiguous memory, but not when {}: the kernel ignores strides", when);
+    result.absorb(std::move(found));
   };
   const auto have_view = [](const Tensors& tensors, Layout layout) {
     return std::ranges::any_of(tensors, [&](const Tensor& tensor) {
       return tensor.size() > 1 && (layout != Layout::transposed || tensor.rank() > 1);
     });
   };
-  if (!check.checked.layouts.all_contiguous())
-    vary(check.checked.layouts, "the tensors have the spec's layouts", check.given.value_or(check.base));
+  if (!check.checked.layouts.all_contiguous()) {
+    const std::string when = "the tensors have the spec's layouts";
+    vary(check.checked.layouts, when, check.base, false);
+    if (check.given) vary(check.checked.layouts, when, *check.given, false);
+  }
   for (const Layout layout : {Layout::transposed, Layout::strided}) {
     if (have_view(subject.outputs, layout))
       vary({{}, std::vector(subject.outputs.size(), layout)}, fmt::format("dy is {}", name_of(layout)),
@@ -62,7 +81,6 @@ Assessment check_layouts(CaseCheck& check) {
     vary({{}, std::vector(subject.outputs.size(), Layout::broadcast)}, "dy is broadcast (stride 0)",
          subject.trial(Tensor::filled(subject.y.shape(), constant)));
   }
-  if (!result.is_final) result.doubt.clear();
   return result;
 }
 

@@ -5,16 +5,14 @@
 namespace gradcheck {
 namespace {
 
-/// Weights near 1 would miss a backward pass that clips dy, or drops its small entries.
+/// Weights near 1 would miss a backward pass that clips dy.
 std::optional<Trial> find_non_linear_dy(const Subject& subject, const Trial& base) {
-  const double wide = subject.precision() == DType::float16 ? model::float16_dy_scale : model::dy_scale;
-  for (const double scale : {-wide, 1 / wide}) {
-    Trial scaled = subject.trial(base.weights * scale);
-    const std::optional<Term> entry = find_difference(subject, scaled.claims, base.claims, scale);
-    const bool overflows = entry && scale == -wide && !std::isfinite(sum_at(scaled.claims, {*entry}));
-    if (entry && !overflows) return scaled;
-  }
-  return std::nullopt;
+  const double scale = -model::dy_scale_in(subject.precision());
+  Trial scaled = subject.trial(base.weights * scale);
+  const std::optional<Term> entry = find_difference(subject, scaled.claims, base.claims, scale);
+  // Overflow is no fault.
+  return entry && std::isfinite(sum_at(scaled.claims, {*entry})) ? std::optional(std::move(scaled))
+                                                                 : std::nullopt;
 }
 
 /// `outputs` come from a pass that recorded gradients, which may take another kernel.
@@ -26,7 +24,8 @@ std::optional<Finding> find_unrepeatable_output(const Subject& subject, const Te
   Finding finding = changed_output(subject, subject, again, *flat);
   finding.kind = FindingKind::nondeterministic;
   finding.message =
-      "two forward passes on the same inputs give different outputs; fix any random seed inside the op";
+      "two forward passes on the same inputs give different outputs; seed any random generator that the op "
+      "makes itself";
   return finding;
 }
 
@@ -81,7 +80,7 @@ Assessment check_presence(CaseCheck& check) {
   std::tie(check.base.claims, outputs) = subject.gradient_and_outputs(check.base.weights);
   check.not_linear = find_non_linear_dy(subject, check.base);
   check.unrepeatable = find_unrepeatable_output(subject, outputs);
-  // Scaled calls that agree have shown already that the backward pass is repeatable.
+  // A scaled call that agrees has shown already that the backward pass is repeatable.
   if (!check.unrepeatable && check.not_linear)
     check.unrepeatable = find_unrepeatable_gradient(subject, check.base);
   // Without a reference, differences of a function that changes between calls mean nothing.

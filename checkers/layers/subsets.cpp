@@ -21,10 +21,13 @@ Assessment check_subsets(CaseCheck& check) {
       expected.claims.push_back(check.base.claims[place]);
       asked += (asked.empty() ? "" : " and ") + subject.names[subject.wrt[place]];
     }
-    result.absorb(under(
-        fmt::format("right only when every input asks for a gradient; wrong when that of {} alone is wanted",
-                    asked),
-        [&] { return verify_if_different(check, variant, expected); }));
+    Assessment found = under({}, fmt::format("only that of {} is wanted", asked),
+                             [&] { return verify_if_different(check, variant, expected); });
+    for (Finding& finding : found.findings) {
+      finding.diagnosis = fmt::format(
+          "right only when every input asks for a gradient; wrong when that of {} alone is wanted", asked);
+    }
+    result.absorb(std::move(found));
   }
   return result;
 }

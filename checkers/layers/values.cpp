@@ -1,13 +1,52 @@
+#include <fmt/ranges.h>
+
 #include "checkers/diagnosis/causes.h"
 #include "checkers/layers/layers.h"
 
 namespace gradcheck {
 namespace {
 
+/// Zeros for a whole output may be meant, as with JAX's stop_gradient.
+void advise_on_silent_output(Finding& finding, const Subject& subject) {
+  const std::vector<int> floats = subject.float_outputs();
+  if (floats.size() < 2 || floats.size() > model::unused_outputs) return;
+  std::vector<std::string> dys(subject.outputs.size(), "null");
+  std::vector<int> silent;
+  for (const int output : floats) {
+    const Tensor weights = subject.on_outputs(subject.random_weights(0), [&](int k) { return k == output; });
+    if (std::ranges::all_of(subject.gradient(weights), &Claim::is_zero)) {
+      silent.push_back(output);
+    } else {
+      dys[output] = fmt::format(R"({{"shape": {}}})", subject.outputs[output].shape());
+    }
+  }
+  if (silent.empty() || silent.size() == floats.size()) return;
+  finding.add_advice(fmt::format(
+      R"(the gradient through output {} is all zeros; if that is on purpose, leave it out with "dys": [{}])",
+      fmt::join(silent, ", "), fmt::join(dys, ", ")));
+}
+
+/// Names the spec key that would silence the finding, if what it shows is meant.
+void advise(Finding& finding, const Case& checked, const Subject& subject) {
+  if (finding.kind != FindingKind::wrong_gradient || !finding.entry || !subject.info().runs_users_op(checked))
+    return;
+  if (finding.order == 1 && !checked.has_reference()) advise_on_silent_output(finding, subject);
+  const double share = std::abs(finding.entry->got / finding.entry->expected - 1);
+  if (share < model::solver_share)
+    finding.add_advice(
+        R"(an error this small can come from a rounded constant, or from a solver that stops early, which the spec's "accuracy" allows for)");
+}
+
 Assessment explained(Assessment assessment, const CaseCheck& check, const Subject& subject) {
+  check.session.has_open_mismatch = false;
   for (Finding& finding : assessment.findings) {
-    if (check.options.thorough)
+    if (!check.options.thorough) break;
+    // After a mishap, the finding stands without a cause.
+    attempt([&] {
+      advise(finding, check.checked, subject);
       diagnose(finding, subject, check.checked, check.values, random_bits(check.seed, 2));
+      return Assessment();
+    });
   }
   return assessment;
 }

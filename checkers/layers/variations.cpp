@@ -32,15 +32,41 @@ Finding changed_output(const Subject& subject, const Subject& variant, const Ten
                       "the first call");
 }
 
+Assessment follow_lead(CaseCheck& check, const Subject& variant, const Trial& trial) {
+  check.session.has_open_mismatch = true;
+  Assessment result = check.values.verify(variant, trial);
+  check.session.has_open_mismatch = false;
+  return result;
+}
+
 Assessment verify_if_different(CaseCheck& check, const Subject& variant, const Trial& expected) {
   const Trial trial = variant.trial(expected.weights);
-  return find_difference(variant, trial.claims, expected.claims) ? check.values.verify(variant, trial)
+  return find_difference(variant, trial.claims, expected.claims) ? follow_lead(check, variant, trial)
                                                                  : Assessment();
 }
 
-Assessment under(const std::string& circumstance, const std::function<Assessment()>& work) {
+Claims operator+(const Claims& a, const Claims& b) {
+  Claims sums;
+  for (std::size_t place = 0; place < a.size(); ++place) sums.push_back(a[place] + b[place]);
+  return sums;
+}
+
+bool can_run(CaseCheck& check, Way way) {
+  const TargetInfo& info = check.session.info();
+  // The op library keeps no state, and does not look at where a tensor lies.
+  if (check.skips(way) || info.is_reference) return false;
+  if (!info.ways.contains(way)) check.not_run.insert(way);
+  return info.ways.contains(way);
+}
+
+Assessment under(std::optional<Way> way, const std::string& when, const std::function<Assessment()>& work) {
   Assessment result = attempt(work);
-  for (Finding& finding : result.findings) finding.blame(Mistake::circumstance, circumstance);
+  for (Finding& finding : result.findings) {
+    finding.blame(Mistake::circumstance, "right in the plain call, but wrong when " + when);
+    finding.way = way;
+  }
+  if (!result.doubt.empty() && !result.is_final)
+    result.doubt = fmt::format("the gradient differs when {}, and then {}", when, result.doubt);
   result.unsupported.clear();
   result.resolution.reset();
   return result;

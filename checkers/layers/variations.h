@@ -14,10 +14,18 @@ std::optional<Index> find_output_difference(const Subject& subject, const Tensor
 /// A finding that `variant` gave `outputs`, which differ from those of `subject` at `flat`.
 Finding changed_output(const Subject& subject, const Subject& variant, const Tensor& outputs, Index flat);
 
+/// Verifies a variant that has given a lead.
+Assessment follow_lead(CaseCheck& check, const Subject& variant, const Trial& trial);
 /// Verifies the variant if its gradient is not the expected one.
 Assessment verify_if_different(CaseCheck& check, const Subject& variant, const Trial& expected);
 
-/// Runs a variant's check, and names the circumstance in whatever it finds.
-Assessment under(const std::string& circumstance, const std::function<Assessment()>& work);
+Claims operator+(const Claims& a, const Claims& b);
+
+/// Whether a way that needs the target's help is to be run. One that the target lacks is noted.
+bool can_run(CaseCheck& check, Way way);
+
+/// Runs a variant's check, and names the circumstance in whatever it finds or doubts. `when` completes
+/// "wrong when".
+Assessment under(std::optional<Way> way, const std::string& when, const std::function<Assessment()>& work);
 
 }  // namespace gradcheck

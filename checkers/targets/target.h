@@ -36,6 +36,11 @@ struct TargetInfo {
   bool unsafe_memory = false;        ///< A stray access can spoil later cases.
   bool standalone_backward = false;  ///< Its backward can be called on inputs that its forward refused.
   bool thread_safe = false;
+  bool prefers_float32 = false;  ///< Its users' code seldom sees float64.
+  /// Those of `twice`, `interleaved` and `alias` that it can run.
+  Ways ways;
+  /// The user's files that it has read, which a run must not overwrite.
+  std::vector<std::string> files;
 
   [[nodiscard]] bool is_users_own(std::string_view op) const;
   [[nodiscard]] bool runs_users_op(const Case& checked) const;
@@ -58,6 +63,17 @@ struct Query {
 
 enum class Mode { values, pullback, second_pullback };
 
+/// How a pullback is run, beyond one forward and one backward pass.
+struct Manner {
+  /// Outputs that take no part. Their dy is zeros, for a target that cannot leave one out.
+  std::vector<int> unused = {};
+  /// The answer is that of a second backward pass on the same graph.
+  bool twice = false;
+  /// Another point, whose forward pass runs too before any backward pass does.
+  std::optional<Point> companion = {};
+  bool companion_first = false;
+};
+
 struct Request {
   Mode mode = Mode::values;
   std::vector<int> wrt = {};
@@ -65,6 +81,9 @@ struct Request {
   bool wants_outputs = true;
   bool skips_forward = false;
   std::vector<Query> queries = {};
+  Manner manner = {};
+  /// Whether the answer to a forward pass should say `constant_outputs` and `is_random`.
+  bool inspects = false;
 
   /// How many times it differentiates.
   [[nodiscard]] int order() const { return static_cast<int>(mode); }
@@ -95,6 +114,15 @@ struct Answer {
   /// One for each input in `wrt`; at order 2, one for each dy follows.
   Gradients gradients;
   std::vector<std::string> mutated;
+  std::vector<std::string>
+      mutated_by_forward;  ///< Those of them that the forward pass of a pullback changed.
+  /// Why the native call means something else than the catalogue's op for these arguments, if it does.
+  std::string other_meaning;
+  /// Inputs that the op changed with the framework's knowledge. They are not in `mutated`.
+  std::vector<std::string> declared_writes;
+  /// Float outputs that the framework marks as having no gradient.
+  std::vector<int> constant_outputs;
+  bool is_random = false;
   std::optional<Failure> failure;
 };
 
@@ -132,6 +160,8 @@ class Target {
   virtual Loaded load(const Case& loaded) = 0;
   virtual std::vector<Answer> run(const Request& request) = 0;
 
+  /// Starts whatever must run before a case can, so that no case's clock counts it.
+  virtual void wake() {}
   /// Makes sure that no earlier case can touch the next; false if that was so already.
   virtual bool refresh() { return false; }
   /// A script that runs the loaded case as in `request`'s one query and tests `assertion`, a JSON text.

@@ -2,6 +2,7 @@
 
 #include "checkers/case/generator.h"
 #include "checkers/values/differences/bisection.h"
+#include "checkers/values/differences/gross_errors.h"
 #include "checkers/values/full_mode/jacobian.h"
 
 namespace gradcheck {
@@ -25,14 +26,11 @@ void account_for_non_finite_outputs(const Subject& subject, Assessment& result) 
     if (!subject.is_usable(subject.y.floats()[j]))
       weights.writable_floats()[j] = signed_unit(random_bits(0, j), 7);
   }
-  const auto is_zero = [](const Claim& claim) {
-    return std::ranges::all_of(claim.stored(), [](double g) { return g == 0; });
-  };
   const auto has_infinity = [](const Tensor& x) {
     return x.is_float() && !magnitudes_of(x.floats()).all_finite;
   };
   if (!has_nan && (std::ranges::any_of(subject.x, has_infinity) ||
-                   std::ranges::all_of(subject.gradient(weights), is_zero))) {
+                   std::ranges::all_of(subject.gradient(weights), &Claim::is_zero))) {
     return result.add_note("some outputs are infinite, and differences leave them out");
   }
   result.doubt = fmt::format(
@@ -66,7 +64,7 @@ Assessment ValueCheck::by_differences(const Subject& subject, const Trial& trial
   differencer.tuning.bias = std::max(differencer.tuning.bias, bias);
   Assessment result =
       verify_by_differences(differencer, without_unusable_outputs(subject, trial), skipped_, seed_);
-  if (result.findings.empty()) account_for_non_finite_outputs(subject, result);
+  if (!result.ends_the_check()) account_for_non_finite_outputs(subject, result);
   return result;
 }
 
@@ -89,6 +87,7 @@ std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, con
     Assessment result = by_differences(wide, {trial.weights, wide.gradient(trial.weights)},
                                        model::own_twin_bias(subject.precision()));
     for (Finding& finding : result.findings) {
+      if (!finding.entry) continue;
       finding.source += " on " + source;
       // It must be the narrow gradient that is shown to be wrong.
       Witness& witness = *finding.witness;
@@ -124,12 +123,20 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
       account_for_non_finite_outputs(subject, *first);
   } else {
     if (has_differences(subject.precision())) first = by_differences(subject, trial);
-    if (subject.precision() != DType::float64 && (!first || (first->findings.empty() && !is_fine(*first))))
+    if (subject.precision() != DType::float64 && (!first || (!first->ends_the_check() && !is_fine(*first)))) {
       second = by_wider_dtype(subject, trial);
+      if (!second ||
+          (!second->ends_the_check() && !second->passed() && !has_differences(subject.precision()))) {
+        if (std::optional<Finding> gross =
+                find_gross_error(subject, without_unusable_outputs(subject, trial), seed_))
+          second = Assessment::of(std::move(gross));
+      }
+    }
   }
   if (!first && !second) {
     first.emplace().doubt = fmt::format(
-        "{} is too coarse for differences, and the op does not run alike in a wider dtype; check it with "
+        "differences in {} show no gross error but are too coarse for more, and the op does not run alike in "
+        "a wider dtype; check it with "
         "--dtype float32",
         name_of(subject.precision()));
   }
@@ -145,7 +152,7 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
                                  name_of(subject.precision()), result.resolution->value));
   }
   for (Finding& finding : result.findings) {
-    if (!trial.claims[subject.place_of(finding.input)].is_absent()) continue;
+    if (!finding.entry || !trial.claims[subject.place_of(finding.input)].is_absent()) continue;
     finding.kind = FindingKind::missing_gradient;
     finding.message = "the backward pass returned no gradient for an input that the output depends on";
     finding.mistake.reset();

@@ -15,7 +15,7 @@ class ValueCheck {
         case_(checked),
         options_(options),
         seed_(seed),
-        library_session_(library_, session.deadline()) {}
+        library_session_(library_, options) {}
 
   /// The op library's view of a catalogue case, whatever the target.
   WideTwin make_reference(const Subject& subject);

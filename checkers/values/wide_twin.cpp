@@ -91,7 +91,8 @@ Tensors WideTwin::gradient_spread(const Tensor& weights, DType precision) const 
 
 std::optional<Finding> WideTwin::compare_outputs(const Subject& tested, DType precision) const {
   if (std::optional<Finding> finding = compare_shapes(tested, exact.outputs)) return finding;
-  const double relative = model::allowance(precision, model::float64_output_share);
+  const double relative = model::allowance(precision, model::float64_output_share) +
+                          model::accuracy_margin * tested.rounding.accuracy;
   const double floor = relative * exact.y_sizes.mean + absolute_allowance(precision);
   const double top = largest_finite(precision) / model::output_headroom;
   Tensor spread;

@@ -14,7 +14,8 @@ class GradientComparison {
         truth_(exact.gradient(trial.weights)),
         margin_(margin),
         seed_(seed),
-        relative_(model::allowance(tested.precision(), model::float64_gradient_share)),
+        relative_(model::allowance(tested.precision(), model::float64_gradient_share) +
+                  model::accuracy_margin * tested.rounding.accuracy),
         weight_(magnitudes_of(trial.weights.floats()).mean) {
     const double absolute = absolute_allowance * weight_ * model::gradient_cancellation(tested.precision());
     for (const Claim& claim : truth_) {
@@ -197,6 +198,7 @@ Assessment WideTwin::compare_gradients(const Subject& tested, const Trial& trial
   same.wrt = tested.wrt;
   GradientComparison comparison(tested, same, trial, absolute_allowance(tested.precision()), margin_, seed_);
   const std::vector<Term> suspects = comparison.suspects();
+  if (!suspects.empty()) same.session().has_open_mismatch = true;
   const double size = model::disturbance(tested.precision());
   std::uint64_t calls = 0;
   const Sampler sampler{

@@ -13,8 +13,16 @@ bool fails_alike(const Outcome& outcome, FindingKind kind) {
 }  // namespace
 
 Campaign::Campaign(std::vector<Source> sources, Findings& findings, Settings settings)
-    : findings_(findings), settings_(std::move(settings)), canaries_(thread_count()) {
+    : findings_(findings),
+      settings_(std::move(settings)),
+      canaries_(thread_count()),
+      overtime_(std::clamp(Seconds(settings_.deadline - Clock::now()) / 5, Seconds(4), Seconds(20))) {
   for (Source& source : sources) lanes_.push_back({std::move(source)});
+}
+
+Clock::time_point Campaign::with_overtime(double share) const {
+  if (settings_.deadline == Clock::time_point::max()) return settings_.deadline;
+  return settings_.deadline + std::chrono::duration_cast<Clock::duration>(share * overtime_);
 }
 
 void Campaign::run() {
@@ -42,11 +50,13 @@ void Campaign::round(Index count) {
 
   CheckOptions quick = settings_.options;
   quick.thorough = quick.confirms = false;
+  quick.deadline = settings_.deadline;
   std::vector<std::optional<Failing>> failures(count);
   parallel_for(count, [&](Index k) {
     if (!cases[k] || Clock::now() > settings_.deadline) return;
     Target& target = settings_.target();
     Outcome outcome = check(*cases[k], target, quick);
+    if (outcome.verdict == Verdict::inconclusive && Clock::now() > settings_.deadline) return;
     // Nothing says that a mutated input is valid for an unknown op, so the op may refuse it.
     if (lanes_[k % lanes].source.is_mutating_unknown_op() &&
         fails_alike(outcome, FindingKind::forward_throws))
@@ -103,16 +113,18 @@ std::optional<Failing> Campaign::minimise(const Failing& failing) const {
   const FindingKind kind = failing.outcome.findings[0].kind;
   CheckOptions options = settings_.options;
   options.thorough = options.confirms = false;
-  // A finding in hand is worth a little overtime.
-  const bool is_timed = settings_.deadline != Clock::time_point::max();
-  ShrinkLimits limits{
+  options.deadline = with_overtime(0.5);
+  const ShrinkLimits limits{
       features_of(failing.failed).contains(Trait::empty) || kind == FindingKind::timeout ? 50 : 300,
-      is_timed ? settings_.deadline + std::chrono::seconds(5) : settings_.deadline};
+      options.deadline};
   const bool may_be_spoilt =
       target.info().unsafe_memory && kind != FindingKind::missing_gradient && !costs_a_worker(kind);
+  // With no time left to tell, the failure stands until `confirm` says otherwise.
   const auto fails_afresh = [&](const Case& tried) {
+    if (Clock::now() > options.deadline) return true;
     target.refresh();
-    return fails_alike(check(tried, target, options), kind);
+    const Outcome outcome = check(tried, target, options);
+    return fails_alike(outcome, kind) || Clock::now() > options.deadline;
   };
   Failing shrunk = shrink(failing, target, options, limits);
   if (may_be_spoilt && stop_signal == 0) {
@@ -174,11 +186,15 @@ void Campaign::confirm() {
   CheckOptions options = settings_.options;
   options.confirms = false;
   options.order = 1;
+  options.deadline = with_overtime(1);
   parallel_for(std::ssize(pending), [&](Index k) {
+    if (Clock::now() > options.deadline) return;
     Findings::Entry& entry = *pending[k];
     Target& target = settings_.target();
     if (std::exchange(is_fresh[thread_number()], 1) == 0 || target.info().unsafe_memory) target.refresh();
     Outcome outcome = check(entry.failing.failed, target, options);
+    // A check that could not tell has not shown the finding to be wrong.
+    if (outcome.verdict == Verdict::inconclusive) return;
     if (!fails_alike(outcome, entry.cause.kind)) return findings_.withdraw(entry);
     entry.failing.outcome = std::move(outcome);
     entry.is_confirmed = true;

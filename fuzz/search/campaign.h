@@ -38,6 +38,8 @@ class Campaign {
     std::map<std::string, std::pair<Features, int>> shrunk = {};
   };
 
+  /// The deadline, moved on by a share of the overtime that findings in hand are worth.
+  [[nodiscard]] Clock::time_point with_overtime(double share) const;
   void round(Index count);
   [[nodiscard]] bool is_worth_shrinking(Lane& lane, const Failing& failing) const;
   void triage(Lane& lane, Failing failing);
@@ -48,6 +50,7 @@ class Campaign {
   Findings& findings_;
   Settings settings_;
   std::vector<std::optional<Case>> canaries_;  ///< By thread.
+  Seconds overtime_;
   Index started_ = 0;
 };
 

@@ -81,10 +81,16 @@ Tensor pow(X a, X b) {
       [](const Backward& p) {
         // At a zero base, 0 * inf must not spoil a derivative that is 0.
         const auto is_zero = [](double v) { return v == 0; };
-        if (p.input == 1) return p.dy * p.y * log(select(mask_of(p.x[0], is_zero), 1, p.x[0]));
-        const Tensor both =
-            zip(p.x[0], p.x[1], [](double base, double power) { return std::abs(base) + std::abs(power); });
-        return p.dy * p.x[1] * pow(select(mask_of(both, is_zero), 1, p.x[0]), p.x[1] + -1);
+        // Nor must it where an infinite operand has taken the result to 0.
+        const Tensor is_far =
+            mask_of(zip(zip(p.x[0], p.x[1], std::plus()), p.y,
+                        [](double sum, double y) { return !std::isfinite(sum) && y == 0 ? 0 : 1; }),
+                    is_zero);
+        const Tensor base = select(is_far, 1, p.x[0]);
+        if (p.input == 1) return p.dy * p.y * log(select(mask_of(base, is_zero), 1, base));
+        const Tensor power = select(is_far, 0, p.x[1]);
+        const Tensor both = zip(base, power, [](double u, double v) { return std::abs(u) + std::abs(v); });
+        return p.dy * power * pow(select(mask_of(both, is_zero), 1, base), power + -1);
       });
 }
 
@@ -118,7 +124,18 @@ Tensor atan2(X a, X b) {
   return binary(
       a, b, [](double u, double v) { return std::atan2(u, v); },
       [](const Backward& p) {
-        return p.dy * (p.input == 0 ? p.x[1] : -p.x[0]) / (p.x[0] * p.x[0] + p.x[1] * p.x[1]);
+        // In units of the larger operand, whose square may leave the dtype's range. At infinity, both slopes
+        // are 0.
+        const Tensor larger =
+            zip(p.x[0], p.x[1], [](double u, double v) { return std::max(std::abs(u), std::abs(v)); });
+        const Tensor is_far = mask_of(larger, [](double size) { return std::isinf(size); });
+        const Tensor per_unit = map(larger, [](double size) {
+          return std::isnormal(size) ? std::ldexp(1, -std::ilogb(size))
+                                     : 1 / std::numeric_limits<double>::min();
+        });
+        const Tensor u = select(is_far, 1, p.x[0] * per_unit);
+        const Tensor v = select(is_far, 1, p.x[1] * per_unit);
+        return p.dy * select(is_far, 0, (p.input == 0 ? v : -u) / (u * u + v * v) * per_unit);
       });
 }
 

@@ -148,13 +148,7 @@ OpDeclaration split() {
             require(!sizes.empty() && std::ranges::min(sizes) >= 0 &&
                         std::accumulate(sizes.begin(), sizes.end(), Index{0}, checked_add) == x.shape()[axis],
                     "sizes {} do not add up to {}", bracketed(sizes), x.shape()[axis]);
-            Tensors parts;
-            Index start = 0;
-            for (const Index size : sizes) {
-              parts.push_back(narrow(x, axis, start, size));
-              start += size;
-            }
-            return parts;
+            return split_axis(x, axis, sizes);
           },
           [](Sketch& s) {
             const Shape shape = s.shape(1, 3);
@@ -363,10 +357,8 @@ Family shape_ops() {
          const int axis = c.axis("axis", x.rank());
          // An output takes far more memory than an element, even when it is empty.
          charge_elements({x.shape()[axis], sizeof(Tensor) / sizeof(double)});
-         Tensors parts;
-         for (Index k = 0; k < x.shape()[axis]; ++k) {
-           parts.push_back(reshape(narrow(x, axis, k, 1), x.shape().before(axis) + x.shape().from(axis + 1)));
-         }
+         Tensors parts = split_axis(x, axis, std::vector<Index>(x.shape()[axis], 1));
+         for (Tensor& part : parts) part = reshape(part, x.shape().before(axis) + x.shape().from(axis + 1));
          return parts;
        },
        [](Sketch& s) {

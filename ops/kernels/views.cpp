@@ -154,6 +154,27 @@ Tensor narrow(const Tensor& x, int axis, Index start, Index count) {
   return read_view(x, View::of(x.shape()).narrowed(axis, start, count));
 }
 
+Tensors split_axis(const Tensor& x, int axis, std::span<const Index> sizes) {
+  // The gradient of each part is as large as what it was cut from, so many are cut from groups, level by
+  // level.
+  constexpr std::size_t most_parts = 8;
+  const std::size_t group = (sizes.size() + most_parts - 1) / most_parts;
+  Tensors parts;
+  Index start = 0;
+  for (std::size_t first = 0; first < sizes.size(); first += group) {
+    const std::span<const Index> members = sizes.subspan(first, std::min(group, sizes.size() - first));
+    const Index length = std::accumulate(members.begin(), members.end(), Index{0});
+    Tensor part = narrow(x, axis, start, length);
+    start += length;
+    if (members.size() == 1) {
+      parts.push_back(std::move(part));
+    } else {
+      std::ranges::move(split_axis(part, axis, members), std::back_inserter(parts));
+    }
+  }
+  return parts;
+}
+
 Tensor concatenate(const Tensors& parts, int axis) {
   const Shape& first = parts.front().shape();
   std::vector<Index> starts;

@@ -35,6 +35,8 @@ Tensor sum_to(const Tensor& x, const Shape& shape);
 Tensor permute(const Tensor& x, std::span<const Index> order);
 Tensor swap_axes(const Tensor& x, int a, int b);
 Tensor narrow(const Tensor& x, int axis, Index start, Index count);
+/// Consecutive parts of an axis, whose sizes add up to its length.
+Tensors split_axis(const Tensor& x, int axis, std::span<const Index> sizes);
 Tensor concatenate(const Tensors& parts, int axis);
 /// Moves values one step along an axis, and lets a zero in.
 Tensor shift(const Tensor& x, int axis, bool backwards);

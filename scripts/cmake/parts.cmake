@@ -6,12 +6,14 @@ function(gradcheck_sources variable)
 endfunction()
 
 # gradcheck_part(NAME SPEED SOURCE...): sources that are compiled as one unit, since the headers cost more
-# than most files do. SPEED is `hot` for loops over tensors, `warm` for code that runs for every call of
-# an op, and `cold` for the rest, which is slow to optimise and gains nothing from it.
+# than most files do. SPEED buys no more optimisation than the code repays: `hot` for loops over tensors,
+# `warm` for what runs in every call of an op, `tepid` for parsers, and `cold` for what runs once a case.
 function(gradcheck_part name speed)
   add_library(${name} OBJECT ${ARGN})
   target_link_libraries(${name} PRIVATE gradcheck_headers)
   if(speed STREQUAL cold)
+    target_compile_options(${name} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Og>)
+  elseif(speed STREQUAL tepid)
     target_compile_options(${name} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
   elseif(speed STREQUAL warm)
     target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)

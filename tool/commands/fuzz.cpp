@@ -4,6 +4,7 @@
 #include "fuzz/search/campaign.h"
 #include "ops/parallel.h"
 #include "tool/commands/commands.h"
+#include "tool/destinations.h"
 #include "tool/publish.h"
 #include "tool/report/escape.h"
 #include "tool/selection.h"
@@ -23,9 +24,9 @@ Skipped skipped_classes(const Settings& settings) {
       skipped.classes.insert(static_cast<Trait>(place(case_classes)));
     } else if (place(finding_kind_names) < std::ssize(finding_kind_names)) {
       skipped.kinds.insert(static_cast<FindingKind>(place(finding_kind_names)));
-    } else {
-      throw InputError(fmt::format("unknown class '{}'; use {}, or a kind of finding", name,
-                                   fmt::join(case_classes, ", ")),
+    } else if (!way_named(name)) {
+      throw InputError(fmt::format("unknown class '{}'; use {}, a way ({}), or a kind of finding", name,
+                                   fmt::join(case_classes, ", "), fmt::join(way_names, ", ")),
                        0, "--skip");
     }
   }
@@ -68,9 +69,7 @@ std::vector<Source> sources_for(const Settings& settings, const SourceSettings& 
 void load_stored(const Settings& settings, Targets& targets, Findings& findings, Report& report) {
   std::error_code missing;
   if (!std::filesystem::exists(settings.findings, missing)) return;
-  if (!std::filesystem::is_directory(settings.findings, missing))
-    throw InputError("--findings needs a folder, and this is a file", 0, "", settings.findings);
-  const SpecList stored = load_specs({settings.findings}, {settings.output, settings.baseline});
+  const SpecList stored = load_protected_specs({settings.findings}, settings);
   report.errors.insert(report.errors.end(), stored.errors.begin(), stored.errors.end());
   ReadOptions options = targets.read_options();
   options.dtype.reset();
@@ -101,8 +100,7 @@ void list_findings(Findings& findings, const Settings& settings, Report& report)
     Outcome& outcome = entry.failing.outcome;
     outcome.rerun = fmt::format("gradcheck check {}{}", shell_word(outcome.file), flags_for_rerun(settings));
     if (!entry.is_new) outcome.notes.emplace_back("an earlier run found this");
-    if (!entry.is_confirmed)
-      outcome.notes.emplace_back("the run ended before a fresh worker could confirm this");
+    if (!entry.is_confirmed) outcome.notes.emplace_back("a fresh worker did not get to confirm this");
     report.rows.push_back({std::move(outcome), std::ssize(report.rows)});
   }
 }

@@ -1,6 +1,7 @@
 #include "tool/report/baseline.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sys/file.h>
 
 #include <filesystem>
@@ -19,12 +20,56 @@ struct Standing {
   bool all_pass = true;
 };
 
-std::map<std::string, Standing> standings_of(const Report& report) {
-  std::map<std::string, Standing> standings;
+/// Whether a choice of a sweep, `path=`, starts here.
+bool starts_a_choice(std::string_view text) {
+  const std::size_t end = text.find_first_of(",=[]");
+  return end != 0 && end != std::string_view::npos && text[end] == '=';
+}
+
+/// `name[a=1,b=2]` for `name[b=2,a=1]`: a sweep names its choices in the order of its keys.
+std::string with_sorted_choices(std::string_view name) {
+  std::size_t open = name.find('[');
+  for (std::size_t later = open; later != std::string_view::npos; later = name.find('[', later + 1)) {
+    if (starts_a_choice(name.substr(later + 1))) open = later;
+  }
+  if (open == std::string_view::npos || !name.ends_with(']')) return std::string(name);
+  std::vector<std::string_view> choices;
+  for (std::size_t start = open + 1, at = start; at < name.size(); ++at) {
+    if (at + 1 < name.size() && (name[at] != ',' || !starts_a_choice(name.substr(at + 1)))) continue;
+    choices.push_back(name.substr(start, at - start));
+    start = at + 1;
+  }
+  std::ranges::sort(choices);
+  return fmt::format("{}[{}]", name.substr(0, open), fmt::join(choices, ","));
+}
+
+/// For each row, the name that the baseline has it under, or else its own.
+std::vector<std::string> entry_names(const Baseline& baseline, const Report& report) {
+  std::set<std::string_view> in_the_run;
+  for (const Row& row : report.rows) in_the_run.insert(row.outcome.name);
+  std::map<std::string, std::string> unclaimed;
+  const auto offer = [&](const std::string& name) {
+    if (!in_the_run.contains(name)) unclaimed.emplace(with_sorted_choices(name), name);
+  };
+  for (const auto& failure : baseline.failures) offer(failure.first);
+  for (const std::string& name : baseline.verified) offer(name);
+  std::vector<std::string> names;
   for (const Row& row : report.rows) {
-    Standing& standing = standings[row.outcome.name];
-    standing.all_pass = standing.all_pass && row.outcome.verdict == Verdict::pass;
-    for (const Finding& finding : row.outcome.findings) standing.kinds.emplace(name_of(finding.kind));
+    const std::string& name = row.outcome.name;
+    const bool is_listed = baseline.failures.contains(name) || baseline.verified.contains(name);
+    const auto found = is_listed ? unclaimed.end() : unclaimed.find(with_sorted_choices(name));
+    names.push_back(found != unclaimed.end() ? found->second : name);
+  }
+  return names;
+}
+
+std::map<std::string, Standing> standings_of(const Report& report, const std::vector<std::string>& names) {
+  std::map<std::string, Standing> standings;
+  for (std::size_t k = 0; k < names.size(); ++k) {
+    const Outcome& outcome = report.rows[k].outcome;
+    Standing& standing = standings[names[k]];
+    standing.all_pass = standing.all_pass && outcome.verdict == Verdict::pass;
+    for (const Finding& finding : outcome.findings) standing.kinds.emplace(name_of(finding.kind));
   }
   return standings;
 }
@@ -71,28 +116,30 @@ std::string Baseline::render() const {
 }
 
 void Baseline::compare(Report& report) const {
-  const std::map<std::string, Standing> standings = standings_of(report);
+  const std::vector<std::string> names = entry_names(*this, report);
+  const std::map<std::string, Standing> standings = standings_of(report, names);
   report.has_baseline = true;
-  for (Row& row : report.rows) {
+  for (std::size_t k = 0; k < names.size(); ++k) {
+    Row& row = report.rows[k];
     const Outcome& outcome = row.outcome;
-    const std::set<std::string>& kinds = standings.at(outcome.name).kinds;
-    const auto known = failures.find(outcome.name);
+    const auto& [kinds, all_pass] = standings.at(names[k]);
+    const auto known = failures.find(names[k]);
     row.change = Change::none;
     row.baseline_reason = known != failures.end() ? known->second.reason : "";
     if (outcome.verdict == Verdict::fail) {
       row.change = known == failures.end()
                        ? Change::new_failure
                        : (known->second.kinds == kinds ? Change::known : Change::changed_kind);
-    } else if (known != failures.end() && kinds.empty()) {
+    } else if (known != failures.end() && all_pass) {
       row.change = Change::fixed;
-    } else if (outcome.verdict != Verdict::pass && verified.contains(outcome.name)) {
+    } else if (outcome.verdict != Verdict::pass && verified.contains(names[k])) {
       row.change = Change::unverified;
     }
   }
 }
 
 void Baseline::update(const Report& report, bool prune) {
-  const std::map<std::string, Standing> standings = standings_of(report);
+  const std::map<std::string, Standing> standings = standings_of(report, entry_names(*this, report));
   if (prune) {
     std::erase_if(failures, [&](const auto& entry) { return !standings.contains(entry.first); });
     verified.clear();
@@ -100,11 +147,9 @@ void Baseline::update(const Report& report, bool prune) {
   for (const auto& [name, standing] : standings) {
     verified.erase(name);
     if (standing.all_pass) verified.insert(name);
-    if (standing.kinds.empty()) {
-      failures.erase(name);
-    } else {
-      failures[name].kinds = standing.kinds;
-    }
+    // A case that could not be checked has not been shown to be fixed.
+    if (standing.all_pass) failures.erase(name);
+    if (!standing.kinds.empty()) failures[name].kinds = standing.kinds;
   }
 }
 

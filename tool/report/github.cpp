@@ -1,3 +1,4 @@
+#include "checkers/diagnosis/symptom.h"
 #include "tool/report/escape.h"
 #include "tool/report/report.h"
 
@@ -6,12 +7,9 @@ namespace {
 
 std::string annotation(std::string_view level, const std::string& file, int line, const std::string& title,
                        const std::string& message) {
-  const bool has_place = !file.empty() && file != "-";
+  const std::string path = linkable(file);
   const std::string place =
-      has_place ? fmt::format("file={},line={},",
-                              escape_annotation(file.starts_with("./") ? file.substr(2) : file, true),
-                              std::max(line, 1))
-                : "";
+      path.empty() ? "" : fmt::format("file={},line={},", escape_annotation(path, true), std::max(line, 1));
   return fmt::format("::{} {}title={}::{}\n", level, place, escape_annotation(printable(title), true),
                      escape_annotation(message, false));
 }
@@ -20,19 +18,50 @@ bool is_worth_a_line(const Report& report, const Row& row) {
   return report.is_red(row) || row.outcome.verdict == Verdict::inconclusive;
 }
 
+/// The most urgent first.
+enum class Urgency { silently_wrong, unsafe, bad_input, loud, no_failure };
+
+Urgency urgency_of(const Outcome& outcome) {
+  if (outcome.findings.empty()) return Urgency::no_failure;
+  const FindingKind kind = outcome.findings[0].kind;
+  if (costs_a_worker(kind) || kind == FindingKind::accepted_bad_index) return Urgency::unsafe;
+  return is_loud(kind) ? Urgency::loud : Urgency::silently_wrong;
+}
+
 }  // namespace
 
 std::string render_annotations(const Report& report) {
-  std::string out;
-  for (const InputError& error : report.errors)
-    out += annotation("error", error.file, error.line, "gradcheck: bad input", error.located());
+  // A case that repeats the cause of another comes after all that do not.
+  std::multimap<std::pair<bool, Urgency>, std::string> errors;
+  std::set<std::string> bad_files;
+  for (const InputError& error : report.errors) {
+    errors.emplace(std::pair(!bad_files.insert(error.file).second, Urgency::bad_input),
+                   annotation("error", error.file, error.line, "gradcheck: bad input", error.located()));
+  }
+  const std::map<const Row*, Index> causes = representatives(report);
+  std::string warnings;
   for (const Row& row : report.rows) {
     if (!is_worth_a_line(report, row)) continue;
     const Outcome& outcome = row.outcome;
-    out += annotation(report.is_red(row) ? "error" : "warning", outcome.file, outcome.line,
-                      fmt::format("gradcheck: {}: {}", name_of(outcome.verdict), outcome.name),
-                      printable(headline(row)) + "\n" + details(report, row));
+    const std::string line =
+        annotation(report.is_red(row) ? "error" : "warning", outcome.file, outcome.line,
+                   fmt::format("gradcheck: {}: {}", name_of(outcome.verdict), outcome.name),
+                   printable(headline(row)) + "\n" + details(report, row));
+    if (report.is_red(row)) {
+      errors.emplace(std::pair(!causes.contains(&row), urgency_of(outcome)), line);
+    } else {
+      warnings += line;
+    }
   }
+  std::string out;
+  for (const auto& error : errors) out += error.second;
+  constexpr std::size_t shown = 10;  // By GitHub, for one step.
+  if (errors.size() > shown) {
+    out += annotation("notice", "", 0, "gradcheck",
+                      fmt::format("{} more errors are in the log; GitHub shows the first {}",
+                                  errors.size() - shown, shown));
+  }
+  out += warnings;
   if (report.exit_code() == 3) out += annotation("error", "", 0, "gradcheck", "nothing was verified");
   return out + totals(report) + "\n";
 }

@@ -43,6 +43,8 @@ JsonOut to_json(const Finding& finding) {
   if (finding.jacobian) put_mismatch(json["jacobian"], *finding.jacobian);
   if (finding.output > 0) json["output"] = finding.output;
   if (finding.order > 1) json["order"] = finding.order;
+  if (finding.way) json["way"] = name_of(*finding.way);
+  if (finding.mistake) json["cause"] = mistake_names[static_cast<std::size_t>(*finding.mistake)];
   return json;
 }
 
@@ -56,6 +58,7 @@ JsonOut to_json(const Row& row, bool with_timings) {
   for (const auto& text : outcome_texts) put_text(json, text.first, outcome.*text.second);
   if (outcome.line > 0) json["line"] = outcome.line;
   json["wrt"] = outcome.wrt;
+  if (outcome.elements > 0) json["elements"] = outcome.elements;
   if (!outcome.notes.empty()) json["notes"] = outcome.notes;
   put_text(json, "baseline", std::string(change_names[static_cast<std::size_t>(row.change)]));
   put_text(json, "baseline_reason", row.baseline_reason);
@@ -104,6 +107,9 @@ Finding read_finding(const Json& json) {
   for (const auto& text : finding_texts) finding.*text.second = text_in(json, text.first);
   finding.output = static_cast<int>(integer_in(json, "output"));
   finding.order = static_cast<int>(integer_in(json, "order", 1));
+  if (const Json* way = json.find("way")) finding.way = enum_in<Way>(*way, way_names, "way");
+  if (const Json* cause = json.find("cause"))
+    finding.mistake = enum_in<Mistake>(*cause, mistake_names, "cause");
   return finding;
 }
 
@@ -118,6 +124,7 @@ Row read_row(const Json& json) {
   for (const Json& finding : items_in(json, "findings")) outcome.findings.push_back(read_finding(finding));
   for (const auto& text : outcome_texts) outcome.*text.second = text_in(json, text.first);
   outcome.line = static_cast<int>(integer_in(json, "line"));
+  outcome.elements = integer_in(json, "elements");
   outcome.wrt = texts_in(json, "wrt");
   outcome.notes = texts_in(json, "notes");
   if (const Json* change = json.find("baseline"))

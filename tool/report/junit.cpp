@@ -13,18 +13,34 @@ bool is_skipped(const Report& report, const Row& row) {
   return !report.is_red(row) && row.outcome.verdict != Verdict::pass;
 }
 
-std::string test_case(const Report& report, const Row& row) {
+/// GitLab keeps only one of the cases that share a name, and links a case through its `file`.
+class CaseOpener {
+ public:
+  std::string open(const std::string& name, const std::string& group, const std::string& file) {
+    const std::string shown = printable(name);
+    std::string unique = shown;
+    while (!taken_.insert(unique).second) unique = fmt::format("{} ({})", shown, 1 + ++repeats_[shown]);
+    const std::string path = linkable(file);
+    return fmt::format("    <testcase name=\"{}\"{}{}", escape_xml(unique), attribute("classname", group),
+                       path.empty() ? "" : attribute("file", path));
+  }
+
+ private:
+  std::set<std::string> taken_;
+  std::map<std::string, int> repeats_;
+};
+
+std::string test_case(const Report& report, const Row& row, CaseOpener& opener) {
   const Outcome& outcome = row.outcome;
-  std::string xml = "    <testcase" + attribute("name", outcome.name) +
-                    attribute("classname", report.target_name + "." + outcome.op);
-  if (!outcome.file.empty()) xml += attribute("file", outcome.file);
+  std::string xml = opener.open(outcome.name, report.target_name + "." + outcome.op, outcome.file);
   xml += attribute("time", fmt::format("{:.3f}", report.has_timings ? outcome.seconds : 0));
   if (report.is_red(row)) {
     const std::string_view type =
         outcome.findings.empty() ? name_of(outcome.verdict) : name_of(outcome.findings[0].kind);
-    return fmt::format("{}>\n      <failure{}{}>{}</failure>\n    </testcase>\n", xml,
-                       attribute("type", type), attribute("message", headline(row)),
-                       escape_xml(details(report, row)));
+    return fmt::format(
+        "{}>\n      <failure{}{}>{}</failure>\n    </testcase>\n", xml, attribute("type", type),
+        attribute("message", headline(row)),
+        escape_xml(printable(headline(row)) + "\n" + details(report, row)));  // GitLab shows the body alone.
   }
   if (!is_skipped(report, row)) return xml + "/>\n";
   return fmt::format("{}>\n      <skipped{}/>\n    </testcase>\n", xml,
@@ -39,16 +55,17 @@ std::string render_junit(const Report& report) {
   if (report.interrupted) errors.emplace_back("the run was interrupted before the end");
   if (report.exit_code() == 3) errors.emplace_back("nothing was verified");
   std::string cases;
+  CaseOpener opener;
   double seconds = 0;
   for (const Row& row : report.rows) {
-    cases += test_case(report, row);
+    cases += test_case(report, row, opener);
     seconds += report.has_timings ? row.outcome.seconds : 0;
   }
   for (const InputError& error : errors) {
-    cases += fmt::format(
-        "    <testcase{}{} time=\"0.000\">\n      <error type=\"error\"{}/>\n    </testcase>\n",
-        attribute("name", error.file.empty() ? "run" : fmt::format("{}:{}", error.file, error.line)),
-        attribute("classname", report.target_name + ".errors"), attribute("message", error.located()));
+    const std::string name = error.file.empty() ? "run" : fmt::format("{}:{}", error.file, error.line);
+    cases += fmt::format("{} time=\"0.000\">\n      <error type=\"error\"{}>{}</error>\n    </testcase>\n",
+                         opener.open(name, report.target_name + ".errors", error.file),
+                         attribute("message", error.located()), escape_xml(printable(error.located())));
   }
   const std::string counts = fmt::format(
       R"( tests="{}" failures="{}" errors="{}" time="{:.3f}")", report.rows.size() + errors.size(),

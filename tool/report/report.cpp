@@ -1,8 +1,17 @@
 #include "tool/report/report.h"
 
+#include <filesystem>
 #include <tuple>
 
 namespace gradcheck {
+
+std::string linkable(const std::string& file) {
+  if (file.empty() || file == "-") return "";
+  std::error_code unknown;
+  const std::filesystem::path path = std::filesystem::path(file).lexically_normal();
+  const std::filesystem::path inside = path.lexically_relative(std::filesystem::current_path(unknown));
+  return path.is_absolute() && !inside.empty() && *inside.begin() != ".." ? inside : path;
+}
 
 Index Report::count(Verdict verdict) const {
   return unlisted[static_cast<std::size_t>(verdict)] +

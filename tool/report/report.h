@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -69,7 +70,12 @@ std::string render_step_summary(const Report& report);
 /// Throws InputError.
 Report parse_report(std::string bytes);
 
+/// The rows worth a reader's time, one for each cause: its smallest case, and the number of its cases.
+std::map<const Row*, Index> representatives(const Report& report);
+
 // The pieces of the text report that the other formats quote.
+/// The path as a CI server links it: from the working folder. Empty for standard input.
+std::string linkable(const std::string& file);
 std::string headline(const Row& row);
 std::string details(const Report& report, const Row& row);
 std::string totals(const Report& report);

@@ -74,13 +74,9 @@ std::string finding_fields(const Finding& finding) {
                       subscript(jacobian->index), finding.input, subscript(entry->index),
                       number(jacobian->got, *jacobian), number(jacobian->expected, *jacobian)));
     }
-    if (share < 2e-5 && finding.kind == FindingKind::wrong_gradient) {
-      text += field(
-          "hint", "an error this small can come from a rounded constant, or from a solver that stops early");
-    }
   }
-  return text + field("cause", finding.diagnosis) + field("map", finding.map) +
-         field("trace", finding.traceback);
+  return text + field("way", finding.way ? name_of(*finding.way) : "") + field("cause", finding.diagnosis) +
+         field("map", finding.map) + field("trace", finding.traceback);
 }
 
 std::string resolution_text(const Resolution& resolution) {
@@ -187,16 +183,22 @@ std::string render_text(const Report& report, TextStyle style) {
   Digest unsupported;
   Digest notes;
   std::optional<Resolution> coarsest;
+  const std::map<const Row*, Index> alike = representatives(report);
   for (const Row& row : report.rows) {
     const Outcome& outcome = row.outcome;
     const bool is_red = report.is_red(row);
     if (outcome.resolution && (!coarsest || outcome.resolution->value > coarsest->value))
       coarsest = outcome.resolution;
-    if (style.verbose || is_red || outcome.verdict == Verdict::inconclusive) {
+    if (style.verbose || alike.contains(&row)) {
+      const Index others = style.verbose ? 0 : alike.at(&row) - 1;
+      const std::string count =
+          others == 0 ? ""
+                      : fmt::format("{} more {}, and this is the smallest; --verbose lists them", others,
+                                    others == 1 ? "case is like it" : "cases are like it");
       const std::string_view colour = is_red ? "1;31" : (outcome.verdict == Verdict::pass ? "1;32" : "1;33");
       out += fmt::format("{}: {}: {}\n{}\n", painted(place_of(outcome), "1", style),
                          painted(std::string(name_of(outcome.verdict)), colour, style),
-                         printable(headline(row)), details(report, row));
+                         printable(headline(row)), details(report, row) + field("count", count));
     } else if (outcome.verdict == Verdict::unsupported) {
       unsupported.add(outcome.reason, outcome.name);
     } else if (outcome.verdict == Verdict::pass) {

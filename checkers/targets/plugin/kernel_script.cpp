@@ -153,7 +153,7 @@ std::string c_test(const Case& loaded, const Request& request, const Json& asser
     if (request.order() > 0)
       tensor = std::ranges::find(loaded.nodes[0].arguments, request.wrt[tensor], &Node::Argument::slot) -
                loaded.nodes[0].arguments.begin();
-    code += fmt::format("  got {}= at(&{}[{}], {});\n", term.at("sign").number("sign") < 0 ? '-' : '+',
+    code += fmt::format("  got += {} * at(&{}[{}], {});\n", term.at("sign").number("sign"),
                         request.order() > 0 ? "grads" : "outputs", tensor, term.at("index").integer("index"));
   }
   return code + fmt::format(

@@ -43,24 +43,67 @@ std::vector<std::string> environment_for(const Launch& launch) {
   return variables;
 }
 
-std::string describe_status(int status) {
-  if (!WIFSIGNALED(status)) return fmt::format("the worker exited with status {}", WEXITSTATUS(status));
-  const char* const name = sigabbrev_np(WTERMSIG(status));
-  return fmt::format("the worker was killed by SIG{} ({})", name != nullptr ? name : "?",
-                     strsignal(WTERMSIG(status)));
+std::string describe_status(int status, bool is_behind_a_shell) {
+  constexpr int killed = 128;
+  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : (is_behind_a_shell ? code - killed : 0);
+  if (signal <= 0 || signal >= NSIG) return fmt::format("the worker exited with status {}", code);
+  const char* const name = sigabbrev_np(signal);
+  return fmt::format("the worker was killed by SIG{} ({})", name != nullptr ? name : "?", strsignal(signal));
+}
+
+/// `descriptors` become the program's 0, 1, 2 and so on. A `group` of 0 starts a new one.
+pid_t spawn(std::vector<std::string> command, std::vector<std::string> variables,
+            const std::vector<int>& descriptors, pid_t group) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int number = 0; number < std::ssize(descriptors); ++number)
+    posix_spawn_file_actions_adddup2(&actions, descriptors[number], number);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t all;
+  sigfillset(&all);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setpgroup(&attributes, group);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
+  pid_t pid = -1;
+  const int error = posix_spawnp(&pid, command[0].c_str(), &actions, &attributes,
+                                 null_terminated(command).data(), null_terminated(variables).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0)
+    throw ProgramNotFound(
+        fmt::format("cannot run '{}': {}", command[0], std::generic_category().message(error)));
+  return pid;
+}
+
+/// The end to read from, and the end to write to.
+std::pair<Descriptor, Descriptor> open_pipe() {
+  std::array<int, 2> ends{-1, -1};
+  Descriptor reading = lifted(pipe2(ends.data(), O_CLOEXEC) == 0 ? ends[0] : -1);
+  return {std::move(reading), lifted(ends[1])};
+}
+
+int reap(pid_t pid) {
+  int status = 0;
+  while (pid > 0 && waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+  }
+  return status;
 }
 
 }  // namespace
 
-ChildProcess::ChildProcess(const Launch& launch) {
+ChildProcess::ChildProcess(const Launch& launch) : is_behind_a_shell_(launch.is_behind_a_shell) {
+  if (launch.caller >= 0) {
+    channel_ = lifted(launch.caller);
+    return;
+  }
   std::array<int, 2> sockets{-1, -1};
-  std::array<int, 2> pipe{-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data());
   channel_ = lifted(sockets[0]);
   const Descriptor their_channel = lifted(sockets[1]);
-  const int piped = pipe2(pipe.data(), O_CLOEXEC);
-  output_ = lifted(piped == 0 ? pipe[0] : -1);
-  const Descriptor their_output = lifted(pipe[1]);
+  Descriptor their_output;
+  std::tie(output_, their_output) = open_pipe();
   fcntl(output_.get(), F_SETFL, O_NONBLOCK);
   const Descriptor attachment = lifted(memfd_create("gradcheck-adapter", MFD_CLOEXEC));
   write_to_descriptor(attachment.get(), launch.attachment, "the adapter's source");
@@ -69,46 +112,37 @@ ChildProcess::ChildProcess(const Launch& launch) {
   for (const int socket : {channel_.get(), their_channel.get()})
     setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &buffer_bytes, sizeof buffer_bytes);
 
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&actions, their_output.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, their_output.get(), STDERR_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, their_channel.get(), wire::worker_descriptor);
-  posix_spawn_file_actions_adddup2(&actions, attachment.get(), wire::worker_descriptor + 1);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t all;
-  sigfillset(&all);
-  posix_spawnattr_setsigdefault(&attributes, &all);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
-  std::vector<std::string> command = launch.command;
-  std::vector<std::string> variables = environment_for(launch);
-  const int error = posix_spawnp(&pid_, command[0].c_str(), &actions, &attributes,
-                                 null_terminated(command).data(), null_terminated(variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0)
-    throw ProgramNotFound(
-        fmt::format("cannot run '{}': {}", command[0], std::generic_category().message(error)));
+  // The guard reads a pipe that only this process holds open, and kills the group when that closes.
+  Descriptor watched;
+  std::tie(watched, lifeline_) = open_pipe();
+  const Descriptor nothing = lifted(open("/dev/null", O_RDWR | O_CLOEXEC));
+  guard_ = spawn({"/bin/sh", "-c", "read -r line; kill -s KILL 0"}, {},
+                 {watched.get(), nothing.get(), nothing.get()}, 0);
+  try {
+    static_assert(wire::worker_descriptor == 3);
+    pid_ =
+        spawn(launch.command, environment_for(launch),
+              {nothing.get(), their_output.get(), their_output.get(), their_channel.get(), attachment.get()},
+              guard_);
+  } catch (const ProgramNotFound&) {
+    kill_and_reap();
+    throw;
+  }
 }
 
 ChildProcess::~ChildProcess() { kill_and_reap(); }
 
 int ChildProcess::kill_and_reap() {
-  int status = 0;
-  if (pid_ <= 0) return status;
-  kill(-pid_, SIGKILL);
-  kill(pid_, SIGKILL);  // It may have left its group.
-  while (waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
-  }
-  pid_ = -1;
-  return status;
+  if (guard_ > 0) kill(-guard_, SIGKILL);
+  if (pid_ > 0) kill(pid_, SIGKILL);   // It may have left its group,
+  if (pid_ > 0) kill(-pid_, SIGKILL);  // for one of its own.
+  reap(std::exchange(guard_, -1));
+  return reap(std::exchange(pid_, -1));
 }
 
 bool ChildProcess::has_exited() const {
   siginfo_t info{};
-  return waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+  return pid_ > 0 && (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0);
 }
 
 void ChildProcess::drain_output() {
@@ -130,6 +164,7 @@ void ChildProcess::clear_output() {
 }
 
 void ChildProcess::report_death() {
+  if (pid_ <= 0) throw Interrupted();  // The caller has gone, or given up.
   // A dying process closes its descriptors a moment before its status can be read.
   const Clock::time_point patience = from_now(Seconds(2));
   while (!has_exited() && Clock::now() < patience) std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -137,7 +172,9 @@ void ChildProcess::report_death() {
   const int status = kill_and_reap();
   drain_output();
   throw_if_interrupted();
-  throw TargetLost(false, exited ? describe_status(status) : "the worker closed its channel", output_tail_);
+  throw TargetLost(false,
+                   exited ? describe_status(status, is_behind_a_shell_) : "the worker closed its channel",
+                   output_tail_);
 }
 
 void ChildProcess::wait_until_ready(short event, Clock::time_point deadline) {
@@ -148,7 +185,7 @@ void ChildProcess::wait_until_ready(short event, Clock::time_point deadline) {
     if (watched[1].revents != 0) drain_output();
     if (watched[0].revents != 0) return;
     if (has_exited()) report_death();  // A process that it started may hold the channel open.
-    if (Clock::now() > deadline) {
+    if (pid_ > 0 && Clock::now() > deadline) {
       kill_and_reap();
       throw TargetLost(true, "the worker did not answer in time", output_tail_);
     }

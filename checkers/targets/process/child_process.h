@@ -18,10 +18,15 @@ struct Launch {
   std::map<std::string, std::string> environment = {};
   /// Readable by the worker on descriptor 4.
   std::string attachment = {};
+  /// The shell then reports the worker's death by signal N as the status 128 + N.
+  bool is_behind_a_shell = false;
+  /// In place of a command: an inherited socket, on which the program that started this one is the worker.
+  int caller = -1;
 };
 
-/// A worker in a process group of its own, which dies with this object. Sending and receiving throw
-/// TargetLost if it dies or misses the deadline, and Interrupted after Ctrl-C.
+/// A worker in a process group of its own, which dies with this object, and with this process however that
+/// ends. Sending and receiving throw TargetLost if it dies or misses the deadline, and Interrupted after
+/// Ctrl-C.
 class ChildProcess {
  public:
   explicit ChildProcess(const Launch& launch);
@@ -44,6 +49,9 @@ class ChildProcess {
   [[noreturn]] void report_death();
 
   pid_t pid_ = -1;
+  pid_t guard_ = -1;  ///< It leads the group.
+  bool is_behind_a_shell_;
+  Descriptor lifeline_;
   Descriptor channel_;
   Descriptor output_;
   std::string output_tail_;

@@ -18,6 +18,7 @@ std::size_t payload_bytes(const Query& query) {
 }  // namespace
 
 void ProcessTarget::start() {
+  if (launch_.caller >= 0 && info_) throw TargetUnavailable("the calling program cannot be started again");
   auto child = std::make_unique<ChildProcess>(launch_);
   try {
     TargetInfo hello = wire::decode_hello(child->receive(from_now(start_up_time)));
@@ -52,8 +53,12 @@ auto ProcessTarget::exchange(const wire::Frame& frame, const Decode& decode) {
   }
 }
 
-Loaded ProcessTarget::load(const Case& loaded) {
+void ProcessTarget::wake() {
   if (!child_) start();
+}
+
+Loaded ProcessTarget::load(const Case& loaded) {
+  wake();
   child_->clear_output();
   ++cases_served_;
   case_ = &loaded;
@@ -104,6 +109,7 @@ std::vector<Answer> ProcessTarget::run(const Request& request) {
 }
 
 bool ProcessTarget::refresh() {
+  if (launch_.caller >= 0) return false;
   child_.reset();
   return std::exchange(cases_served_, 0) > 1;
 }

@@ -15,6 +15,7 @@ class ProcessTarget : public Target {
   const TargetInfo& info() override;
   Loaded load(const Case& loaded) override;
   std::vector<Answer> run(const Request& request) override;
+  void wake() override;
   bool refresh() override;
   std::optional<std::string> script(const Request& request, const std::string& assertion) override;
 

@@ -54,6 +54,17 @@ Gradient take_gradient(const JsonOut& json, const std::string& payload) {
   return {values, rows, width, shape};
 }
 
+JsonOut put_edits(const Case& loaded, const Point& point, std::string& payload) {
+  JsonOut edits = JsonOut::array();
+  for (const Edit& edit : point) {
+    JsonOut& entry = edits.emplace_back();
+    entry["input"] = loaded.input_names[edit.input];
+    entry["indices"] = put_tensor(edit.indices, payload);
+    entry["values"] = put_tensor(edit.values, payload);
+  }
+  return edits;
+}
+
 JsonOut run_header(const Case& loaded, const Request& request, std::span<const Query> queries,
                    std::string& payload) {
   JsonOut header{{"request", "run"},
@@ -69,16 +80,18 @@ JsonOut run_header(const Case& loaded, const Request& request, std::span<const Q
       header["layouts"][loaded.input_names[i]] = name_of(request.layouts.inputs[i]);
   }
   for (const Layout layout : request.layouts.dys) header["dy_layouts"].push_back(name_of(layout));
+  const Manner& manner = request.manner;
+  if (!manner.unused.empty()) header["unused"] = manner.unused;
+  if (manner.twice) header["twice"] = true;
+  if (manner.companion) {
+    header["companion"]["edits"] = put_edits(loaded, *manner.companion, payload);
+    header["companion"]["first"] = manner.companion_first;
+  }
+  if (request.inspects) header["inspect"] = true;
   JsonOut& list = header["queries"] = JsonOut::array();
   for (const Query& query : queries) {
     JsonOut json;
-    JsonOut& edits = json["edits"] = JsonOut::array();
-    for (const Edit& edit : query.point) {
-      JsonOut& entry = edits.emplace_back();
-      entry["input"] = loaded.input_names[edit.input];
-      entry["indices"] = put_tensor(edit.indices, payload);
-      entry["values"] = put_tensor(edit.values, payload);
-    }
+    json["edits"] = put_edits(loaded, query.point, payload);
     if (request.order() > 0) json["dys"] = put_tensors(query.dys, payload);
     if (request.order() > 1) json["ddxs"] = put_tensors(query.ddxs, payload);
     list.push_back(std::move(json));
@@ -104,6 +117,11 @@ TargetInfo decode_hello(const Frame& frame) {
     info.sees_wrt = hello.value("sees_wrt", true);
     info.unsafe_memory = hello.value("unsafe_memory", false);
     info.standalone_backward = hello.value("standalone_backward", false);
+    for (const JsonOut& file : member_or_null(hello, "files")) info.files.push_back(file.get<std::string>());
+    info.prefers_float32 = hello.value("prefers_float32", false);
+    for (const JsonOut& name : member_or_null(hello, "ways")) {
+      if (const std::optional<Way> way = way_named(name.get<std::string>())) info.ways.insert(*way);
+    }
     for (const auto& op : hello.at("ops").items()) {
       const JsonOut& json = op.value();
       info.ops[op.key()] = {json.value("call", ""), json.value("user", false), dtypes_in(json),
@@ -168,6 +186,14 @@ std::vector<Answer> decode_answers(const Frame& frame) {
         answer.gradients.push_back(take_gradient(gradient, frame.payload));
       for (const JsonOut& name : member_or_null(json, "mutated"))
         answer.mutated.push_back(name.get<std::string>());
+      for (const JsonOut& name : member_or_null(json, "mutated_by_forward"))
+        answer.mutated_by_forward.push_back(name.get<std::string>());
+      answer.other_meaning = json.value("other_meaning", "");
+      for (const JsonOut& name : member_or_null(json, "declared_writes"))
+        answer.declared_writes.push_back(name.get<std::string>());
+      for (const JsonOut& output : member_or_null(json, "constant_outputs"))
+        answer.constant_outputs.push_back(output.get<int>());
+      answer.is_random = json.value("random", false);
       if (const JsonOut& error = member_or_null(json, "error"); !error.is_null()) {
         answer.failure = Failure{enum_named<Failure::Kind>(error.at("kind"), failure_names),
                                  error.value("message", ""), error.value("traceback", "")};

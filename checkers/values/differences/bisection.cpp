@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "checkers/values/differences/joint_probe.h"
 #include "checkers/values/differences/probe.h"
 #include "checkers/values/kinks/kinks.h"
 
@@ -14,11 +15,14 @@ struct Context {
   Differencer& differencer;
   const Trial& base;
   Random random;
+  double mean_weight;
+  std::map<int, double> joint_bounds;
   Assessment result = {};
   /// Some output has followed a small step, so one that stays flat is flat, and not coarsely rounded.
   bool resolves_small_steps = false;
   std::optional<KinkReport> kinks = {};
   Index kinks_cleared = 0;
+  bool on_a_stair = false;
 
   const KinkReport& kink_report() {
     if (kinks) return *kinks;
@@ -49,7 +53,7 @@ class InputSearch {
         place_(place),
         x_(subject_.input(place).floats()),
         claim_(context.base.claims[place]),
-        prober_(context.differencer, context.base, place, context.random.bits()),
+        prober_(context.differencer, context.base, place, context.mean_weight, context.random.bits()),
         yardstick_(prober_.yardstick),
         splits_left_(std::clamp<Index>(model::split_elements / subject_.size(), model::fewest_splits,
                                        model::most_splits)) {}
@@ -59,7 +63,12 @@ class InputSearch {
       if (term.tensor == place_) settled_.insert(term.index);
     }
     Elements elements = usable_elements();
-    if (!finding_ && elements.size() > 0) examine(elements, true);
+    if (const auto joint = context_.joint_bounds.find(place_); joint != context_.joint_bounds.end()) {
+      accept(joint->second);
+      context_.resolves_small_steps = true;
+    } else if (!finding_ && elements.size() > 0) {
+      examine(elements, true);
+    }
     if (!finding_) {
       for (const Elements& band : small_bands(unsettled(elements))) {
         if (!finding_) examine(band, false);
@@ -133,6 +142,8 @@ class InputSearch {
   void examine(Elements elements, bool is_whole) {
     if (subject_.precision() == DType::float64) {
       Probe probe = prober_.glance(elements);
+      open_if_mismatched(probe);
+      glanced_a_mismatch_ = probe.mismatches() && probe.gap > tuning_.fine_enough * probe.claim_size;
       if (probe.mismatches() && is_large() && std::isfinite(probe.bound)) {
         // A ladder over a large case is dear, and one plainly wrong entry needs none.
         hear(prober_.descend(elements, probe.mismatched_under), probe.mismatched_under);
@@ -143,10 +154,26 @@ class InputSearch {
     }
     if (is_whole) elements = without_kinks(elements);
     if (finding_ || elements.size() == 0) return;
+    if (is_whole && glanced_a_mismatch_ && !is_large() && convicts_quickly(elements)) return;
     Probe probe = prober_.climb(elements);
     // Steps have few random bits, so two wrong entries can cancel by chance; hardly twice.
     if (!probe.mismatches() && is_whole && !is_large()) probe = prober_.climb(elements);
     refine(std::move(probe), is_whole);
+  }
+
+  void open_if_mismatched(const Probe& probe) const {
+    if (probe.mismatches()) subject_.session().has_open_mismatch = true;
+  }
+
+  /// Most faults are plain enough for glances to lead to them. Anything short of a conviction is forgotten.
+  bool convicts_quickly(const Elements& elements) {
+    const Tensor& weights = context_.base.weights;
+    const Index element = prober_.descend(elements, weights);
+    if (!standings_.contains(element))
+      finding_ = judge(context_.differencer, context_.base, {{place_, element}}, weights, Standing::unknown,
+                       context_.random.bits())
+                     .finding;
+    return finding_.has_value();
   }
 
   Elements without_kinks(const Elements& elements) {
@@ -196,6 +223,9 @@ class InputSearch {
       });
       const Probe probe = std::move(*next);
       open.erase(next);
+      open_if_mismatched(probe);
+      context_.on_a_stair = context_.on_a_stair || probe.on_a_stair;
+      has_moved_ = has_moved_ || probe.moved;
       const bool needs_work = !is_good_enough(probe);
       if (needs_work && probe.elements.size() == 1) {
         hear(probe.elements[0], probe.mismatched_under);
@@ -213,7 +243,10 @@ class InputSearch {
   }
 
   void split(const Probe& probe, bool counts, std::vector<Probe>& open) {
-    if (probe.mismatches() && (probe.elements.size() > model::elements_to_descend || splits_left_ < 0) &&
+    const bool is_plain =
+        descents_left_ == model::descents && probe.gap > model::plain_mismatch * probe.bound;
+    if (probe.mismatches() &&
+        (probe.elements.size() > model::elements_to_descend || splits_left_ < 0 || is_plain) &&
         descents_left_-- > 0) {
       hear(prober_.descend(probe.elements, probe.mismatched_under), probe.mismatched_under);
       if (const Elements rest = unsettled(probe.elements); !finding_ && rest.size() > 0)
@@ -257,7 +290,9 @@ class InputSearch {
     settled_.insert(element);
     context_.result.add_doubt(ruling.doubt);
     context_.kinks_cleared += static_cast<Index>(ruling.at_kink);
-    if (suspicious && !ruling.at_kink && ++acquittals_ >= (is_large() ? 2 : 1)) prober_.allows_bias = true;
+    context_.on_a_stair = context_.on_a_stair || ruling.on_a_stair;
+    if (suspicious && !ruling.at_kink && !ruling.on_a_stair && ++acquittals_ >= (is_large() ? 2 : 1))
+      prober_.allows_bias = true;
     accept(ruling.bound * scale_of(x_[element]) * model::conviction_margin / model::bounds_to_report);
   }
 
@@ -265,9 +300,12 @@ class InputSearch {
 
   /// Whether a bound would show an entry that is missing altogether, and a small error in all of them.
   [[nodiscard]] bool is_meaningful(double bound) const {
-    const double entries = yardstick_.resolution(bound).absolute ? 1 : static_cast<double>(x_.size());
-    return yardstick_.coarseness(bound) <=
-           std::min(1.0, model::bounds_to_report * tuning_.coarsest * std::sqrt(entries));
+    const double root = std::sqrt(static_cast<double>(x_.size()));
+    const double coarsest = model::bounds_to_report * tuning_.coarsest;
+    if (!yardstick_.resolution(bound).absolute)
+      return yardstick_.coarseness(bound) <= std::min(1.0, coarsest * root);
+    // Where a zero gradient is claimed for outputs that do move, entries too small to see may add up.
+    return yardstick_.coarseness(bound) * (has_moved_ ? root : 1) <= coarsest;
   }
 
   [[nodiscard]] const std::string& name() const { return subject_.names[subject_.wrt[place_]]; }
@@ -305,6 +343,8 @@ class InputSearch {
   Index splits_left_;
   int descents_left_ = model::descents;
   int acquittals_ = 0;
+  bool has_moved_ = false;
+  bool glanced_a_mismatch_ = false;
   double worst_bound_ = 0;
   std::set<Index> settled_;
   std::map<Index, Standing> standings_;
@@ -316,16 +356,23 @@ class InputSearch {
 
 Assessment verify_by_differences(Differencer& differencer, const Trial& base,
                                  const std::vector<Term>& skipped, std::uint64_t seed) {
-  Context context{differencer, base, Random(seed)};
+  Context context{differencer, base, Random(seed), magnitudes_of(base.weights.floats()).mean,
+                  skipped.empty() ? probe_jointly(differencer, base, ~seed) : std::map<int, double>()};
   std::vector<int> places(differencer.subject.places());
   std::iota(places.begin(), places.end(), 0);
   // Zero gradients last: by then the others have shown whether small steps get through the op.
-  std::stable_partition(places.begin(), places.end(), [&](int place) {
-    return std::ranges::any_of(base.claims[place].stored(), [](double g) { return g != 0; });
-  });
-  for (const int place : places) {
-    if (differencer.subject.input(place).size() > 0) InputSearch(context, place).run(skipped);
+  std::stable_partition(places.begin(), places.end(),
+                        [&](int place) { return !base.claims[place].is_zero(); });
+  try {
+    for (const int place : places) {
+      if (differencer.subject.input(place).size() > 0) InputSearch(context, place).run(skipped);
+      differencer.subject.session().has_open_mismatch = false;
+    }
+  } catch (const CutShort& mishap) {
+    context.result.absorb(assess(mishap));  // What the other inputs have shown stands.
   }
+  if (context.on_a_stair)
+    context.result.add_note("some outputs are flat here and move in steps nearby, so their slope is 0");
   if (context.result.findings.empty() && context.tie_finding)
     context.result.findings.push_back(std::move(*context.tie_finding));
   if (context.kinks_cleared > 0) {

@@ -1,29 +1,7 @@
 #include "checkers/values/differences/conviction.h"
 
-#include <map>
-
-#include "ops/kernels/arithmetic.h"
-
 namespace gradcheck {
 namespace {
-
-/// All the terms move by the same distance, which is also returned.
-std::pair<Direction, double> along_line(const Differencer& differencer, const std::vector<Term>& line,
-                                        std::uint64_t seed) {
-  const Subject& subject = differencer.subject;
-  const double distance = std::abs(signed_unit(random_bits(seed, 0), differencer.tuning.ladder_bits)) *
-                          scale_of(subject.input(line[0].tensor).floats()[line[0].index]);
-  std::map<int, std::pair<std::vector<Index>, std::vector<double>>> parts;
-  for (const Term& term : line) {
-    parts[term.tensor].first.push_back(term.index);
-    parts[term.tensor].second.push_back(term.sign * distance);
-  }
-  Direction direction;
-  for (auto& part : parts)
-    direction.push_back(
-        {part.first, Elements(std::move(part.second.first)), 0, 0, std::move(part.second.second)});
-  return {std::move(direction), distance};
-}
 
 Slopes allowing_for_rounding(Slopes slopes) {
   if (slopes.if_rounding.empty()) return slopes;
@@ -69,8 +47,9 @@ class Hearing {
   Ruling rule(const Tensor& suspicious, Standing standing) {
     const double got = sum_at(base_.claims, line_);
     const Comparison plain = compare(base_.weights, got, column_);
-    const bool tight = plain.bound <= tuning_.coarsest * std::max(std::abs(plain.expected), typical());
+    const bool tight = is_tight(plain);
     if (!std::isfinite(got)) return rule_on_non_finite(plain, tight);
+    if (std::optional<Ruling> ruling = rule_on_a_stair(got, suspicious)) return std::move(*ruling);
 
     std::vector<Comparison> trials{compare(base_.weights, got, cautious_)};
     for (const Tensor& weights : {suspicious, whiten(base_.weights, cautious_, tuning_, 1)}) {
@@ -100,6 +79,21 @@ class Hearing {
  private:
   /// The size of an entry that is worth resolving: a typical one, or for a zero gradient that of the outputs.
   [[nodiscard]] double typical() const { return sizes_.mean > 0 ? sizes_.mean : subject_.natural_scale; }
+
+  [[nodiscard]] bool is_tight(const Comparison& comparison) const {
+    return comparison.bound <= tuning_.coarsest * std::max(std::abs(comparison.expected), typical());
+  }
+
+  /// On a stair of a quantiser, or in a dead zone, the slope is 0 whatever longer steps show.
+  [[nodiscard]] std::optional<Ruling> rule_on_a_stair(double got, const Tensor& suspicious) const {
+    if (!column_.if_flat) return std::nullopt;
+    const Comparison flat = compare(base_.weights, got, *column_.if_flat);
+    if (flat.convicts() || !is_tight(flat)) return std::nullopt;
+    if (suspicious &&
+        compare(suspicious, sum_at(subject_.gradient(suspicious), line_), *column_.if_flat).convicts())
+      return std::nullopt;
+    return Ruling{.bound = std::max(flat.bound, flat.gap()), .on_a_stair = true};
+  }
 
   /// A backward pass that subtracts numbers near 1, such as 1 - y * y, is accurate only absolutely, and
   /// so is a forward pass that saturates. This is the most that such rounding can come to.
@@ -328,27 +322,6 @@ class Hearing {
 };
 
 }  // namespace
-
-Slopes measure_column(Differencer& differencer, const std::vector<Term>& line, std::uint64_t seed, int side) {
-  std::array<Slopes, 2> runs;
-  for (std::size_t k = 0; k < runs.size(); ++k) {
-    const auto [direction, distance] = along_line(differencer, line, random_bits(seed, k));
-    runs[k] = side == 0 ? differencer.ladder(direction) : differencer.one_sided(direction, side);
-    runs[k].value = runs[k].value * (1 / distance);
-    runs[k].bound = runs[k].bound * (1 / distance);
-    for (Slopes::Step& step : runs[k].if_rounding)
-      step = {step.output, step.value / distance, step.bound / distance};
-  }
-  Slopes column = runs[0];
-  const Tensor disagreement =
-      zip(runs[0].value, runs[1].value, [](double a, double b) { return std::abs(a - b); });
-  column.value = (runs[0].value + runs[1].value) * 0.5;
-  column.bound =
-      zip(runs[0].bound, runs[1].bound, [](double a, double b) { return std::max(a, b); }) + disagreement;
-  column.jumps = runs[0].jumps || runs[1].jumps;
-  column.if_rounding.insert(column.if_rounding.end(), runs[1].if_rounding.begin(), runs[1].if_rounding.end());
-  return column;
-}
 
 Ruling judge(Differencer& differencer, const Trial& base, const std::vector<Term>& line,
              const Tensor& suspicious, Standing standing, std::uint64_t seed) {

@@ -46,8 +46,9 @@ struct Climber {
   double previous_move = 0;
   double noise = 0;
   Choice smooth;
-  Choice stepped;    ///< The same, if the output moves in stairs.
-  double stair = 0;  ///< Its first move, if it was flat at the finest rung.
+  Choice stepped;         ///< The same, if the output moves in stairs.
+  double stair = 0;       ///< Its first move, if it was flat at the finest rung.
+  double flat_up_to = 0;  ///< The last step before that move.
   double largest_move = 0;
   bool moved_up = false;
   bool moved_down = false;
@@ -55,8 +56,13 @@ struct Climber {
 
 class Ladder {
  public:
-  Ladder(const Subject& subject, const Tuning& tuning, int side, double finest)
-      : y_(subject.y.floats()), tuning_(tuning), side_(side), step_(finest), slots_(y_.size(), -1) {}
+  Ladder(const Subject& subject, const Tuning& tuning, int side, double finest, double input_scale)
+      : y_(subject.y.floats()),
+        tuning_(tuning),
+        side_(side),
+        input_scale_(input_scale),
+        step_(finest),
+        slots_(y_.size(), -1) {}
 
   /// Takes the outputs at x + h v and x - h v (the same tensor twice for one side), and moves up a rung.
   void feed(const Tensor& plus, const Tensor& minus, const Tensor* weights, std::vector<Estimate>* windows) {
@@ -85,18 +91,41 @@ class Ladder {
     std::sort(stairs.begin(), stairs.end());
     if (stairs.size() * 2 > climbers_.size()) quantum = std::max(quantum, stairs[stairs.size() / 2]);
 
+    Slopes slopes = read(quantum, false);
+    for (Index j = 0; j < std::ssize(y_) && !slopes.if_flat; ++j) {
+      if (slots_[j] >= 0 && may_be_flat(climbers_[slots_[j]], j))
+        slopes.if_flat = std::make_shared<const Slopes>(read(0, true));
+    }
+    return slopes;
+  }
+
+ private:
+  [[nodiscard]] Slopes read(double quantum, bool stairs_are_meant) const {
     const Shape shape{std::ssize(y_)};
     Slopes slopes{Tensor::zeros(shape), Tensor::uninitialised(shape), !climbers_.empty(), jumps_};
+    slopes.is_rough = is_rough_;
     for (Index j = 0; j < std::ssize(y_); ++j) {
       Choice best{0, noise_margin * (rounding(j, 0) + quantum) / coarsest_step};
-      if (slots_[j] >= 0) best = choose(climbers_[slots_[j]], j, quantum, slopes);
+      const Climber* const c = slots_[j] >= 0 ? &climbers_[slots_[j]] : nullptr;
+      if (c != nullptr && !(stairs_are_meant && may_be_flat(*c, j))) {
+        best = choose(*c, j, quantum, slopes);
+        best.bound += tuning_.solver_error * std::abs(y_[j]);
+      }
       slopes.value.writable_floats()[j] = best.value;
       slopes.bound.writable_floats()[j] = std::isnan(best.bound) ? infinity : best.bound;
     }
     return slopes;
   }
 
- private:
+  /// Whether the output stayed put for longer than rounding explains, even that of a float32 inside.
+  [[nodiscard]] bool may_be_flat(const Climber& c, Index j) const {
+    const double slope = std::abs(c.stepped.value);
+    const double rounded =
+        model::float32_stair_roundings * epsilon(DType::float32) * (std::abs(y_[j]) + slope * input_scale_);
+    return c.stair > 0 && std::max(c.stair, slope * c.flat_up_to) >
+                              std::max(rounded, model::float32_stair_roundings * tuning_.eps);
+  }
+
   /// One-sided slopes are taken between two rungs, so they need one more.
   [[nodiscard]] int first_window() const { return side_ == 0 ? 2 : 3; }
   [[nodiscard]] bool has_window() const { return rung_ >= first_window(); }
@@ -112,6 +141,7 @@ class Ladder {
     if (rung_ > first_window()) c.smooth = {0, noise_margin * rounding(j, 0) * rung_ratio / window_step()};
     const double stair = std::min(up != 0 ? std::abs(up) : infinity, down != 0 ? std::abs(down) : infinity);
     if (rung_ > 0 && std::isfinite(stair)) c.stair = stair;
+    c.flat_up_to = step_ / rung_ratio;
   }
 
   void advance(Climber& c, Index j, double up, double down, double weight) {
@@ -147,6 +177,9 @@ class Ladder {
       if (weight != 0) window_.worst_case = infinity;
       return;
     }
+    if (rung_ == first_window() &&
+        noise > std::max(model::rough_share * c.reach[0], model::clear_move * rounding(j, 0)) && c.stair == 0)
+      is_rough_ = true;
     if (rung_ == first_window() + 1 && noise > c.noise) {
       // One sample of noise is too few, so the finest window also takes its neighbour's.
       c.smooth.bound += noise_margin * (noise - c.noise) * rung_ratio / h;
@@ -175,9 +208,11 @@ class Ladder {
   std::span<const double> y_;
   const Tuning& tuning_;
   int side_;
+  double input_scale_;
   double step_;
   int rung_ = 0;
   bool jumps_ = false;
+  bool is_rough_ = false;
   Estimate window_;
   std::vector<std::int32_t> slots_;  ///< Only outputs that move get a climber.
   std::vector<Climber> climbers_;
@@ -210,14 +245,18 @@ std::vector<Slopes> Differencer::glance(std::span<const Direction> directions) c
   return results;
 }
 
-double Differencer::finest_step(const Direction& direction) const {
+double Differencer::input_scale(const Direction& direction) const {
   double largest = model::smallest_input_scale;
   for (const Move& move : direction) {
     const std::span<const double> x = subject.input(move.place).floats();
     for (Index k = 0; k < move.elements.size() && largest < 1; ++k)
       largest = std::max(largest, std::abs(x[move.elements[k]]));
   }
-  const double least = std::ldexp(tuning.eps, tuning.ladder_bits + std::ilogb(std::min(largest, 1.0)));
+  return std::min(largest, 1.0);
+}
+
+double Differencer::finest_step(const Direction& direction) const {
+  const double least = std::ldexp(tuning.eps, tuning.ladder_bits + std::ilogb(input_scale(direction)));
   double step = coarsest_step / model::shortest_ladder;
   while (step / rung_ratio >= least) step /= rung_ratio;
   return step;
@@ -226,9 +265,14 @@ double Differencer::finest_step(const Direction& direction) const {
 Slopes Differencer::climb(const Direction& direction, int side, const Tensor* weights,
                           std::vector<Estimate>* windows) {
   const double finest = finest_step(direction);
-  const int rungs = (std::ilogb(coarsest_step) - std::ilogb(finest)) / 2 + 1;
+  return climb(direction, side, finest, (std::ilogb(coarsest_step) - std::ilogb(finest)) / 2 + 1, weights,
+               windows);
+}
+
+Slopes Differencer::climb(const Direction& direction, int side, double finest, int rungs,
+                          const Tensor* weights, std::vector<Estimate>* windows) {
   const auto batch = static_cast<int>(std::clamp<Index>(16 * chunk_elements / subject.size(), 1, rungs));
-  Ladder ladder(subject, tuning, side, finest);
+  Ladder ladder(subject, tuning, side, finest, input_scale(direction));
   for (int first = 0; first < rungs; first += batch) {
     std::vector<Point> points;
     for (int rung = first; rung < std::min(first + batch, rungs); ++rung) {

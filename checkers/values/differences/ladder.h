@@ -22,6 +22,10 @@ class Differencer {
   /// The limit of the slope from one side (+1 or -1). It does not use the value at x, so a jump there does no
   /// harm.
   Slopes one_sided(const Direction& direction, int side) { return climb(direction, side, nullptr, nullptr); }
+  /// Central differences that start at a step of 1, for a direction that is only a few ulps long.
+  Slopes close_up(const Direction& direction, int rungs) {
+    return climb(direction, 0, 1, rungs, nullptr, nullptr);
+  }
   /// The weighted slope that each window of the ladder sees, finest first.
   std::vector<Estimate> windows(const Direction& direction, const Tensor& weights);
 
@@ -38,6 +42,10 @@ class Differencer {
 
  private:
   Slopes climb(const Direction& direction, int side, const Tensor* weights, std::vector<Estimate>* windows);
+  Slopes climb(const Direction& direction, int side, double finest, int rungs, const Tensor* weights,
+               std::vector<Estimate>* windows);
+  /// The size of the largest element that moves, up to 1.
+  [[nodiscard]] double input_scale(const Direction& direction) const;
 
   /// The size of the stairs that outputs have been seen to move in, where their dtype does not explain
   /// them. An output that stays flat may be hiding a slope below it.

@@ -29,9 +29,8 @@ GRADCHECK_VECTORISED Spread spread_of(const double* g, const double* x, Index co
 
 }  // namespace
 
-Yardstick::Yardstick(const Subject& subject, const Trial& base, int place)
-    : weight(magnitudes_of(base.weights.floats()).mean) {
-  const Claim& claim = base.claims[place];
+Yardstick::Yardstick(const Subject& subject, const Claim& claim, int place, double mean_weight)
+    : weight(mean_weight) {
   const double* const x = subject.input(place).floats().data();
   const Magnitudes sizes = magnitudes_of(claim.stored());
   const auto measure = [&](double unit) {
@@ -93,8 +92,14 @@ Probe Prober::glance(const Elements& elements) {
 
 Probe Prober::climb(const Elements& elements) {
   const Direction direction{differencer_.random_move(place_, elements, random_.bits())};
-  return compare(direction, differencer_.ladder(direction),
-                 allows_bias ? differencer_.tuning.bias : differencer_.tuning.glance_bias);
+  const double bias = allows_bias ? differencer_.tuning.bias : differencer_.tuning.glance_bias;
+  const Slopes slopes = differencer_.ladder(direction);
+  Probe probe = compare(direction, slopes, bias);
+  if (!slopes.if_flat || (!probe.mismatches() && probe.claim_size > probe.bound)) return probe;
+  Probe flat = compare(direction, *slopes.if_flat, bias);
+  flat.on_a_stair = true;
+  flat.moved = magnitudes_of(slopes.if_flat->value.floats()).largest > 0;
+  return flat.mismatches() ? probe : flat;
 }
 
 Index Prober::descend(Elements elements, const Tensor& weights) {

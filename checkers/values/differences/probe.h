@@ -6,7 +6,8 @@ namespace gradcheck {
 
 /// What the entries of one gradient are measured against. Entries count in units of their element's scale.
 struct Yardstick {
-  Yardstick(const Subject& subject, const Trial& base, int place);
+  /// `mean_weight` is the size of a typical entry of dy.
+  Yardstick(const Subject& subject, const Claim& claim, int place, double mean_weight);
 
   /// The resolution that a bound on a probe's mismatch amounts to.
   [[nodiscard]] Resolution resolution(double bound) const;
@@ -28,6 +29,7 @@ struct Probe {
   double claim_size = 0;
   Tensor mismatched_under = {};  ///< The weights under which it disagreed, if it did.
   bool moved = false;
+  bool on_a_stair = false;
   double unseen = 0;  ///< A slope that an output which stayed put could be hiding.
 
   [[nodiscard]] bool mismatches() const { return static_cast<bool>(mismatched_under); }
@@ -35,8 +37,8 @@ struct Probe {
 
 class Prober {
  public:
-  Prober(Differencer& differencer, const Trial& base, int place, std::uint64_t seed)
-      : yardstick(differencer.subject, base, place),
+  Prober(Differencer& differencer, const Trial& base, int place, double mean_weight, std::uint64_t seed)
+      : yardstick(differencer.subject, base.claims[place], place, mean_weight),
         differencer_(differencer),
         base_(base),
         place_(place),

@@ -88,9 +88,10 @@ Tuning::Tuning(const Subject& subject)
       glance_bits(model::glance_bits(subject.precision())),
       glance_step(model::glance_step(subject.precision())),
       glance_bias(model::glance_bias(subject.precision())),
-      bias(model::bias(subject.precision())),
+      bias(model::bias(subject.precision()) + model::accuracy_margin * subject.rounding.accuracy),
       fine_enough(model::fine_enough(subject.precision())),
-      coarsest(model::coarsest_bound(subject.precision())) {}
+      coarsest(model::coarsest_bound(subject.precision())),
+      solver_error(model::accuracy_margin * subject.rounding.accuracy) {}
 
 Estimate weigh(const Slopes& slopes, const Tensor& weights) {
   const Sums sums = parallel_sum(weights.size(), [&](Index first, Index last) {

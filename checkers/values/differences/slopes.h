@@ -6,7 +6,6 @@
 
 namespace gradcheck {
 
-
 /// The error model, looked up for one subject.
 struct Tuning {
   explicit Tuning(const Subject& subject);
@@ -20,6 +19,7 @@ struct Tuning {
   double bias;
   double fine_enough;
   double coarsest;
+  double solver_error;  ///< The share of an output that its slope may be off by.
 };
 
 /// J * v for every output, each with its error bound.
@@ -37,6 +37,10 @@ struct Slopes {
   /// Outputs that are flat here but jump nearby, as `floor` does, are given slope 0 above. These are
   /// their slopes if the jumps are coarse rounding instead, which a conviction must allow for.
   std::vector<Step> if_rounding = {};
+  /// The reverse: where fine stairs were taken for rounding, all slopes if the stairs are meant.
+  std::shared_ptr<const Slopes> if_flat = {};
+  /// Even the finest steps do not follow a smooth curve.
+  bool is_rough = false;
 };
 
 /// w . J * v, with its error bound.

@@ -45,7 +45,7 @@ class JacobianCheck {
             std::clamp<Index>((subject.info().thread_safe ? 1 : 8) * chunk_elements / subject.size(), 1, 32)),
         alone_(subject) {
     alone_.wrt = {subject.wrt[place]};
-    too_loose_ = std::max(Yardstick(subject, base, place).typical,
+    too_loose_ = std::max(Yardstick(subject, base.claims[place], place, 1).typical,
                           subject.natural_scale * model::least_typical_share) *
                  model::loose_entry_share;
     for (std::size_t colour = 0; colour < pattern_.column_colours.size(); ++colour) {
@@ -227,6 +227,7 @@ class JacobianCheck {
   void hear(Tally& tally) {
     constexpr std::size_t hearings = model::jacobian_hearings;
     std::size_t heard = 0;
+    subject_.session().has_open_mismatch = !tally.suspects.empty();
     for (const auto& suspect : tally.suspects) {
       if (++heard > hearings) {
         return result_.add_doubt(
@@ -269,9 +270,10 @@ class JacobianCheck {
 Assessment verify_jacobian(const Subject& subject, const Trial& base, const std::vector<Term>& skipped,
                            std::uint64_t seed) {
   Assessment result;
-  for (int place = 0; place < subject.places() && subject.y.size() > 0; ++place) {
+  for (int place = 0; place < subject.places() && subject.y.size() > 0 && !result.is_final; ++place) {
     if (subject.input(place).size() > 0)
-      result.absorb(JacobianCheck(subject, base, place, random_bits(seed, place)).run(skipped));
+      result.absorb(attempt(
+          [&] { return JacobianCheck(subject, base, place, random_bits(seed, place)).run(skipped); }));
   }
   return result;
 }

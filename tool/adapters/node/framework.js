@@ -71,7 +71,17 @@ async function registerCoreGradients(tf, packages) {
   }
 }
 
-/** @param {string} file @param {string} main The package that exports `tf`. @returns {Map<string, Function>} */
+/** @typedef {{function: Function, isImported: boolean}} UserOp */
+
+/** The functions of the language, and of those of Node's own modules that are loaded. @returns {Set<unknown>} */
+function standardFunctions() {
+  const loaded = new Set(/** @type {any} */ (process).moduleLoadList);
+  const modules = Module.builtinModules.filter((name) => loaded.has(`NativeModule ${name}`)).map((name) => requireHere(name));
+  const membersOf = (/** @type {object} */ owner) => Object.values(Object.getOwnPropertyDescriptors(owner)).map(({ value }) => value);
+  return new Set([...modules, globalThis, process, Reflect, Object, JSON, Math].flatMap((owner) => [owner, ...membersOf(owner)]));
+}
+
+/** @param {string} file @param {string} main The package that exports `tf`. @returns {Map<string, UserOp>} */
 function loadUserFile(file, main) {
   if (!fs.existsSync(file)) throw new CannotStart(`there is no file ${file}`);
   // Wherever the file lies, it must get the TensorFlow.js that is being checked.
@@ -84,7 +94,16 @@ function loadUserFile(file, main) {
     return name === '@tensorflow/tfjs-core' ? core : resolve.call(Module, name, ...rest);
   };
   const exported = Object.entries(requireHere(path.resolve(file)) ?? {});
-  return new Map(exported.filter(([, value]) => typeof value === 'function'));
+  const source = fs.readFileSync(file, 'utf8');
+  const isImported = (/** @type {Function} */ value) => !source.includes(Function.prototype.toString.call(value));
+  const standard = standardFunctions();
+  const ops = exported.filter(([, value]) => typeof value === 'function' && !(isImported(value) && standard.has(value)));
+  return new Map(ops.map(([name, value]) => [name, { function: value, isImported: isImported(value) }]));
 }
 
-module.exports = { CannotStart, loadFramework, loadUserFile };
+/** Those that are not of an installed package. @returns {string[]} */
+function loadedFiles() {
+  return Object.keys(requireHere.cache).filter((file) => !file.includes('/node_modules/'));
+}
+
+module.exports = { CannotStart, loadFramework, loadUserFile, loadedFiles };

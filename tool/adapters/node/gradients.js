@@ -17,4 +17,29 @@ function secondVjp(tf, f, xs, dys, ddxs) {
   return [...xs, ...dys].map((value) => (value ? found.shift() : null));
 }
 
-module.exports = { secondVjp, vjp };
+/**
+ * Both forward passes come before any backward pass.
+ * @param {any} tf @param {(() => any[])[]} fs @param {any[][]} xs @param {any[][]} dys @param {number} own @returns {any[]}
+ */
+function interleaved(tf, fs, xs, dys, own) {
+  const found = vjp(tf, () => fs.flatMap((f) => f()), xs.flat(), dys.flat());
+  return found.slice(own * xs[0].length, (own + 1) * xs[0].length);
+}
+
+/** The tensors in a result, which may be nested and hold other things. @param {any} result @returns {any[]} */
+function flatten(result) {
+  if (result?.dataSync) return [result];
+  return typeof result === 'object' && result !== null ? Object.values(result).flatMap(flatten) : [];
+}
+
+/** TensorFlow.js seeds its random ops from Math.random. @param {number} number */
+function seed(number) {
+  let state = number;
+  Math.random = () => {
+    state = (state + 0x9e3779b9) | 0;
+    const mixed = Math.imul(state ^ (state >>> 16), 0x85ebca6b);
+    return (Math.imul(mixed ^ (mixed >>> 13), 0xc2b2ae35) >>> 0) / 2 ** 32;
+  };
+}
+
+module.exports = { flatten, interleaved, secondVjp, seed, vjp };

@@ -1,5 +1,6 @@
 // A loaded case as a function of its inputs.
 'use strict';
+const { flatten, seed } = require('./gradients.js');
 const rows = require('./rows.js');
 
 class Unsupported extends Error {}
@@ -12,7 +13,7 @@ function decodeAttribute(value) {
 
 /** One node of the graph. */
 class Step {
-  /** @param {any} tf @param {any} node @param {Map<string, Function>} userOps */
+  /** @param {any} tf @param {any} node @param {Map<string, import('./framework.js').UserOp>} userOps */
   constructor(tf, node, userOps) {
     /** @type {string} */
     this.op = node.op;
@@ -27,8 +28,10 @@ class Step {
     this.parameters = `{${[...inputs, ...Object.keys(node.attrs)].join(', ')}}`;
     // For a row, the parameters come from the catalogue's signature: no text of a spec is compiled.
     const compile = (/** @type {string} */ expression) => new Function('tf', `return (${this.parameters}) => ${expression}`)(tf);
-    this.function = this.row ? compile(this.row.call) : userOps.get(node.op);
-    this.isCovered = this.row?.needs ? compile(this.row.needs) : () => true;
+    this.function = this.row ? compile(this.row.call) : userOps.get(node.op)?.function;
+    this.isImported = Boolean(userOps.get(node.op)?.isImported);
+    [this.isCovered, this.isTaken, this.agrees] = [this.row?.needs, this.row?.takes, this.row?.agrees].map((text) => (text ? compile(text) : () => true));
+    this.otherMeaning = '';
     this.call = this.row?.call ?? `${node.op}(${this.parameters})`;
   }
 
@@ -40,8 +43,19 @@ class Step {
       ...structuredClone(this.attributes), // Some ops write to their attribute arrays.
     ]);
     if (!this.isCovered(args)) throw new Unsupported(`${this.call} needs ${this.row?.needs}`);
-    const outputs = [this.function(args)].flat();
-    if (!outputs.every((output) => output?.dataSync)) throw new TypeError(`${this.op} must return a tensor, or an array of tensors`);
+    if (this.isImported && !inputs.some(([, value]) => value.dtype === 'float32')) {
+      throw new Unsupported(`${this.op} is imported and not defined by the file, so it is called only with a float tensor`);
+    }
+    if (!this.agrees(args)) this.otherMeaning = `${this.call} means what the catalogue does only if ${this.row?.agrees}`;
+    const isTaken = this.isTaken(args);
+    let result;
+    try {
+      result = this.function(args);
+    } catch (error) {
+      throw isTaken ? error : new Unsupported(`${this.call} needs ${this.row?.takes}`);
+    }
+    const outputs = flatten(result);
+    if (outputs.length === 0 && !Array.isArray(result)) throw new TypeError(`${this.op} must return a tensor, or an array or object of tensors`);
     if (this.outs.length > 0 && this.outs.length !== outputs.length) {
       throw new Error(`${this.op} has ${outputs.length} outputs, but the graph names ${this.outs.length}`);
     }
@@ -50,8 +64,9 @@ class Step {
   }
 }
 
-/** @param {Step[]} steps @param {Map<string, any>} inputs @returns {any[]} */
-function run(steps, inputs) {
+/** @param {Step[]} steps @param {Map<string, any>} inputs @param {number} draw The seed. @returns {any[]} */
+function run(steps, inputs, draw) {
+  seed(draw);
   const values = new Map(inputs);
   return steps.map((step) => step.run(values)).pop() ?? [];
 }

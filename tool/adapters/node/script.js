@@ -2,7 +2,7 @@
 'use strict';
 const path = require('node:path');
 const { decode, edited } = require('./channel.js');
-const { secondVjp, vjp } = require('./gradients.js');
+const { flatten, interleaved, secondVjp, seed, vjp } = require('./gradients.js');
 
 /** @typedef {import('./channel.js').Value} Value */
 /** @typedef {InstanceType<typeof import('./program.js').Step>} Step */
@@ -10,7 +10,13 @@ const { secondVjp, vjp } = require('./gradients.js');
 /** JSON that may hold NaN and infinities. Names from a spec appear only through this. @param {any} value @returns {string} */
 function literal(value) {
   if (Array.isArray(value)) return `[${value.map(literal).join(', ')}]`;
+  if (typeof value === 'object' && value !== null) return objectOf(Object.entries(value).map(([name, item]) => [name, literal(item)]));
   return typeof value === 'number' ? String(value) : JSON.stringify(value);
+}
+
+/** In brackets, even `__proto__` is a key like any other. @param {string[][]} members Names, and code. @returns {string} */
+function objectOf(members) {
+  return `{${members.map(([name, code]) => `${/^[a-z]\w*$/i.test(name) ? name : `[${literal(name)}]`}: ${code}`).join(', ')}}`;
 }
 
 /** @param {Value | null} value @returns {string} */
@@ -26,16 +32,15 @@ function member(name) {
 /** @param {Step} step @returns {string} */
 function callOf(step) {
   const inputs = step.isVariadic
-    ? [`xs: [${step.sources.map(([, source]) => member(source)).join(', ')}]`]
-    : step.sources.map(([name, source]) => `${literal(name)}: ${member(source)}`);
-  const args = [...inputs, ...step.attributes.map(([name, value]) => `${literal(name)}: ${literal(value)}`)];
-  return `[${step.row ? `op_${step.op}` : `ops[${literal(step.op)}]`}({${args.join(', ')}})].flat()`;
+    ? [['xs', `[${step.sources.map(([, source]) => member(source)).join(', ')}]`]]
+    : step.sources.map(([name, source]) => [name, member(source)]);
+  const args = objectOf([...inputs, ...step.attributes.map(([name, value]) => [name, literal(value)])]);
+  return `flatten(${step.row ? `op_${step.op}` : `ops[${literal(step.op)}]`}(${args}))`;
 }
 
 /** @param {any} assertion @returns {string[]} */
 function verdict({ kind, terms, shape, rejects, low, high }) {
   const bound = (/** @type {any} */ value) => String(value).replace('inf', 'Infinity').replace('nan', 'NaN');
-  const entry = (/** @type {any} */ term) => `(results[${term.tensor}]?.dataSync()[${term.index}] ?? 0)`;
   if (kind === 'mutates_input') return ["console.log('got:', snapshot(), 'from', before);", 'return snapshot() === before;'];
   if (kind === 'nondeterministic') {
     return [
@@ -54,7 +59,9 @@ function verdict({ kind, terms, shape, rejects, low, high }) {
     ];
   }
   return [
-    `const got = ${terms.map((/** @type {any} */ term) => `${term.sign < 0 ? '-' : '+'}${entry(term)}`).join(' ')};`,
+    `const entries = ${literal(terms.map((/** @type {any} */ term) => [term.tensor, term.index, term.sign]))}; // Result, index, factor.`,
+    'const data = results.map((result) => result?.dataSync());',
+    'const got = entries.reduce((sum, [k, i, factor]) => sum + factor * (data[k]?.[i] ?? 0), 0);',
     "console.log('got:', got);",
     `return got >= ${bound(low)} && got <= ${bound(high)};`,
   ];
@@ -66,21 +73,34 @@ function verdict({ kind, terms, shape, rejects, low, high }) {
  * @returns {string}
  */
 function write({ title, backend, packages, file }, steps, values, request, payload) {
-  const { assertion, order, wrt } = request;
+  const { assertion, order, wrt, unused = [], companion } = request;
   const query = request.queries[0];
   const tensors = (/** @type {any[]} */ list) => `[${list.map((item) => tensor(item && decode(item, payload))).join(', ')}]`;
-  const xs = `[${wrt.map(member).join(', ')}]`;
+  const inputs = (/** @type {Map<string, Value>} */ given) => objectOf([...given].map(([name, value]) => [name, tensor(value)]));
   const definitions = new Map(steps.flatMap((step) => (step.row ? [[step.op, `const op_${step.op} = (${step.parameters}) => ${step.row.call};`]] : [])));
+  const own = edited(values, query.edits, payload);
+  const inOrder = (/** @type {string[]} */ pair) => `[${(companion.first ? pair.reverse() : pair).join(', ')}]`;
+  const call = companion
+    ? `interleaved(tf, ${inOrder(['() => f(t, 0)', '() => f(other, 1)'])}, ${inOrder(['wanted(t)', 'wanted(other)'])}, [dys, dys], ${Number(companion.first)})`
+    : ['f(t, 0)', 'vjp(tf, () => f(t, 0), wanted(t), dys)', 'secondVjp(tf, () => f(t, 0), wanted(t), dys, ddxs)'][order];
   const body = [
+    '// Written like this, it runs both as a CommonJS and as an ES module.',
+    "const require = (await import('node:module')).createRequire(process.argv[1]);",
+    ...packages.map((name, k) => `${k === 0 ? 'const tf = ' : ''}require('${name}');`),
+    ...(file ? [`const ops = require(${literal(path.resolve(file))});`] : []),
     `await tf.setBackend('${backend}');`,
-    'const t = {};',
-    ...[...edited(values, query.edits, payload)].map(([name, value]) => `${member(name)} = ${tensor(value)};`),
-    ...(order > 0 ? [`const dys = ${tensors(query.dys)};`] : []),
+    ...definitions.values(),
+    `const t = ${inputs(own)};`,
+    ...(companion ? [`const other = ${inputs(edited(own, companion.edits, payload))};`] : []),
+    ...(order > 0 ? [`const dys = ${tensors(query.dys.map((/** @type {any} */ dy, /** @type {number} */ k) => (unused.includes(k) ? null : dy)))};`] : []),
+    ...(order > 0 ? [`const wanted = (t) => [${wrt.map(member).join(', ')}];`] : []),
     ...(order > 1 ? [`const ddxs = ${tensors(query.ddxs)};`] : []),
-    'const f = () => {',
+    'const f = (inputs, draw) => {',
+    '  const t = Object.assign(Object.create(null), inputs);',
+    ...(file ? ['  seed(draw);'] : []),
     ...steps.map((step) => (step.outs.length > 0 ? `  [${step.outs.map(member).join(', ')}] = ${callOf(step)};` : `  return ${callOf(step)};`)),
     '};',
-    `const run = ${['f', `() => vjp(tf, f, ${xs}, dys)`, `() => secondVjp(tf, f, ${xs}, dys, ddxs)`][order]};`,
+    `const run = () => ${call};`,
     ...(assertion.kind === 'mutates_input'
       ? ['const inputs = Object.values(t);', 'const snapshot = () => inputs.map((x) => x.dataSync().join()).join(" ");', 'const before = snapshot();']
       : []),
@@ -97,11 +117,7 @@ function write({ title, backend, packages, file }, steps, values, request, paylo
   return [
     `// ${literal(`${title}: ${assertion.title}`).slice(1, -1).replace(/[^ -~]/g, '?')}`,
     '// Exits non-zero while the fault exists.',
-    ...packages.map((name, k) => `${k === 0 ? 'const tf = ' : ''}require('${name}');`),
-    ...(file ? [`const ops = require(${literal(path.resolve(file))});`] : []),
-    '',
-    ...definitions.values(),
-    ...[vjp, secondVjp].slice(0, order).map((helper) => `\n${helper}`),
+    ...[flatten, ...(file ? [seed] : []), ...[vjp, secondVjp].slice(0, order), ...(companion ? [interleaved] : [])].map((helper) => `\n${helper}`),
     '',
     'async function isFixed() {',
     ...body.map((line) => `  ${line}`),

@@ -1,8 +1,8 @@
 // Runs cases on TensorFlow.js. It converts, calls and replies; it judges nothing.
 'use strict';
 const { Payload, decode, edited, receive, send } = require('./channel.js');
-const { CannotStart, loadFramework, loadUserFile } = require('./framework.js');
-const { secondVjp, vjp } = require('./gradients.js');
+const { CannotStart, loadFramework, loadUserFile, loadedFiles } = require('./framework.js');
+const { interleaved, secondVjp, vjp } = require('./gradients.js');
 const { Step, Unsupported, run } = require('./program.js');
 const rows = require('./rows.js');
 const script = require('./script.js');
@@ -48,7 +48,9 @@ class Worker {
       version: this.tf.version_core,
       dtypes: ['float32', 'int32', 'bool'],
       order: 2,
+      ways: ['interleaved', 'alias'], // Its tape cannot be gone back over a second time.
       unsafe_memory: backend === 'wasm',
+      files: loadedFiles(),
       ops: Object.fromEntries(ops),
     };
   }
@@ -74,21 +76,31 @@ class Worker {
   }
 
   /** @param {any} request @param {any} query @param {Buffer} payload @param {InstanceType<typeof Payload>} out @returns {object} */
-  compute({ order, wrt }, query, payload, out) {
+  compute({ order, wrt, unused = [], companion }, query, payload, out) {
     const { tf } = this;
     const toTensor = (/** @type {Value} */ { data, shape, dtype }) => tf.tensor(data.slice(), [...shape], dtype);
     const tensors = (/** @type {any[]} */ list) => list.map((item) => item && toTensor(decode(item, payload)));
     const values = edited(this.values, query.edits, payload);
-    const inputs = new Map([...values].map(([name, value]) => [name, toTensor(value)]));
-    const f = () => run(this.steps, inputs);
-    const xs = wrt.map((/** @type {string} */ name) => inputs.get(name));
+    const toInputs = (/** @type {Map<string, Value>} */ given) => new Map([...given].map(([name, value]) => [name, toTensor(value)]));
+    const inputs = toInputs(values);
+    const f = () => run(this.steps, inputs, 0);
+    const wanted = (/** @type {Map<string, any>} */ given) => wrt.map((/** @type {string} */ name) => given.get(name));
+    const dys = () => tensors(query.dys).map((dy, k) => (unused.includes(k) ? null : dy));
     let results;
     if (order === 0) results = f();
-    else results = order === 1 ? vjp(tf, f, xs, tensors(query.dys)) : secondVjp(tf, f, xs, tensors(query.dys), tensors(query.ddxs));
+    else if (order === 2) results = secondVjp(tf, f, wanted(inputs), dys(), tensors(query.ddxs));
+    else if (!companion) results = vjp(tf, f, wanted(inputs), dys());
+    else {
+      const other = toInputs(edited(values, companion.edits, payload));
+      const inOrder = (/** @type {any[]} */ pair) => (companion.first ? pair.reverse() : pair);
+      const fs = inOrder([f, () => run(this.steps, other, 1)]);
+      results = interleaved(tf, fs, inOrder([wanted(inputs), wanted(other)]), [dys(), dys()], Number(companion.first));
+    }
     const isChanged = (/** @type {[string, Value]} */ [name, { data }]) =>
       !inputs.get(name).isDisposed && inputs.get(name).dataSync().some((/** @type {number} */ v, /** @type {number} */ i) => !Object.is(v, data[i]));
     return {
       [order === 0 ? 'outputs' : 'gradients']: results.map((result) => this.encode(result, out)),
+      other_meaning: this.steps.find((step) => step.otherMeaning)?.otherMeaning,
       mutated: query.edits.length === 0 ? [...values].filter(isChanged).map(([name]) => name) : [],
     };
   }

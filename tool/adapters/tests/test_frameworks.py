@@ -4,7 +4,19 @@ import json
 import os
 
 import pytest
-from support import FRAMEWORKS, ROOT, gradcheck, interpreter, kinds, on, read_lines, report, reproduces, run_script, shell
+from support import (
+    FRAMEWORKS,
+    ROOT,
+    gradcheck,
+    interpreter,
+    kinds,
+    on,
+    read_lines,
+    report,
+    reproduces,
+    run_script,
+    shell,
+)
 
 # `square` with a gradient of FACTOR * x, which prints as it runs.
 CUSTOM = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Native = Any  # A tensor of the framework.
+Function = Callable[..., Any]
 ALL_DTYPES = ("float64", "float32", "float16", "bfloat16", "int32", "int64", "bool")
 
 
@@ -16,10 +17,18 @@ class Row:
     variadic inputs as `xs`. They are text so that a finding can name them and a script can hold them."""
 
     call: str
-    needs: str = "True"  # What the native API is documented to cover.
+    needs: str = "True"  # Without this, the call does not express the case, or is documented as undefined.
     negative: tuple[str, ...] = ("raise",)  # What it documents for a bad index.
     large: tuple[str, ...] = ("raise",)
     accuracy: str | None = None
+    takes: str = "True"  # What the API is documented to take. Beyond it the call is made, and may refuse.
+    agrees: str = "True"  # Where it means what the catalogue does. Elsewhere its own forward pass judges it.
+
+
+def same_padding(window: str, dilations: str = "(1, 1)") -> str:
+    """The expression for how much `same` pads the height and the width of `x`, both ends together."""
+    axes = f"zip(x.shape[1:3], {window}, strides, {dilations})"
+    return f"[max((n - 1) // s * s + (k - 1) * d + 1 - n, 0) if padding == 'same' else 0 for n, k, s, d in {axes}]"
 
 
 def same_name(prefix: str, names: str, arguments: str = "x") -> dict[str, Row]:
@@ -38,7 +47,8 @@ class Framework:
     rows: dict[str, Row]
     tensor: Callable[[Any, str], Native]  # (array or nested list, dtype name)
     to_numpy: Callable[[Native], Any]
-    # (f, inputs, dys) -> (outputs, gradients), where f returns a list and a dy is None for integers.
+    # (f, inputs, dys, again, earlier) -> (outputs, gradients), where f returns a list, a dy is None for an
+    # output that takes no part, and `earlier` are the dys of a backward pass to run first on the same graph.
     vjp: Callable[..., tuple[list[Native], list[Native]]] | None
     # (tensor, layout) -> a view with the same values
     view: Callable[[Native, str], Native] | None = None
@@ -48,4 +58,19 @@ class Framework:
     row_dtypes: tuple[str, ...] = ()
     has_mutable_tensors: bool = False
     accuracy: str | None = None
+    # Seeds the framework's global generators.
+    seed: Callable[[int], None] | None = None
+    # (f) -> whether calling it draws random numbers
+    draws_random: Callable[[Function], bool] | None = None
+    # (f, inputs) -> the outputs that are marked as having no gradient
+    constant_outputs: Callable[[Function, list[Native]], list[int]] | None = None
+    # (f, tensor) -> whether f changes the tensor in a way that autograd follows
+    follows_write: Callable[[Function, Native], bool] | None = None
+    # (whether the case needs 64 bits) -> a statement that sets the framework up for a user's code
+    setting: Callable[[bool], str] | None = None
+    # Whether it is set up for 64 bits now.
+    is_wide: Callable[[], bool] = lambda: True
+    # Whether a custom gradient must return one value for each positional argument, tensor or not.
+    counts_positionals: bool = False
+    ways: tuple[str, ...] = ("twice", "interleaved", "alias")
     traits: dict[str, bool] = field(default_factory=dict)  # More keys for the greeting.

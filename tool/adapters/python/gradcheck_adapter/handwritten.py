@@ -6,36 +6,42 @@ from typing import Any
 
 import numpy as np
 
-from .program import Function, Step, as_list
+from .binding import Binding, bind
+from .framework import Function
+from .passes import shaped_like
+from .program import Program, Step
 from .tensors import Array
 
 
-def gradients(
-    steps: list[Step],
-    user_ops: dict[str, Function],
-    inputs: dict[str, Array],
-    wrt: list[str],
-    dys: list[Array | None],
-) -> tuple[list[Array], list[Array | None]]:
-    values = dict(inputs)
-    results = []
-    for step in steps:
-        results.append(step.function(**step.arguments(values)))
-        step.store(as_list(results[-1]), values)
-    outputs = [np.array(output) for output in as_list(results[-1])]
+def backward_of(program: Program, step: Step) -> tuple[Function, Binding]:
+    op = program.user_ops.get(f"{step.op}_vjp")
+    if op is None:
+        raise NotImplementedError(f"the file has no function {step.op}_vjp")
+    return op.function, bind(op.function, list(step.sources), list(step.attributes), given_first=1)
 
-    sums: dict[str, Any] = {}
-    for step, result in zip(reversed(steps), reversed(results)):
-        if step is not steps[-1]:
-            dys = [sums.get(name, np.zeros_like(values[name])) for name in step.outs]
-        backward = user_ops.get(f"{step.op}_vjp")
-        if backward is None:
-            raise NotImplementedError(f"the file has no function {step.op}_vjp")
-        returned = backward(dys if isinstance(result, (list, tuple)) else dys[0], **step.arguments(values))
-        if not isinstance(returned, dict):
-            raise TypeError(f"{step.op}_vjp must return {{input name: gradient}}, not {type(returned).__name__}")
-        for parameter, source in step.sources.items():
-            gradient = returned.get(parameter)
-            if gradient is not None:
-                sums[source] = sums[source] + gradient if source in sums else gradient
-    return outputs, [sums.get(name) for name in wrt]
+
+class Tape:
+    """One forward pass, and the backward passes that follow it."""
+
+    def __init__(self, program: Program, inputs: dict[str, Array], seed: int = 0) -> None:
+        self.program = program
+        self.values = program.start(inputs, seed)
+        self.results, outputs = zip(*[step.apply(self.values) for step in program.steps])
+        self.outputs = [np.array(output) for output in outputs[-1]]
+
+    def backward(self, wrt: list[str], dys: list[Array | None]) -> list[Array | None]:
+        steps = self.program.steps
+        sums: dict[str, Any] = {}
+        for step, result in zip(reversed(steps), reversed(self.results)):
+            if step is not steps[-1]:
+                dys = [sums.get(name, np.zeros_like(self.values[name])) for name in step.outs]
+            function, binding = backward_of(self.program, step)
+            returned = binding.call(function, step.arguments(self.values), shaped_like(result, iter(dys)))
+            if not isinstance(returned, dict):
+                raise TypeError(f"{step.op}_vjp must return {{input name: gradient}}, not {type(returned).__name__}")
+            for parameter, source in step.sources.items():
+                gradient = returned.get(parameter)
+                if gradient is not None:
+                    sums[source] = sums[source] + gradient if source in sums else gradient
+        # Copies, since the next pass may reuse the memory.
+        return [np.array(sums[name]) if name in sums else None for name in wrt]

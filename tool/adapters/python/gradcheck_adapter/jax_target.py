@@ -8,15 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .framework import Framework, Native, Row, same_name
-from .launch import CannotStart
-from .program import Function
+from .errors import CannotStart
+from .framework import Framework, Function, Native, Row, same_name
 
 PREAMBLE = """
 import numpy as np
 import jax
 import jax.numpy as jnp
-jax.config.update('jax_enable_x64', True)
 jax.config.update('jax_default_matmul_precision', 'highest')
 """
 
@@ -30,9 +28,9 @@ def indexing(call: str, large: str, needs: str = "True") -> Row:
     return Row(call, needs, negative=("wrap",), large=(large,))
 
 
-def segment(name: str, count: str = "num_segments", needs: str = "True") -> Row:
+def segment(name: str, count: str = "num_segments", takes: str = "True", agrees: str = "True") -> Row:
     call = f"jax.ops.segment_{name}(x, segment_ids, {count})"
-    return Row(call, f"segment_ids.ndim == 1 and {needs}", negative=("drop",), large=("drop",))
+    return Row(call, negative=("drop",), large=("drop",), takes=f"segment_ids.ndim == 1 and {takes}", agrees=agrees)
 
 
 def reduction(name: str) -> Row:
@@ -55,10 +53,10 @@ ROWS = {
     "top_k": Row("jax.lax.top_k(x, k)"),
     "sort": Row("jnp.sort(x, axis)"),
     **{f"unsorted_segment_{name}": segment(name) for name in ("sum", "prod", "max", "min")},
-    "segment_sum": segment("sum", SORTED, "len(segment_ids) > 0 and segment_ids.min() >= 0"),
+    "segment_sum": segment("sum", SORTED, "len(segment_ids) > 0", "(segment_ids >= 0).all()"),
     # An empty segment holds -inf here, and 0 in the catalogue.
     "segment_max": segment(
-        "max", SORTED, "len(segment_ids) > 0 and segment_ids.min() >= 0 and np.bincount(segment_ids).all()"
+        "max", SORTED, "len(segment_ids) > 0", "(segment_ids >= 0).all() and np.bincount(segment_ids).all()"
     ),
     "reshape": Row("jnp.reshape(x, shape)"),
     "transpose": Row("jnp.transpose(x, perm)"),
@@ -75,14 +73,15 @@ ROWS = {
     "slice": Row("jax.lax.slice(x, begin, [d if n < 0 else b + n for b, n, d in zip(begin, size, x.shape)])"),
     "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]"),
     "pad": Row(
-        "jnp.pad(x, paddings, mode, **({'constant_values': value} if mode == 'constant' else {}))", "x.ndim > 0"
+        "jnp.pad(x, paddings, mode, **({'constant_values': value} if mode == 'constant' else {}))", takes="x.ndim > 0"
     ),
     **{f"reduce_{name}": reduction(f"jnp.{name}") for name in ("sum", "mean", "prod", "max", "min")},
     "logsumexp": reduction("jax.nn.logsumexp"),
     **{
         name: Row(
             f"jax.lax.{name}(x, axis, reverse=True) if reverse else jnp.{name}(x, axis)",
-            "not exclusive and (axis >= 0 or not reverse)",
+            "not exclusive",
+            takes="axis >= 0 or not reverse",
         )
         for name in ("cumsum", "cumprod")
     },
@@ -105,7 +104,7 @@ ROWS = {
     "depthwise_conv2d": Row(
         "jax.lax.conv_general_dilated(x, filter.reshape(*filter.shape[:2], 1, -1), strides, padding.upper(),"
         f" rhs_dilation=dilations, {NHWC}, feature_group_count=x.shape[3])",
-        "filter.size > 0",
+        takes="filter.size > 0",
     ),
     "max_pool": Row(
         "jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, *window, 1), (1, *strides, 1), padding.upper())"
@@ -125,9 +124,16 @@ def to_numpy(t: Native) -> Any:
     return np.asarray(t, np.float32 if getattr(t, "dtype", None) == jnp.bfloat16 else None)
 
 
-def vjp(f: Function, xs: list[Native], dys: list[Native], again: bool = False) -> tuple[list[Native], list[Native]]:
+def vjp(
+    f: Function, xs: list[Native], dys: list[Native], again: bool = False, earlier: Any = None
+) -> tuple[list[Native], list[Native]]:
+    def zeros(y: Native) -> Native:
+        return jnp.zeros_like(y) if jnp.issubdtype(y.dtype, jnp.inexact) else np.zeros(y.shape, jax.dtypes.float0)
+
     ys, pullback = jax.vjp(f, *xs)
-    return ys, list(pullback([np.zeros(y.shape, jax.dtypes.float0) if dy is None else dy for y, dy in zip(ys, dys)]))
+    for given in [earlier, dys] if earlier else [dys]:
+        found = pullback([zeros(y) if dy is None else dy for y, dy in zip(ys, given)])
+    return ys, list(found)
 
 
 def create(device: str) -> Framework:
@@ -136,6 +142,7 @@ def create(device: str) -> Framework:
         jax.devices()
     except (RuntimeError, AssertionError) as error:
         raise CannotStart(f"--device {device} was asked for, but JAX sees no GPU: {error}") from error
+    by_environment = bool(jax.config.jax_enable_x64)
     return Framework(
         name="jax",
         version=jax.__version__,
@@ -144,4 +151,7 @@ def create(device: str) -> Framework:
         tensor=tensor,
         to_numpy=to_numpy,
         vjp=vjp,
+        setting=lambda is_wide: f"jax.config.update('jax_enable_x64', {is_wide or by_environment})",
+        is_wide=lambda: bool(jax.config.jax_enable_x64),
+        traits={"prefers_float32": True},
     )

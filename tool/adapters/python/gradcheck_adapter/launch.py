@@ -6,9 +6,9 @@ import ctypes
 import importlib
 import signal
 import sys
-import traceback
 
 from .channel import PROTOCOL, Channel
+from .errors import CannotStart, describe
 
 PR_SET_PDEATHSIG = 1
 PIP_PACKAGES = {"mlx": "'mlx[cpu]'"}
@@ -20,9 +20,10 @@ def main(name: str, device: str, user_file: str = "") -> None:
     channel = Channel()
     try:
         framework = importlib.import_module(f".{name}_target", __package__).create(device)
+        from .user_file import load  # These need NumPy, whose absence is reported below.
         from .worker import Worker
 
-        worker = Worker(framework, user_file)
+        worker = Worker(framework, load(user_file, framework) if user_file else {}, user_file)
     except ModuleNotFoundError as error:
         missing = (error.name or "").split(".")[0]
         if missing in (name, "numpy"):
@@ -39,15 +40,3 @@ def main(name: str, device: str, user_file: str = "") -> None:
         worker.serve(channel)
         return
     channel.send({"protocol": PROTOCOL, "error": reason})
-
-
-class CannotStart(Exception):
-    """Carries a message that is complete without a traceback."""
-
-
-def describe(error: BaseException) -> str:
-    """The traceback without the adapter's own frames."""
-    summary = traceback.TracebackException.from_exception(error)
-    own = ("gradcheck_adapter/", "<frozen importlib", "<string>")
-    summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(own)]
-    return "".join(summary.format()).rstrip()

@@ -7,9 +7,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from .framework import Framework, Native, Row, same_name
-from .launch import CannotStart
-from .program import Function
+from .errors import CannotStart
+from .framework import Framework, Function, Native, Row, same_name, same_padding
 
 # mlx.nn would otherwise compile its activations with the host's C++ compiler.
 PREAMBLE = """
@@ -27,6 +26,21 @@ ON_CPU = "stream=mx.cpu"
 
 def indexing(call: str, needs: str = "True") -> Row:
     return Row(call, needs, negative=("wrap",), large=("undefined",))
+
+
+def convolution(weight: str, groups: str) -> Row:
+    pads = same_padding("filter.shape[:2]", "dilations")
+    ends = f"([n // 2 for n in {pads}], [n - n // 2 for n in {pads}])"
+    return Row(
+        f"mx.conv_general(x, {weight}, strides, {ends}, dilations, groups={groups})",
+        takes="x.dtype != mx.float64 and filter.size > 0",
+    )
+
+
+def pooling(name: str, agrees: str = "True") -> Row:
+    pads = same_padding("window")
+    call = f"nn.{name}(tuple(window), tuple(strides), tuple(n // 2 for n in {pads}))(x)"
+    return Row(call, f"all(n % 2 == 0 for n in {pads})", takes="x.size > 0", agrees=agrees)
 
 
 def segment(method: str, empty: str) -> Row:
@@ -56,29 +70,37 @@ ROWS = {
     "squeeze": Row("mx.squeeze(x, axes)"),
     "broadcast_to": Row("mx.broadcast_to(x, shape)"),
     "tile": Row("mx.tile(x, reps)"),
+    "reverse": Row(
+        "x[tuple(slice(None, None, -1 if axes is None or a in axes or a - x.ndim in axes else 1) for a in range(x.ndim))]",
+        "all(-x.ndim <= a < x.ndim for a in axes or [])",
+    ),
     "roll": Row("mx.roll(x, shift, axis)"),
     "concat": Row("mx.concatenate(xs, axis)"),
     "stack": Row("mx.stack(xs, axis)"),
     "split": Row("mx.split(x, np.cumsum(sizes)[:-1].tolist(), axis)"),
     "slice": Row(
         "x[tuple(slice(b, None if n < 0 else b + n) for b, n in zip(begin, size))]",
-        "x.ndim > 0 and min(begin) >= 0",
+        "min(begin, default=0) >= 0",
+        takes="x.ndim > 0",
         large=("clamp",),
     ),
-    "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]", "x.ndim > 0"),
-    "pad": Row("mx.pad(x, list(map(tuple, paddings)), constant_values=value)", "mode == 'constant' and x.ndim > 0"),
+    "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]", takes="x.ndim > 0"),
+    "pad": Row(
+        "mx.pad(x, list(map(tuple, paddings)), constant_values=value)", "mode == 'constant'", takes="x.ndim > 0"
+    ),
     **same_name("mx", "reduce_sum=sum reduce_mean=mean reduce_prod=prod", "x, axes, keepdims"),
     # The maximum of an empty array is refused, whatever the axes.
-    "logsumexp": Row("mx.logsumexp(x, axes, keepdims)", "x.size > 0"),
-    "reduce_max": Row("mx.max(x, axes, keepdims)", "x.size > 0"),
-    "reduce_min": Row("mx.min(x, axes, keepdims)", "x.size > 0"),
+    "logsumexp": Row("mx.logsumexp(x, axes, keepdims)", takes="x.size > 0"),
+    "reduce_max": Row("mx.max(x, axes, keepdims)", takes="x.size > 0"),
+    "reduce_min": Row("mx.min(x, axes, keepdims)", takes="x.size > 0"),
     **same_name("mx", "cumsum cumprod", "x, axis, reverse=reverse, inclusive=not exclusive"),
     **same_name("mx", "add sub=subtract mul=multiply div=divide pow=power maximum minimum atan2=arctan2", "a, b"),
     **same_name("mx", "neg=negative abs square sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan sinh cosh tanh"),
     **same_name("mx", "asin=arcsin acos=arccos atan=arctan erf sigmoid"),
     **same_name("nn", "softplus relu elu gelu"),
     # Documented as max(alpha * x, x), which is the catalogue's function up to alpha = 1.
-    "leaky_relu": Row("nn.leaky_relu(x, alpha)", "alpha <= 1"),
+    "leaky_relu": Row("nn.leaky_relu(x, alpha)", agrees="alpha <= 1"),
+    "squared_difference": Row("nn.losses.mse_loss(a, b, 'none')", takes="a.shape == b.shape"),
     "clip": Row("mx.clip(x, min, max)"),
     "where": Row("mx.where(condition, a, b)"),
     "matmul": Row(
@@ -88,15 +110,14 @@ ROWS = {
     "solve": Row(f"mx.linalg.solve(a, b, {ON_CPU})"),
     "inv": Row(f"mx.linalg.inv(x, {ON_CPU})"),
     "softmax": Row("mx.softmax(x, axis)"),
-    "log_softmax": Row("nn.log_softmax(x, axis)", "x.size > 0"),
+    "log_softmax": Row("nn.log_softmax(x, axis)", takes="x.size > 0"),
     "sparse_softmax_cross_entropy": indexing("nn.losses.cross_entropy(logits, labels)", "logits.size > 0"),
     "layer_norm": Row("mx.fast.layer_norm(x, scale, offset, epsilon)"),
-    "conv2d": Row(
-        "mx.conv2d(x, filter.transpose(3, 0, 1, 2), tuple(strides), 0, tuple(dilations))",
-        "padding == 'valid' and x.dtype != mx.float64",
-    ),
-    "max_pool": Row("nn.MaxPool2d(tuple(window), tuple(strides))(x)", "padding == 'valid' and x.size > 0"),
-    "avg_pool": Row("nn.AvgPool2d(tuple(window), tuple(strides))(x)", "padding == 'valid'"),
+    "conv2d": convolution("filter.transpose(3, 0, 1, 2)", "1"),
+    "depthwise_conv2d": convolution("filter.flatten(2).transpose(2, 0, 1)[..., None]", "x.shape[3]"),
+    "max_pool": pooling("MaxPool2d"),
+    # It counts the padding, and the catalogue's does not.
+    "avg_pool": pooling("AvgPool2d", f"not any({same_padding('window')})"),
 }
 
 
@@ -123,7 +144,9 @@ def view(t: Native, layout: str) -> Native:
     return t
 
 
-def vjp(f: Function, xs: list[Native], dys: list[Native], again: bool = False) -> tuple[list[Native], list[Native]]:
+def vjp(
+    f: Function, xs: list[Native], dys: list[Native], again: bool = False, earlier: Any = None
+) -> tuple[list[Native], list[Native]]:
     ys = []
 
     def floats(*args: Native) -> list[Native]:
@@ -131,6 +154,10 @@ def vjp(f: Function, xs: list[Native], dys: list[Native], again: bool = False) -
         return [y for y, dy in zip(ys, dys) if dy is not None]
 
     return ys, list(mx.vjp(floats, xs, [dy for dy in dys if dy is not None])[1])
+
+
+def seed(number: int) -> None:
+    mx.random.seed(number)
 
 
 def create(device: str) -> Framework:
@@ -147,5 +174,7 @@ def create(device: str) -> Framework:
         view=view,
         has_mutable_tensors=True,
         accuracy="float32",  # Its float64 kernels go through float32 for exp, sin, erf and more.
+        seed=seed,
+        ways=("interleaved", "alias"),  # It keeps no graph to go back over a second time.
         traits={"unsafe_memory": True},
     )

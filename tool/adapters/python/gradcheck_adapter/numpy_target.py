@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .errors import CannotStart
 from .framework import ALL_DTYPES, Framework, Native
-from .launch import CannotStart
 
 
 def tensor(data: Any, dtype: str) -> Native:

@@ -3,38 +3,24 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from .binding import Binding, accepts, bind
 from .channel import Json
-from .framework import Framework, Native
+from .errors import Unsupported
+from .framework import Framework, Function, Native
+from .passes import Tensors, flatten, seed_python
 
-Function = Callable[..., Any]
 
-
-class Unsupported(Exception):
-    pass
+class UserOp(NamedTuple):
+    function: Function
+    is_imported: bool = False
 
 
 def decode_attribute(value: Any) -> Any:
     if isinstance(value, list):
         return [decode_attribute(item) for item in value]
     return float(value) if value in ("nan", "inf", "-inf") else value
-
-
-def as_list(result: Any) -> list[Native]:
-    if result is None:
-        raise TypeError("the op returned None")
-    return list(result) if isinstance(result, (list, tuple)) else [result]
-
-
-def accepts(function: Function, name: str) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return True
-    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
 @functools.cache
@@ -55,22 +41,25 @@ def compile_row(preamble: str, parameters: tuple[str, ...], expression: str) -> 
 class Step:
     """One node of the graph."""
 
-    def __init__(self, node: Json, framework: Framework, user_ops: dict[str, Function]) -> None:
+    def __init__(self, node: Json, framework: Framework, user_ops: dict[str, UserOp]) -> None:
+        self.framework = framework
         self.op: str = node["op"]
         self.sources: dict[str, str] = node["inputs"]
         self.outs: list[str] = node["outs"]
         self.attributes = {name: decode_attribute(value) for name, value in node["attrs"].items()}
         self.row = None if self.op in user_ops else framework.rows[self.op]
         self.is_variadic = self.row is not None and "x0" in self.sources
+        self.binding = Binding([], {})
+        self.is_imported = False
         if self.row is None:
-            self.function = user_ops[self.op]
+            self.function, self.is_imported = user_ops[self.op]
             self.call = f"{self.op}({', '.join([*self.sources, *self.attributes])})"
             if node["catalogue"]:
                 self._drop_attributes_it_lacks(node["defaults"])
+            self.binding = bind(self.function, list(self.sources), list(self.attributes))
         else:
             self.parameters = (*(["xs"] if self.is_variadic else self.sources), *self.attributes)
             self.function = compile_row(framework.preamble, self.parameters, self.row.call)
-            self.is_covered = compile_row(framework.preamble, self.parameters, self.row.needs)
             self.call = self.row.call
 
     def _drop_attributes_it_lacks(self, defaults: list[str]) -> None:
@@ -79,33 +68,80 @@ class Step:
                 raise Unsupported(f"the function {self.op} has no parameter '{name}'")
             del self.attributes[name]
 
-    def arguments(self, values: dict[str, Native]) -> dict[str, Any]:
+    def arguments(self, values: Tensors) -> dict[str, Any]:
         inputs = {name: values[source] for name, source in self.sources.items()}
         return {**({"xs": list(inputs.values())} if self.is_variadic else inputs), **self.attributes}
 
-    def require_covered(self, arguments: dict[str, Any]) -> None:
-        if self.row is None:
-            return
+    def holds(self, condition: str, values: Tensors) -> bool:
         try:
-            covered = self.is_covered(**arguments)
+            return bool(compile_row(self.framework.preamble, self.parameters, condition)(**self.arguments(values)))
         except (IndexError, TypeError, ValueError, ZeroDivisionError):
-            covered = True  # Arguments this malformed are for the framework to refuse.
-        if not covered:
-            raise Unsupported(f"{self.row.call} needs {self.row.needs}")
+            return True  # Arguments this malformed are for the framework to refuse.
 
-    def store(self, outputs: list[Native], values: dict[str, Native]) -> None:
+    def apply(self, values: Tensors) -> tuple[Any, list[Native]]:
+        """The result as it came, and its tensors, which are also stored under the node's names."""
+        if self.is_imported and not any(
+            "float" in str(getattr(values[name], "dtype", "")) for name in self.sources.values()
+        ):
+            raise Unsupported(
+                f"{self.op} is imported and not defined by the file, so it is called only with a float tensor"
+            )
+        result = self.binding.call(self.function, self.arguments(values))
+        outputs = flatten(result, self.framework.vjp is None) or flatten(result, True)
+        if not outputs and not isinstance(result, (list, tuple)):
+            raise TypeError(f"the op returned {result!r:.60}, which holds no tensor")
         if self.outs and len(self.outs) != len(outputs):
             raise ValueError(f"{self.op} has {len(outputs)} outputs, but the graph names {len(self.outs)}")
         values.update(zip(self.outs, outputs))
+        return result, outputs
 
 
-def run(steps: list[Step], inputs: dict[str, Native], check_coverage: bool = False) -> list[Native]:
-    values = dict(inputs)
-    outputs: list[Native] = []
-    for step in steps:
-        arguments = step.arguments(values)
-        if check_coverage:
-            step.require_covered(arguments)
-        outputs = as_list(step.function(**arguments))
-        step.store(outputs, values)
-    return outputs
+class Program:
+    def __init__(self, nodes: list[Json], framework: Framework, user_ops: dict[str, UserOp]) -> None:
+        self.framework = framework
+        self.user_ops = user_ops
+        self.steps = [Step(node, framework, user_ops) for node in nodes]
+        self.is_users = any(step.row is None for step in self.steps)
+        # Inputs that the op changes with autograd's knowledge, which torch allows only on a copy of a leaf.
+        self.declared_writes: list[str] = []
+        self.other_meaning = ""
+
+    def start(self, inputs: Tensors, seed: int) -> Tensors:
+        """Every call starts from the same random state."""
+        if self.is_users:
+            seed_python(int(seed))
+            if self.framework.seed:
+                self.framework.seed(int(seed))
+        return {**inputs, **{name: inputs[name].clone() for name in self.declared_writes}}
+
+    def __call__(self, inputs: Tensors, seed: int = 0) -> list[Native]:
+        values = self.start(inputs, seed)
+        return [step.apply(values)[1] for step in self.steps][-1]
+
+    def run_within_coverage(self, inputs: Tensors) -> list[Native]:
+        """The same, but it asks of each row whether the framework covers these arguments."""
+        values = self.start(inputs, 0)
+        outputs: list[Native] = []
+        for step in self.steps:
+            row = step.row
+            if row and not step.holds(row.needs, values):
+                raise Unsupported(f"{row.call} needs {row.needs}")
+            if row and not step.holds(row.agrees, values):
+                self.other_meaning = f"{row.call} means what the catalogue does only if {row.agrees}"
+            try:
+                outputs = step.apply(values)[1]
+                if row and row.takes != "True":
+                    for output in outputs:
+                        self.framework.to_numpy(output)  # A lazy framework refuses only now.
+            except Exception:
+                if row and not step.holds(row.takes, values):
+                    raise Unsupported(f"{row.call} needs {row.takes}") from None
+                raise
+        return outputs
+
+    def pass_attributes_by_keyword(self) -> None:
+        for step in self.steps:
+            positional = list(step.binding.positional)
+            while positional and positional[-1] in step.attributes:
+                positional.pop()
+            step.binding = step.binding._replace(positional=positional)

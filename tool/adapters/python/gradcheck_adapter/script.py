@@ -1,9 +1,9 @@
-"""Writes a script that shows a fault with the framework alone."""
+"""Writes a script that shows a fault with the framework alone. A spec's names reach it only as string
+literals, or as keywords where they plainly are such."""
 
 from __future__ import annotations
 
 import ast
-import builtins
 import inspect
 import keyword
 import os
@@ -11,23 +11,12 @@ import re
 import textwrap
 from typing import Any
 
+from . import passes
+from .binding import Binding, bind
 from .channel import Json
-from .framework import Framework, Native
-from .program import Function, Step
+from .framework import Function
+from .program import Program, Step
 from .tensors import Value, decode_all, edited
-
-RESERVED = {"f", "np", "tf", "mx", "nn", "F", "jax", "jnp", "torch", "sys", "os", "vjp", "view", "tensor", "to_numpy",
-            "run", "ops", "dys", "ddxs", "got", "inputs", "results", "before", "inf", "nan", "error"}  # fmt: skip
-
-
-def second_vjp(vjp: Function, f: Function, xs: list[Native], dys: list[Native], ddxs: list[Native]) -> list[Native]:
-    def gradient(*args: Native) -> list[Native]:
-        given = iter(args[len(xs) :])
-        found = vjp(f, list(args[: len(xs)]), [None if dy is None else next(given) for dy in dys], True)[1]
-        return [x * 0 if g is None else g for g, x in zip(found, args)]
-
-    found = iter(vjp(gradient, [*xs, *(dy for dy in dys if dy is not None)], ddxs)[1])
-    return [None if value is None else next(found) for value in [*xs, *dys]]
 
 
 def source_of(function: Function) -> str:
@@ -40,23 +29,22 @@ def source_of(function: Function) -> str:
     return ast.unparse(tree)
 
 
-class Writer:
-    def __init__(self, framework: Framework, path: str, steps: list[Step], request: Json) -> None:
-        self.framework, self.path, self.steps, self.request = framework, path, steps, request
-        self.assertion: Json = request["assertion"]
-        self.identifiers: dict[str, str] = {}
-        self.taken = RESERVED | {f"op_{step.op}" for step in steps}
-        self.uses_views = False
+def is_plain_keyword(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and not keyword.iskeyword(name)
 
-    def identifier(self, name: str) -> str:
-        """Names are the spec's text, and must never become code."""
-        if name not in self.identifiers:
-            safe = re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
-            while safe in self.taken or keyword.iskeyword(safe) or hasattr(builtins, safe):
-                safe += "_"
-            self.taken.add(safe)
-            self.identifiers[name] = safe
-        return self.identifiers[name]
+
+class Writer:
+    def __init__(self, program: Program, request: Json, payload: bytes) -> None:
+        self.program, self.framework, self.steps = program, program.framework, program.steps
+        self.request, self.payload = request, payload
+        self.query: Json = request["queries"][0]
+        self.assertion: Json = request["assertion"]
+        self.helpers: list[Any] = [self.framework.tensor, self.framework.to_numpy, passes.flatten]
+
+    def use(self, helper: Any) -> str:
+        if helper not in self.helpers:
+            self.helpers.append(helper)
+        return str(helper.__name__)
 
     def literal(self, value: Value | None, layout: str | None = None) -> str:
         if value is None:
@@ -65,82 +53,134 @@ class Writer:
         text = f"tensor({data}, {value.dtype!r})"
         if layout in (None, "contiguous") or not self.framework.view or value.array.size <= 1:
             return text
-        self.uses_views = True
-        return f"view({text}, {layout!r})"
+        return f"{self.use(self.framework.view)}({text}, {layout!r})"
 
-    def definitions(self) -> list[str]:
-        blocks = {}
-        for step in self.steps:
-            if step.row:
-                blocks[step.op] = f"def op_{step.op}({', '.join(step.parameters)}):\n    return {step.row.call}"
-        return list(blocks.values())
-
-    def call(self, step: Step, function: str = "", first: str = "") -> str:
-        sources = {name: self.identifier(source) for name, source in step.sources.items()}
-        arguments = {"xs": f"[{', '.join(sources.values())}]"} if step.is_variadic else sources
-        arguments.update({name: repr(value) for name, value in step.attributes.items()})
-        plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in arguments)
-        text = ", ".join(
-            f"{name}={value}" if plain else f"**{{{name!r}: {value}}}" for name, value in arguments.items()
+    def inputs(self, values: dict[str, Value]) -> str:
+        layouts = self.request["layouts"]
+        return (
+            "{\n"
+            + "".join(f"    {name!a}: {self.literal(value, layouts.get(name))},\n" for name, value in values.items())
+            + "}"
         )
-        callee = f"op_{step.op}" if step.row else f"ops[{function or step.op!r}]"
-        return f"{callee}({first}{text})"
 
-    def forward(self, wrt: list[str]) -> str:
-        lines = [f"def f({', '.join(wrt)}):"]
-        for step in self.steps[:-1]:
-            names = ", ".join(self.identifier(name) for name in step.outs)
-            lines.append(f"    {names} = {self.call(step)}")
-        lines.append(f"    results = {self.call(self.steps[-1])}")
-        lines.append("    return list(results) if isinstance(results, (list, tuple)) else [results]")
-        return "\n".join(lines)
+    def dys(self) -> str:
+        layouts = dict(enumerate(self.request["dy_layouts"]))
+        unused = self.request.get("unused", []) if self.framework.vjp else []
+        given = decode_all(self.query.get("dys", []), self.payload)
+        return f"[{', '.join(self.literal(None if k in unused else dy, layouts.get(k)) for k, dy in enumerate(given))}]"
 
-    def handwritten_backward(self) -> str:
-        lines = ["def run():", "    results = {}"]
-        for step in self.steps[:-1]:
-            lines.append(f"    {', '.join(self.identifier(name) for name in step.outs)} = {self.call(step)}")
-        lines.append(f"    got = {self.call(self.steps[-1])}")
-        for step in reversed(self.steps):
-            dys = [f"results.get({name!r}, np.zeros_like({self.identifier(name)}))" for name in step.outs]
-            dy = (
-                dys[0]
-                if len(dys) == 1
-                else f"[{', '.join(dys)}]"
-                if dys
-                else "dys if isinstance(got, (list, tuple)) else dys[0]"
+    def call(self, step: Step, name: str, binding: Binding, *first: str) -> str:
+        sources = {parameter: f"t[{source!a}]" for parameter, source in step.sources.items()}
+        rest = {"xs": f"[{', '.join(sources.values())}]"} if step.is_variadic else sources
+        rest.update({key: ascii(value) for key, value in step.attributes.items()})
+        callee = f"op_{name}" if step.row else f"ops[{name!a}]"
+        for key, default in binding.defaults.items():
+            is_literal = default is None or type(default) in (bool, int, float, str)
+            rest[key] = ascii(default) if is_literal else f"inspect.signature({callee}).parameters[{key!a}].default"
+        arguments = [*first, *[rest.pop(key) for key in binding.positional]]
+        arguments += [
+            f"{key}={value}" if is_plain_keyword(key) else f"**{{{key!a}: {value}}}" for key, value in rest.items()
+        ]
+        return f"{callee}({', '.join(arguments)})"
+
+    def forward(self) -> list[str]:
+        """The body of a function of `t` and `draw`, up to each node's result `r0`, `r1` and so on."""
+        lines = ["t = dict(t)"]
+        if self.program.is_users:
+            lines += [f"{self.use(seed)}(int(draw))" for seed in (passes.seed_python, self.framework.seed) if seed]
+        lines += [f"t[{name!a}] = t[{name!a}].clone()" for name in self.program.declared_writes]
+        for k, step in enumerate(self.steps):
+            lines.append(f"r{k} = {self.call(step, step.op, step.binding)}")
+            if step.outs:
+                lines.append(f"t.update(zip({step.outs!a}, flatten(r{k}, {self.framework.vjp is None})))")
+        return lines
+
+    def handwritten_backward(self) -> list[str]:
+        lines = ["def backward(dys):", "    sums = {}"]
+        for k, step in reversed(list(enumerate(self.steps))):
+            name = f"{step.op}_vjp"
+            op = self.program.user_ops.get(name)
+            if op is None:
+                return [
+                    *lines,
+                    f"    raise NotImplementedError({'the file has no function ' + name!a})",
+                    "return backward",
+                ]
+            if step.outs:
+                lines.append(f"    dys = [sums.get(name, np.zeros_like(t[name])) for name in {step.outs!a}]")
+            binding = bind(op.function, list(step.sources), list(step.attributes), given_first=1)
+            lines += [
+                f"    got = {self.call(step, name, binding, f'{self.use(passes.shaped_like)}(r{k}, iter(dys))')}",
+                "    if not isinstance(got, dict):",
+                f"        raise TypeError({name + ' must return {input name: gradient}'!a})",
+                f"    for parameter, name in {list(step.sources.items())!a}:",
+                "        if got.get(parameter) is not None:",
+                "            sums[name] = sums.get(name, 0) + got[parameter]",
+            ]
+        return [*lines, "    return [sums.get(name) for name in wrt]", "return backward"]
+
+    def function(self) -> list[str]:
+        rows = {
+            s.op: f"def op_{s.op}({', '.join(s.parameters)}):\n    return {s.row.call}" for s in self.steps if s.row
+        }
+        result = f"r{len(self.steps) - 1}"
+        if self.framework.vjp is None and self.request["order"] > 0:
+            ending = self.handwritten_backward()
+        else:
+            ending = [f"return flatten({result}, {self.framework.vjp is None}) or flatten({result}, True)"]
+        return [*rows.values(), "\n    ".join(["def f(t, draw=0):", *self.forward(), *ending])]
+
+    def passes(self, values: dict[str, Value]) -> tuple[list[str], str]:
+        """The data, and the expression for the results."""
+        request, vjp = self.request, self.framework.vjp
+        data = [f"t = {self.inputs(values)}", f"dys = {self.dys()}"]
+        if request["order"] == 0:
+            return data, "f(t)"
+        data.append(f"wrt = {request['wrt']!a}")
+        if vjp:
+            self.use(vjp)
+        if "companion" in request:
+            own = int(request["companion"]["first"])
+            data += [
+                f"other = {self.inputs(edited(values, request['companion']['edits'], self.payload))}",
+                f"other_dys = {self.dys()}",
+            ]
+            points, dys = ("[other, t]", "[other_dys, dys]") if own else ("[t, other]", "[dys, other_dys]")
+            if vjp:
+                return data, f"{self.use(passes.interleaved)}(vjp, f, {points}, wrt, {dys}, {own})"
+            return (
+                data,
+                f"[back(d) for back, d in zip([f(p, k != {own}) for k, p in enumerate({points})], {dys})][{own}]",
             )
-            lines.append(f"    got = {self.call(step, step.op + '_vjp', dy + ', ')}")
-            for parameter, source in step.sources.items():
-                lines.append(f"    if got.get({parameter!r}) is not None:")
-                lines.append(f"        results[{source!r}] = results.get({source!r}, 0) + got[{parameter!r}]")
-        lines.append(f"    return [results.get(name) for name in {self.request['wrt']!r}]")
-        return "\n".join(lines)
+        if request["order"] == 2:
+            data.append(
+                f"ddxs = [{', '.join(self.literal(ddx) for ddx in decode_all(self.query['ddxs'], self.payload))}]"
+            )
+            return data, f"{self.use(passes.second_gradients)}(vjp, f, t, wrt, dys, ddxs)"
+        if not request.get("twice"):
+            return data, f"{self.use(passes.gradients)}(vjp, f, t, wrt, dys)[1]" if vjp else "f(t)(dys)"
+        data.append(f"earlier_dys = {self.dys()}")
+        if vjp:
+            return data, f"{self.use(passes.gradients)}(vjp, f, t, wrt, dys, earlier_dys)[1]"
+        return data, "list(map(f(t), [earlier_dys, dys]))[1]"
 
-    def run(self) -> list[str]:
-        wrt = [self.identifier(name) for name in self.request["wrt"]]
-        order, vjp = self.request["order"], self.framework.vjp
-        if order > 0 and vjp is None:
-            return [self.handwritten_backward()]
-        xs = f"[{', '.join(wrt)}]"
-        call = ["f()", f"vjp(f, {xs}, dys)[1]", f"second_vjp(vjp, f, {xs}, dys, ddxs)"][order]
-        helpers: list[Any] = [vjp, second_vjp][:order]
-        return [*map(source_of, helpers), self.forward(wrt), f"def run():\n    return {call}"]
-
-    def test(self, names: list[str]) -> str:
+    def test(self) -> str:
         assertion = self.assertion
         kind, terms, shape = assertion["kind"], assertion["terms"], assertion["shape"]
-        lines = [f"print('expected:', {assertion['expectation']!r}, flush=True)"]
+        lines = [f"print('expected:', {assertion['expectation']!a}, flush=True)"]
         if kind == "timeout":
             lines.append("import signal\nsignal.alarm(60)")
         if kind == "mutates_input":
-            lines.append(f"inputs = [t for t in [{', '.join(names)}, *dys] if t is not None]")
-            lines.append("before = [to_numpy(t).copy() for t in inputs]")
+            watched = (
+                f"[t[{assertion['input']!a}]]" if assertion["input"] != "dy" else "[dy for dy in dys if dy is not None]"
+            )
+            lines.append(f"watched = {watched}\nbefore = [to_numpy(x).copy() for x in watched]")
         lines.append(
-            "try:\n    results = [None if t is None else to_numpy(t) for t in run()]\nexcept Exception as error:"
+            "try:\n    results = [None if y is None else to_numpy(y) for y in run()]\nexcept Exception as error:"
         )
         lines.append(f"    print('got:', type(error).__name__, error)\n    sys.exit({int(not assertion['rejects'])})")
         if kind == "mutates_input":
-            lines.append("got = [to_numpy(t) for t in inputs]\nprint('got:', got, 'from', before)")
+            lines.append("got = [to_numpy(x) for x in watched]\nprint('got:', got, 'from', before)")
             lines.append("sys.exit(not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(got, before)))")
         elif kind == "nondeterministic":
             lines.append(
@@ -153,11 +193,12 @@ class Writer:
             lines.append(f"got = np.shape(results[{shape['tensor']}]) if len(results) > {shape['tensor']} else None")
             lines.append(f"print('got: shape', got)\nsys.exit(got != {tuple(shape['shape'])!r})")
         elif terms:
-            entries = " ".join(
-                f"{'-' if t['sign'] < 0 else '+'} results[{t['tensor']}].flat[{t['index']}]" for t in terms
+            lines.append(
+                f"entries = {[(term['tensor'], term['index'], term['sign']) for term in terms]!r}  # Result, index, factor."
             )
-            absent = " or ".join(sorted({f"results[{t['tensor']}] is None" for t in terms}))
-            lines.append(f"got = 0.0 if {absent} else float({entries.removeprefix('+ ')})")
+            lines.append(
+                "got = sum(factor * float(results[k].flat[i]) for k, i, factor in entries if results[k] is not None)"
+            )
             lines.append("print('got:', got, 'in', results)")
             excused = "np.isnan(got) or " if assertion["rejects"] else ""
             lines.append(f"sys.exit(not ({excused}{float(assertion['low'])!r} <= got <= {float(assertion['high'])!r}))")
@@ -165,41 +206,41 @@ class Writer:
             lines.append(f"print('got:', results)\nsys.exit({int(assertion['rejects'])})")
         return "\n".join(lines)
 
-    def header(self, body: str) -> str:
+    def header(self, path: str, setting: str) -> str:
         title = f"{self.framework.name} {self.framework.version}: {self.assertion['title']}"
-        comment = [f"# {line}" for line in textwrap.wrap(ascii(title)[1:-1], 100)]
-        lines = [*comment, "# Exits non-zero while the fault exists.", "import sys"]
-        if re.search(r"\b(inf|nan)\b", body):
-            lines.append("from math import inf, nan")
-        lines.append(self.framework.preamble.strip())
+        # Python looks for the file's encoding in the first two lines, so no name may stand there.
+        lines = [
+            "# Exits non-zero while the fault exists.",
+            "#",
+            *(f"# {line}" for line in textwrap.wrap(ascii(title)[1:-1], 100)),
+        ]
+        lines += ["import inspect\nimport sys\nfrom math import inf, nan", self.framework.preamble.strip()]
         if self.assertion["garbage"]:
             lines.append(
                 "import ctypes\nctypes.CDLL(None).mallopt(-6, 170)  # glibc: make uninitialised memory visible"
             )
-        if self.path:
-            path = os.path.abspath(self.path)
-            lines.append(f"import runpy\nsys.path.insert(0, {os.path.dirname(path)!r})\nops = runpy.run_path({path!r})")
-        return "\n".join(lines)
+        if path:
+            path = os.path.abspath(path)
+            lines += [self.framework.setting(False)] if self.framework.setting else []
+            lines.append(f"import runpy\nsys.path.insert(0, {os.path.dirname(path)!a})\nops = runpy.run_path({path!a})")
+        return "\n".join([*lines, setting]).rstrip()
 
 
-def write(
-    framework: Framework, path: str, steps: list[Step], values: dict[str, Value], request: Json, payload: bytes
-) -> str:
-    writer = Writer(framework, path, steps, request)
-    query = request["queries"][0]
-    values = edited(values, query["edits"], payload)
-    data = [
-        f"{writer.identifier(name)} = {writer.literal(value, request['layouts'].get(name))}"
-        for name, value in values.items()
-    ]
-    layouts = dict(enumerate(request["dy_layouts"]))
-    dys = [writer.literal(dy, layouts.get(k)) for k, dy in enumerate(decode_all(query.get("dys", []), payload))]
-    if dys or request["assertion"]["kind"] == "mutates_input":
-        data.append(f"dys = [{', '.join(dys)}]")
-    if "ddxs" in query:
-        data.append(f"ddxs = [{', '.join(writer.literal(ddx) for ddx in decode_all(query['ddxs'], payload))}]")
-
-    helpers: list[Any] = [framework.tensor, framework.to_numpy, *([framework.view] if writer.uses_views else [])]
-    test = writer.test([writer.identifier(name) for name in values])
-    body = "\n\n".join([*map(source_of, helpers), *writer.definitions(), *writer.run(), "\n".join(data), test])
-    return f"{writer.header(body)}\n\n{body}\n"
+def write(program: Program, path: str, setting: str, values: dict[str, Value], request: Json, payload: bytes) -> str:
+    writer = Writer(program, request, payload)
+    function = writer.function()
+    data, results = writer.passes(edited(values, writer.query["edits"], payload))
+    run = f"def run():\n    return {results}"
+    return (
+        "\n\n".join(
+            [
+                writer.header(path, setting),
+                *map(source_of, writer.helpers),
+                *function,
+                run,
+                "\n".join(data),
+                writer.test(),
+            ]
+        )
+        + "\n"
+    )

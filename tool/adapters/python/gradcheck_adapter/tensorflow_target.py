@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .framework import Framework, Native, Row, same_name
-from .launch import CannotStart
-from .program import Function
+from .errors import CannotStart
+from .framework import Framework, Function, Native, Row, same_name
 
 PREAMBLE = """
 import numpy as np
@@ -26,25 +26,28 @@ def sparse(shape: str, prefix: str = "") -> str:
     return f"tf.SparseTensor(tf.cast({prefix}indices, tf.int64), {prefix}values, {shape})"
 
 
-def sparse_row(call: str, needs: str = "True", policy: str = "unspecified") -> Row:
-    return Row(call, needs, negative=(policy,), large=(policy,))
+def sparse_row(call: str, needs: str = "True", policy: str = "unspecified", agrees: str = "True") -> Row:
+    return Row(call, needs, negative=(policy,), large=(policy,), agrees=agrees)
 
 
 ROWS = {
     "gather": Row("tf.gather(x, indices, axis=axis, batch_dims=batch_dims)"),
-    "gather_nd": Row("tf.gather_nd(x, indices, batch_dims=batch_dims)", "all(x.shape) or not all(indices.shape[:-1])"),
+    "gather_nd": Row(
+        "tf.gather_nd(x, indices, batch_dims=batch_dims)", takes="all(x.shape) or not all(indices.shape[:-1])"
+    ),
     "scatter_nd": Row(
-        "tf.scatter_nd(indices, updates, tf.constant(shape, indices.dtype))", "all(shape) or not all(indices.shape)"
+        "tf.scatter_nd(indices, updates, tf.constant(shape, indices.dtype))",
+        takes="all(shape) or not all(indices.shape)",
     ),
     **{
         f"tensor_scatter_{name}": Row(
-            f"tf.tensor_scatter_nd_{name}(x, indices, updates)", "all(x.shape) or not all(indices.shape)"
+            f"tf.tensor_scatter_nd_{name}(x, indices, updates)", takes="all(x.shape) or not all(indices.shape)"
         )
         for name in ("add", "update", "max", "min")
     },
     "take_along_axis": Row("tf.experimental.numpy.take_along_axis(x, indices, axis)", negative=("wrap",)),
     "embedding": Row("tf.nn.embedding_lookup(weights, indices)", "padding_idx is None"),
-    "boolean_mask": Row("tf.boolean_mask(x, mask)", "mask.ndim > 0"),
+    "boolean_mask": Row("tf.boolean_mask(x, mask)", takes="mask.ndim > 0"),
     "top_k": Row("tuple(tf.math.top_k(x, k))"),
     "sort": Row("tf.sort(x, axis)"),
     **{
@@ -71,19 +74,19 @@ ROWS = {
     "sparse_dense_matmul": sparse_row(f"tf.sparse.sparse_dense_matmul({sparse('shape')}, b, adjoint_a, adjoint_b)"),
     "sparse_dense_mul": sparse_row(f"({sparse('dense.shape')} * dense).values"),
     "sparse_reduce_sum": sparse_row(
-        f"tf.sparse.reduce_sum({sparse('shape')}, axes, keepdims)", "axes != []", UNCHECKED
+        f"tf.sparse.reduce_sum({sparse('shape')}, axes, keepdims)", policy=UNCHECKED, agrees="axes != []"
     ),
     "sparse_softmax": sparse_row(
         f"tf.sparse.softmax({sparse('shape')}).values", f"len(shape) > 1 and {CANONICAL}", UNCHECKED
     ),
     "reshape": Row("tf.reshape(x, shape)"),
-    "transpose": Row("tf.transpose(x, perm)", "min(perm or [0]) >= 0"),
+    "transpose": Row("tf.transpose(x, perm)"),
     "expand_dims": Row("tf.expand_dims(x, axis)"),
     # An empty list means all axes here, and none in the catalogue.
-    "squeeze": Row("tf.squeeze(x, axes)", "axes != []"),
+    "squeeze": Row("tf.squeeze(x, axes)", agrees="axes != []"),
     "broadcast_to": Row("tf.broadcast_to(x, tf.constant(shape, tf.int32))"),
     "tile": Row("tf.tile(x, tf.constant(reps, tf.int32))"),
-    "reverse": Row("tf.reverse(x, tf.constant(axes, tf.int32))", "axes is not None"),
+    "reverse": Row("tf.reverse(x, tf.constant(list(range(x.ndim)) if axes is None else axes, tf.int32))"),
     "roll": Row("tf.roll(x, shift, axis)"),
     "concat": Row("tf.concat(xs, axis)"),
     "stack": Row("tf.stack(xs, axis)"),
@@ -92,7 +95,7 @@ ROWS = {
     "slice": Row("tf.slice(x, tf.constant(begin, tf.int64), tf.constant(size, tf.int64))"),
     "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]"),
     "pad": Row(
-        "tf.pad(x, np.array(paddings, np.int32).reshape(-1, 2), mode, value)", "mode != 'reflect' or all(x.shape)"
+        "tf.pad(x, np.array(paddings, np.int32).reshape(-1, 2), mode, value)", takes="mode != 'reflect' or all(x.shape)"
     ),
     **same_name(
         "tf", "reduce_sum reduce_mean reduce_prod reduce_max reduce_min logsumexp=reduce_logsumexp", "x, axes, keepdims"
@@ -116,10 +119,10 @@ ROWS = {
     **same_name("tf.linalg", "inv det"),
     **same_name("tf.nn", "softmax log_softmax", "x, axis"),
     "sparse_softmax_cross_entropy": Row("tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)"),
-    "conv2d": Row("tf.nn.conv2d(x, filter, strides, padding.upper(), dilations=dilations)", "all(filter.shape)"),
+    "conv2d": Row("tf.nn.conv2d(x, filter, strides, padding.upper(), dilations=dilations)", takes="all(filter.shape)"),
     "depthwise_conv2d": Row(
         "tf.nn.depthwise_conv2d(x, filter, [1, *strides, 1], padding.upper(), dilations=dilations)",
-        "all(filter.shape) and strides[0] == strides[1] and [1, 1] in (strides, dilations)",
+        takes="all(filter.shape) and strides[0] == strides[1] and [1, 1] in (strides, dilations)",
     ),
     **same_name("tf.nn", "max_pool=max_pool2d avg_pool=avg_pool2d", "x, window, strides, padding.upper()"),
     "resize_bilinear": Row(
@@ -137,13 +140,28 @@ def to_numpy(t: Native) -> Any:
     return np.asarray(t, np.float32 if t.dtype == tf.bfloat16 else None)
 
 
-def vjp(f: Function, xs: list[Native], dys: list[Native], again: bool = False) -> tuple[list[Native], list[Native]]:
-    with tf.GradientTape() as tape:
+def vjp(
+    f: Function, xs: list[Native], dys: list[Native], again: bool = False, earlier: Any = None
+) -> tuple[list[Native], list[Native]]:
+    with tf.GradientTape(persistent=bool(earlier)) as tape:
         tape.watch(xs)
         ys = f(*xs)
-    pairs = [(y, dy) for y, dy in zip(ys, dys) if dy is not None]
-    found = tape.gradient([y for y, _ in pairs], xs, [dy for _, dy in pairs])
+    for given in [earlier, dys] if earlier else [dys]:
+        pairs = [(y, dy) for y, dy in zip(ys, given) if dy is not None]
+        found = tape.gradient([y for y, _ in pairs], xs, [dy for _, dy in pairs])
     return ys, [tf.convert_to_tensor(g) if again and g is not None else g for g in found]
+
+
+def seed(number: int) -> None:
+    tf.random.set_seed(number)
+    tf.random.get_global_generator().reset_from_seed(number)
+
+
+def constant_outputs(f: Function, xs: list[Native]) -> list[int]:
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(xs)
+        ys = f(*xs)
+    return [k for k, y in enumerate(ys) if y.dtype.is_floating and all(g is None for g in tape.gradient(y, xs))]
 
 
 def sparse_parts(gradient: Native) -> tuple[Native, Native, list[int]] | None:
@@ -159,7 +177,7 @@ def create(device: str) -> Framework:
     if device == "cuda":
         # On a GPU, a bad index is documented to give zeros or to be ignored.
         rows = {
-            name: Row(r.call, r.needs, (*r.negative, "drop"), (*r.large, "drop"), r.accuracy)
+            name: dataclasses.replace(r, negative=(*r.negative, "drop"), large=(*r.large, "drop"))
             for name, r in ROWS.items()
         }
     return Framework(
@@ -171,4 +189,7 @@ def create(device: str) -> Framework:
         to_numpy=to_numpy,
         vjp=vjp,
         sparse_parts=sparse_parts,
+        seed=seed,
+        constant_outputs=constant_outputs,
+        counts_positionals=True,
     )

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .framework import ALL_DTYPES, Framework, Native, Row, same_name
-from .launch import CannotStart
-from .program import Function
+from .errors import CannotStart
+from .framework import ALL_DTYPES, Framework, Function, Native, Row, same_name, same_padding
 
 DEVICE = "cpu"
 PREAMBLE = """
@@ -23,11 +22,14 @@ COORDINATES = "tuple(indices.unbind(-1))"
 HAS_COORDINATES = "indices.shape[-1] > 0"
 PLAIN_IDS = "segment_ids.dim() == 1 and (segment_ids >= 0).all()"
 # An empty segment holds the reduction's identity here, and 0 in the catalogue.
-FULL_SEGMENTS = "len(segment_ids) > 0 and (segment_ids.min() < 0 or torch.bincount(segment_ids).all())"
+FULL_SEGMENTS = "len(segment_ids) == 0 or segment_ids.min() < 0 or torch.bincount(segment_ids).all()"
 IMAGE = "x.permute(0, 3, 1, 2)"
 TO_NHWC = ".permute(0, 2, 3, 1)"
 HAS_PIXELS = "all(x.shape[1:])"
-CONVOLVES = f"{HAS_PIXELS} and filter.numel() > 0 and (padding == 'valid' or strides == [1, 1])"
+FILTER_PADS = same_padding("filter.shape[:2]", "dilations")
+WINDOW_PADS = same_padding("window")
+# With strides, `same` must be given as one number for both ends.
+CONV_PADDING = f"padding if strides == [1, 1] else [n // 2 for n in {FILTER_PADS}]"
 
 
 def coo(shape: str, prefix: str = "") -> str:
@@ -40,16 +42,37 @@ def scatter_extreme(mode: str) -> Row:
 
 def unsorted_segment(mode: str, empty: str) -> Row:
     start = f"x.new_full((num_segments, *x.shape[1:]), {empty})"
-    return Row(f"{start}.index_reduce(0, segment_ids, x, '{mode}', include_self=False)", PLAIN_IDS)
+    return Row(f"{start}.index_reduce(0, segment_ids, x, '{mode}', include_self=False)", takes=PLAIN_IDS)
 
 
-def segment(mode: str, needs: str) -> Row:
-    return Row(f"torch.segment_reduce(x, '{mode}', lengths=torch.bincount(segment_ids))", needs)
+def segment(mode: str, agrees: str = "True") -> Row:
+    return Row(
+        f"torch.segment_reduce(x, '{mode}', lengths=torch.bincount(segment_ids))",
+        takes="len(segment_ids) > 0",
+        agrees=agrees,
+    )
+
+
+def convolution(weight: str, groups: str) -> Row:
+    return Row(
+        f"F.conv2d({IMAGE}, {weight}, None, strides, {CONV_PADDING}, dilations, {groups}){TO_NHWC}",
+        f"strides == [1, 1] or all(n % 2 == 0 for n in {FILTER_PADS})",
+        takes=f"{HAS_PIXELS} and filter.numel() > 0",
+    )
+
+
+def pooling(name: str, options: str = "") -> Row:
+    # With a stride, ceil_mode stands for one more pixel of padding at the far end.
+    return Row(
+        f"F.{name}({IMAGE}, window, strides, [n // 2 for n in {WINDOW_PADS}], ceil_mode=padding == 'same'{options}){TO_NHWC}",
+        f"all(n % 2 == 0 or s > 1 for n, s in zip({WINDOW_PADS}, strides))",
+        takes=HAS_PIXELS,
+    )
 
 
 def reduction(name: str) -> Row:
     # An empty `dim` means all axes here, and none in the catalogue.
-    return Row(f"torch.{name}(x, list(range(x.dim())) if axes is None else axes, keepdims)", "axes != []")
+    return Row(f"torch.{name}(x, list(range(x.dim())) if axes is None else axes, keepdims)", agrees="axes != []")
 
 
 ROWS = {
@@ -74,17 +97,19 @@ ROWS = {
     "take_along_axis": Row("torch.gather(x, axis, indices)"),
     "scatter_add_along_axis": Row("torch.scatter_add(x, axis, indices, updates)"),
     # With padding_idx, the row is still read; only its gradient is dropped.
-    "embedding": Row("F.embedding(indices, weights)", "padding_idx is None and weights.dim() == 2"),
+    "embedding": Row("F.embedding(indices, weights)", "padding_idx is None", takes="weights.dim() == 2"),
     "embedding_bag": Row("F.embedding_bag(indices, weights, offsets, mode=mode)"),
     "boolean_mask": Row("x[mask]"),
     "top_k": Row("tuple(torch.topk(x, k))"),
     "sort": Row("torch.sort(x, axis).values"),
-    "unsorted_segment_sum": Row("x.new_zeros((num_segments, *x.shape[1:])).index_add(0, segment_ids, x)", PLAIN_IDS),
+    "unsorted_segment_sum": Row(
+        "x.new_zeros((num_segments, *x.shape[1:])).index_add(0, segment_ids, x)", takes=PLAIN_IDS
+    ),
     "unsorted_segment_mean": unsorted_segment("mean", "0"),
     "unsorted_segment_prod": unsorted_segment("prod", "1"),
     "unsorted_segment_max": unsorted_segment("amax", "-torch.inf"),
     "unsorted_segment_min": unsorted_segment("amin", "torch.inf"),
-    "segment_sum": segment("sum", "len(segment_ids) > 0"),
+    "segment_sum": segment("sum"),
     "segment_mean": segment("mean", FULL_SEGMENTS),
     "segment_max": segment("max", FULL_SEGMENTS),
     "sparse_dense_add": Row(f"dense + {coo('dense.shape')}"),
@@ -94,9 +119,9 @@ ROWS = {
     "sparse_dense_matmul": Row(
         f"torch.sparse.mm({coo('shape')}.t() if adjoint_a else {coo('shape')}, b.T if adjoint_b else b)"
     ),
-    "sparse_reduce_sum": Row(f"torch.sparse.sum({coo('shape')}, axes).to_dense()", "axes != [] and not keepdims"),
+    "sparse_reduce_sum": Row(f"torch.sparse.sum({coo('shape')}, axes).to_dense()", "not keepdims", agrees="axes != []"),
     "sparse_softmax": Row(
-        f"torch.sparse.softmax({coo('shape')}, -1).values()", "indices.tolist() == sorted(indices.tolist())"
+        f"torch.sparse.softmax({coo('shape')}, -1).values()", agrees="indices.tolist() == sorted(indices.tolist())"
     ),
     "reshape": Row("torch.reshape(x, shape)"),
     "transpose": Row("torch.permute(x, tuple(reversed(range(x.dim()))) if perm is None else perm)"),
@@ -104,7 +129,7 @@ ROWS = {
     "squeeze": Row("torch.squeeze(x) if axes is None else torch.squeeze(x, axes)"),
     "broadcast_to": Row("torch.broadcast_to(x, shape)"),
     "tile": Row("torch.tile(x, reps)"),
-    "reverse": Row("torch.flip(x, axes)", "axes is not None"),
+    "reverse": Row("torch.flip(x, list(range(x.dim())) if axes is None else axes)"),
     "roll": Row("torch.roll(x, shift, axis)"),
     "concat": Row("torch.cat(xs, axis)"),
     "stack": Row("torch.stack(xs, axis)"),
@@ -115,11 +140,11 @@ ROWS = {
         "min(begin, default=0) >= 0",
         large=("clamp",),
     ),
-    "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]", "all(s >= 0 for s in strides)"),
+    "strided_slice": Row("x[tuple(map(slice, begin, end, strides))]", takes="all(s >= 0 for s in strides)"),
     "pad": Row(
         "F.pad(x, [n for pair in reversed(paddings) for n in pair], value=value) if mode == 'constant'"
         " else F.pad(x[None], [n for pair in reversed(paddings) for n in pair], mode)[0]",
-        "mode == 'constant' or (mode == 'reflect' and 1 <= x.dim() <= 3 and x.numel() > 0)",
+        takes="mode == 'constant' or (mode == 'reflect' and 1 <= x.dim() <= 3 and x.numel() > 0)",
     ),
     "reduce_sum": reduction("sum"),
     "reduce_mean": reduction("mean"),
@@ -148,21 +173,18 @@ ROWS = {
     "log_softmax": Row("torch.log_softmax(x, axis)"),
     # -100 is the documented label to ignore.
     "sparse_softmax_cross_entropy": Row(
-        "F.cross_entropy(logits, labels, reduction='none')", "logits.dim() <= 2 and not (labels == -100).any()"
+        "F.cross_entropy(logits.movedim(-1, 1) if logits.dim() > 2 else logits, labels, reduction='none')",
+        "not (labels == -100).any()",
     ),
     "layer_norm": Row("F.layer_norm(x, x.shape[-1:], scale, offset, epsilon)"),
-    "conv2d": Row(
-        f"F.conv2d({IMAGE}, filter.permute(3, 2, 0, 1), None, strides, padding, dilations){TO_NHWC}", CONVOLVES
-    ),
-    "depthwise_conv2d": Row(
-        f"F.conv2d({IMAGE}, filter.flatten(2).permute(2, 0, 1)[:, None], None, strides, padding, dilations, x.shape[3]){TO_NHWC}",
-        CONVOLVES,
-    ),
-    "max_pool": Row(f"F.max_pool2d({IMAGE}, window, strides){TO_NHWC}", f"padding == 'valid' and {HAS_PIXELS}"),
-    "avg_pool": Row(f"F.avg_pool2d({IMAGE}, window, strides){TO_NHWC}", f"padding == 'valid' and {HAS_PIXELS}"),
+    "conv2d": convolution("filter.permute(3, 2, 0, 1)", "1"),
+    "depthwise_conv2d": convolution("filter.flatten(2).permute(2, 0, 1)[:, None]", "x.shape[3]"),
+    "max_pool": pooling("max_pool2d"),
+    "avg_pool": pooling("avg_pool2d", ", count_include_pad=False"),
     "resize_bilinear": Row(
         f"F.interpolate({IMAGE}, size, mode='bilinear', align_corners=align_corners){TO_NHWC}",
-        f"align_corners != half_pixel_centers and {HAS_PIXELS}",
+        "align_corners != half_pixel_centers",
+        takes=HAS_PIXELS,
     ),
 }
 
@@ -173,6 +195,7 @@ def tensor(data: Any, dtype: str) -> Native:
 
 def to_numpy(t: Native) -> Any:
     t = torch.as_tensor(t).detach().to_dense().cpu()
+    t = torch.zeros(t.shape, dtype=t.dtype) if t._is_zerotensor() else t
     return (t.float() if t.dtype == torch.bfloat16 else t).resolve_neg().numpy()
 
 
@@ -189,15 +212,66 @@ def view(t: Native, layout: str) -> Native:
     return t
 
 
-def vjp(f: Function, xs: list[Native], dys: list[Native], again: bool = False) -> tuple[list[Native], list[Native]]:
-    xs = [x.requires_grad_() for x in xs]
-    ys = f(*xs)
-    pairs = [(y, dy) for y, dy in zip(ys, dys) if dy is not None and y.requires_grad]
-    if not pairs:
-        return ys, [None] * len(xs)
-    outputs, upstream = zip(*pairs)
-    found = torch.autograd.grad(outputs, xs, upstream, allow_unused=True, create_graph=again)
-    return ys, [g.to_dense() if again and g is not None else g for g in found]
+def vjp(
+    f: Function, xs: list[Native], dys: list[Native], again: bool = False, earlier: Any = None
+) -> tuple[list[Native], list[Native]]:
+    def by_grad(outputs: Any, upstream: Any, keep: bool) -> Any:
+        return torch.autograd.grad(outputs, xs, upstream, keep or again, again, allow_unused=True)
+
+    def by_backward(outputs: Any, upstream: Any, keep: bool) -> Any:
+        for x in xs:
+            x.grad = None
+        torch.autograd.backward(outputs, upstream, keep)
+        return [x.grad for x in xs]
+
+    def run(backward: Function) -> tuple[list[Native], list[Native]]:
+        ys = f(*[x.requires_grad_() for x in xs])
+        found = [None] * len(xs)
+        for given in [earlier, dys] if earlier else [dys]:
+            pairs = [(y, dy) for y, dy in zip(ys, given) if dy is not None and getattr(y, "requires_grad", False)]
+            found = backward(*zip(*pairs), given is earlier) if pairs else found
+        return ys, [g.to_dense() if again and g is not None else g for g in found]
+
+    try:
+        return run(by_grad)
+    except RuntimeError as error:
+        # A reentrant checkpoint runs under backward() alone.
+        try:
+            if not again:
+                return run(by_backward)
+        except Exception:
+            pass
+        raise error
+
+
+def seed(number: int) -> None:
+    (torch if DEVICE == "cuda" else torch.default_generator).manual_seed(number)
+
+
+def draws_random(f: Function) -> bool:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    tags: set[Any] = set()
+
+    class Watcher(TorchDispatchMode):  # type: ignore[misc]
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            tags.update(op.tags)
+            return op(*args, **(kwargs or {}))
+
+    with Watcher():
+        f()
+    return torch.Tag.nondeterministic_seeded in tags
+
+
+def constant_outputs(f: Function, xs: list[Native]) -> list[int]:
+    return [k for k, y in enumerate(f(*[x.requires_grad_() for x in xs])) if not y.requires_grad]
+
+
+def follows_write(f: Function, x: Native) -> bool:
+    copy = x.requires_grad_().clone()
+    history = copy.grad_fn
+    f(copy)
+    return copy.grad_fn is not history
 
 
 def sparse_parts(gradient: Native) -> tuple[Native, Native, list[int]] | None:
@@ -228,4 +302,8 @@ def create(device: str) -> Framework:
         sparse_parts=sparse_parts,
         row_dtypes=tuple(dtype for dtype in ALL_DTYPES if dtype != "int32"),
         has_mutable_tensors=True,
+        seed=seed,
+        draws_random=draws_random,
+        constant_outputs=constant_outputs,
+        follows_write=follows_write,
     )

@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.machinery
 import importlib.util
+import inspect
 import os
 import sys
+import sysconfig
+from types import ModuleType
 
-from .launch import CannotStart
-from .program import Function
+from .errors import CannotStart
+from .framework import Framework
+from .program import UserOp, namespace_of
+
+STANDARD_FOLDERS = tuple(os.path.realpath(sysconfig.get_path(name)) + os.sep for name in ("stdlib", "platstdlib"))
 
 
-def load(path: str, framework: str) -> dict[str, Function]:
+def home_of(value: object) -> ModuleType | None:
+    """The module whose code runs when the value is called."""
+    while isinstance(value, functools.partial):
+        value = value.func
+    owner = getattr(value, "__self__", None)
+    if inspect.isbuiltin(value) and owner is not None and not getattr(value, "__module__", None):
+        value = type(owner)
+    return sys.modules.get(getattr(value, "__module__", None) or type(value).__module__)
+
+
+def is_standard(module: ModuleType | None) -> bool:
+    path = getattr(module, "__file__", None)
+    if path is None:
+        return getattr(module, "__name__", "") in sys.builtin_module_names
+    path = os.path.realpath(path)
+    return path.startswith(STANDARD_FOLDERS) and not {"site-packages", "dist-packages"} & set(path.split(os.sep))
+
+
+def imported_files() -> list[str]:
+    """Those of all modules that are not installed with Python."""
+    installed = tuple(
+        {*STANDARD_FOLDERS, *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))}
+    )
+    paths = [vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType]
+    return [path for path in paths if isinstance(path, str) and not path.startswith(installed)]
+
+
+def load(path: str, framework: Framework) -> dict[str, UserOp]:
     """Imports the file with its folder on the path, as when it is run, and returns its public functions."""
     if not os.path.isfile(path):
         raise CannotStart(f"there is no file {path}")
@@ -24,14 +58,19 @@ def load(path: str, framework: str) -> dict[str, Function]:
     spec = importlib.util.spec_from_file_location(name, loader.path, loader=loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    namespace = namespace_of(framework.preamble)
+    if framework.setting:
+        exec(framework.setting(False), namespace)
     loader.exec_module(module)
 
     def is_op(key: str, value: object) -> bool:
         if key.startswith("_") or not callable(value) or isinstance(value, type):
             return False
+        home = home_of(value)
         # `from torch import relu` does not define an op.
-        library = sys.modules.get(getattr(value, "__module__", None) or "numpy")
-        is_library = getattr(library, "__name__", "").split(".")[0] in (framework, "numpy", "typing")
-        return not (is_library and getattr(library, key, None) is value)
+        is_library = getattr(home, "__name__", "").split(".")[0] in (framework.name, "numpy")
+        return home is module or not (is_standard(home) or (is_library and getattr(home, key, None) is value))
 
-    return {key: value for key, value in vars(module).items() if is_op(key, value)}
+    return {
+        key: UserOp(value, home_of(value) is not module) for key, value in vars(module).items() if is_op(key, value)
+    }

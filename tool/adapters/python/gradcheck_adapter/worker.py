@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import warnings
 from typing import Any
 
 import numpy as np
 
-from . import handwritten, program, script, user_file
+from . import script
+from .call import Call
 from .channel import PROTOCOL, Channel, Json
+from .errors import Unsupported, describe
 from .framework import Framework, Native
-from .launch import describe
-from .tensors import Value, decode, decode_all, edited, encode
+from .passes import Tensors
+from .program import Program, UserOp, namespace_of
+from .tensors import Value, decode, encode
+from .user_file import imported_files
 
-# How frameworks say that a gradient does not exist.
+# How frameworks say that a gradient does not exist. Most have no exception type for it.
 NO_GRADIENT = re.compile(
     r"not (yet )?(implemented|registered|found|support)|no gradient (is )?defined|has no entry for"
     r"|differentiate twice|cannot calculate vjp|\bNYI\b",
@@ -22,43 +27,23 @@ NO_GRADIENT = re.compile(
 )
 
 
-class Call:
-    """The framework's tensors for one query, each a fresh copy."""
-
-    def __init__(
-        self, framework: Framework, values: dict[str, Value], request: Json, query: Json, payload: bytes
-    ) -> None:
-        self.framework = framework
-        self.watched: list[tuple[str, Native, Value]] = []
-        values = edited(values, query["edits"], payload)
-        layouts = dict(enumerate(request["dy_layouts"]))
-        self.inputs = {name: self._native(name, value, request["layouts"].get(name)) for name, value in values.items()}
-        dys = decode_all(query.get("dys", []), payload)
-        self.dys = [self._native("dy", dy, layouts.get(k)) for k, dy in enumerate(dys)]
-        self.ddxs = [self._native("dy", ddx, None) for ddx in decode_all(query.get("ddxs", []), payload)]
-
-    def _native(self, name: str, value: Value | None, layout: str | None) -> Native:
-        if value is None:
-            return None
-        tensor = self.framework.tensor(value.array, value.dtype)
-        if self.framework.view and layout and layout != "contiguous" and value.array.size > 1:
-            tensor = self.framework.view(tensor, layout)
-        self.watched.append((name, tensor, value))
-        return tensor
-
-    def mutated(self) -> list[str]:
-        to_numpy = self.framework.to_numpy
-        return [name for name, tensor, value in self.watched if to_numpy(tensor).tobytes() != value.array.tobytes()]
+def needs_64_bits(value: Value) -> bool:
+    return value.dtype == "float64" or (
+        value.dtype == "int64" and bool((value.array.astype(np.int32) != value.array).any())
+    )
 
 
 class Worker:
-    def __init__(self, framework: Framework, path: str) -> None:
+    def __init__(self, framework: Framework, user_ops: dict[str, UserOp], path: str) -> None:
         self.framework = framework
         self.path = path
-        program.namespace_of(framework.preamble)  # It may configure the framework.
-        self.user_ops = user_file.load(path, framework.name) if path else {}
+        self.namespace = namespace_of(framework.preamble)  # The preamble may configure the framework.
+        self.user_ops = user_ops
+        self.file_is_wide = framework.is_wide()
+        self.setting = ""
         self.values: dict[str, Value] = {}
-        self.steps: list[program.Step] = []
+        self.program = Program([], framework, user_ops)
+        self.has_adjusted = False
 
     def serve(self, channel: Channel) -> None:
         # Steps past the edge of a domain are routine here.
@@ -73,7 +58,7 @@ class Worker:
             elif request["request"] == "run":
                 reply = {"answers": [self.answer(request, query, payload, out) for query in request["queries"]]}
             else:
-                reply = {"script": script.write(self.framework, self.path, self.steps, self.values, request, payload)}
+                reply = self.write_script(request, payload)
             channel.send(reply, out)
 
     def greeting(self) -> Json:
@@ -106,61 +91,145 @@ class Worker:
             "dtypes": framework.dtypes,
             "order": 2 if framework.vjp else 1,
             "layouts": framework.view is not None,
+            "ways": framework.ways,
+            "files": imported_files() if self.path else [],
             "ops": ops,
             **framework.traits,
         }
 
     def load(self, request: Json, payload: bytes) -> Json:
         self.values = {name: decode(tensor, payload) for name, tensor in request["inputs"].items()}
+        self.has_adjusted = False
         try:
-            self.steps = [program.Step(node, self.framework, self.user_ops) for node in request["nodes"]]
-        except program.Unsupported as error:
+            self.program = Program(request["nodes"], self.framework, self.user_ops)
+        except Unsupported as error:
             return {"unsupported": str(error)}
-        reply: Json = {"calls": [step.call for step in self.steps]}
-        for accuracy in [self.framework.accuracy, *(step.row.accuracy for step in self.steps if step.row)]:
+        if self.framework.setting:
+            is_wide = not self.program.is_users or self.file_is_wide or any(map(needs_64_bits, self.values.values()))
+            self.setting = self.framework.setting(is_wide)
+            exec(self.setting, self.namespace)
+        steps = self.program.steps
+        reply: Json = {"calls": [step.call for step in steps]}
+        for accuracy in [self.framework.accuracy, *(step.row.accuracy for step in steps if step.row)]:
             if accuracy:
                 reply["accuracy"] = accuracy
         return reply
 
+    def write_script(self, request: Json, payload: bytes) -> Json:
+        if request["assertion"]["kind"] not in ("crash", "timeout") and self.program.is_users:
+            self.answer(request, request["queries"][0], payload, bytearray())  # It settles how the op is called.
+        return {"script": script.write(self.program, self.path, self.setting, self.values, request, payload)}
+
     def answer(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
+        answer = self.attempt(request, query, payload, out)
+        if "error" not in answer or request["order"] == 0 or self.has_adjusted or not self.program.is_users:
+            return answer
+        # The function may be meant to be called another way than its signature shows.
+        self.has_adjusted = True
+        bindings = [step.binding for step in self.program.steps]
+        if self.framework.counts_positionals:
+            self.program.pass_attributes_by_keyword()
+        found_writes = self.find_declared_writes(request["wrt"])
+        if not found_writes and bindings == [step.binding for step in self.program.steps]:
+            return answer
+        again = self.attempt(request, query, payload, out)
+        if "error" in again and not found_writes:
+            for step, binding in zip(self.program.steps, bindings):
+                step.binding = binding
+            return answer
+        return again
+
+    def attempt(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
         answer: Json = {}
-        call = Call(self.framework, self.values, request, query, payload)
+        call = Call(self.program, self.values, request, query, payload)
         try:
             gradients: list[Native] = []
-            if request["order"] == 0:
-                outputs = program.run(self.steps, call.inputs, check_coverage=not query["edits"])
+            if request["order"] > 0:
+                outputs, gradients = call.differentiate(self.program)
+            elif query["edits"]:
+                outputs = self.program(call.inputs)
             else:
-                outputs, gradients = self.differentiate(call, request["wrt"], request["order"])
+                outputs = self.program.run_within_coverage(call.inputs)
             if request["outputs"]:
                 answer["outputs"] = [self.encode(output, out) for output in outputs]
             answer["gradients"] = [self.encode_gradient(gradient, out) for gradient in gradients]
-        except program.Unsupported as error:
+            if request.get("inspect"):
+                answer.update(self.inspect(request["wrt"]))
+        except Unsupported as error:
             return {"error": {"kind": "unsupported", "message": str(error)}}
         except (Exception, SystemExit) as error:
             answer = {"error": self.failure(error, request["order"])}
+        if self.program.other_meaning:
+            answer["other_meaning"] = self.program.other_meaning
         if self.framework.has_mutable_tensors and not query["edits"]:
-            answer["mutated"] = call.mutated()
+            answer.update(self.account_for_writes(call))
         return answer
 
-    def differentiate(self, call: Call, wrt: list[str], order: int) -> tuple[list[Native], list[Native]]:
-        vjp = self.framework.vjp
-        if vjp is None:
-            return handwritten.gradients(self.steps, self.user_ops, call.inputs, wrt, call.dys)
+    def fresh_inputs(self) -> Tensors:
+        return {name: self.framework.tensor(*value) for name, value in self.values.items()}
 
-        def function(*xs: Native) -> list[Native]:
-            return program.run(self.steps, {**call.inputs, **dict(zip(wrt, xs))})
+    def inspect(self, wrt: list[str]) -> Json:
+        framework, inputs = self.framework, self.fresh_inputs()
+        if not wrt:
+            return {"random": bool(framework.draws_random and framework.draws_random(lambda: self.program(inputs)))}
+        # If recording fails, the backward pass that follows will say so.
+        with contextlib.suppress(Exception):
+            if framework.constant_outputs:
+                xs = [inputs[name] for name in wrt]
+                return {
+                    "constant_outputs": framework.constant_outputs(
+                        lambda *xs: self.program({**inputs, **dict(zip(wrt, xs))}), xs
+                    )
+                }
+        return {}
 
-        xs = [call.inputs[name] for name in wrt]
-        if order == 1:
-            return vjp(function, xs, call.dys)
-        return [], script.second_vjp(vjp, function, xs, call.dys, call.ddxs)
+    def find_declared_writes(self, names: list[str]) -> bool:
+        """Adds those of the inputs that the op changes with the framework's knowledge. True if there are any."""
+        known, follows_write = self.program.declared_writes, self.framework.follows_write
+        count = len(known)
+        for name in dict.fromkeys(names):
+            if follows_write and self.program.is_users and name in self.values and name not in known:
+                inputs = self.fresh_inputs()
+                with contextlib.suppress(Exception):
+                    if follows_write(
+                        lambda x, name=name, inputs=inputs: self.program({**inputs, name: x}), inputs[name]
+                    ):
+                        known.append(name)
+        return len(known) > count
+
+    def account_for_writes(self, call: Call) -> Json:
+        mutated = call.mutated()
+        if mutated and call.request["order"] == 0:
+            self.find_declared_writes(mutated)
+        declared = self.program.declared_writes
+        account: Json = {"mutated": [name for name in mutated if name not in declared], "declared_writes": declared}
+        if account["mutated"] and call.request["order"] > 0:
+            # The forward pass may write only while it is recorded.
+            again = Call(self.program, self.values, call.request, call.query, call.payload)
+            written: list[str] = []
+
+            def forward(inputs: Tensors, seed: int = 0) -> list[Native]:
+                outputs = self.program(inputs, seed)
+                written.extend(again.mutated())
+                return outputs
+
+            with contextlib.suppress(Exception):
+                if self.framework.vjp is None:
+                    forward(again.inputs)
+                else:
+                    again.differentiate(forward)
+            account["mutated_by_forward"] = sorted(set(written))
+        return account
 
     def failure(self, error: BaseException, order: int) -> Json:
         message = f"{type(error).__name__}: {error}".strip()
         is_missing = isinstance(error, NotImplementedError) or NO_GRADIENT.search(message)
         kind = "forward" if order == 0 else "no_gradient" if is_missing else "gradient"
-        involves_user = any(step.row is None for step in self.steps)
-        return {"kind": kind, "message": message[:2000], "traceback": describe(error)[-6000:] if involves_user else ""}
+        return {
+            "kind": kind,
+            "message": message[:2000],
+            "traceback": describe(error)[-6000:] if self.program.is_users else "",
+        }
 
     def encode(self, tensor: Native, out: bytearray) -> Json:
         array = self.framework.to_numpy(tensor)

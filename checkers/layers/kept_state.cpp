@@ -1,0 +1,67 @@
+// What a forward pass keeps for the backward pass must outlast another backward pass, and another call.
+#include "checkers/function/on_target.h"
+#include "checkers/layers/variations.h"
+
+namespace gradcheck {
+namespace {
+
+Point companion_of(const Subject& subject, double share, std::uint64_t seed) {
+  Point point;
+  for (const int input : subject.wrt) {
+    const Tensor& x = subject.x[input];
+    Tensor moved = x.converted_to(DType::float64).copy();
+    for (Index i = 0; i < x.size(); ++i) {
+      const double way = x.at(static_cast<Index>(random_bits(seed + input, i) % x.size())) - x.at(i);
+      moved.writable_floats()[i] =
+          (x.at(i) + (std::isfinite(way) ? share * way : 0)) * (1 - model::companion_shrinkage);
+    }
+    point.push_back({input, {}, moved.converted_to(x.dtype())});
+  }
+  return point;
+}
+
+/// A second point that the op takes, with finite outputs of the same shapes.
+std::optional<Point> find_companion(const Subject& subject, std::uint64_t seed) {
+  for (const double share : {model::companion_share, 0.0}) {
+    Point point = companion_of(subject, share, seed);
+    const Magnitudes sizes = magnitudes_of(subject.forward({point})[0].floats());
+    if (sizes.all_finite || (!subject.y_sizes.all_finite && sizes.largest > 0)) return point;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Assessment check_twice(CaseCheck& check) {
+  const auto is_input = [](const std::string& name) { return name != "dy"; };
+  if (std::ranges::any_of(check.checked.overwrites, is_input) || !can_run(check, Way::twice)) return {};
+  const Subject variant = called_with(*check.subject, [](Request& request) { request.manner.twice = true; });
+  return under(Way::twice, "the backward pass runs a second time on the same graph", [&] {
+    const Claims again = std::move(variant.gradients_near({Point()}, check.base.weights)[0]);
+    const bool refuses = again.empty();
+    if (refuses || !find_difference(variant, again, check.base.claims)) return Assessment();
+    return follow_lead(check, variant, {check.base.weights, again});
+  });
+}
+
+Assessment check_interleaved(CaseCheck& check) {
+  if (!can_run(check, Way::interleaved)) return {};
+  const std::optional<Point> companion = find_companion(*check.subject, check.seed);
+  if (!companion) return {.notes = {"interleaved was not run: the op takes no second point near the first"}};
+  Assessment result;
+  for (const bool first : {false, true}) {
+    const Subject variant = called_with(*check.subject, [&](Request& request) {
+      request.manner.companion = companion;
+      request.manner.companion_first = first;
+    });
+    if (!result.ends_the_check()) {
+      result.absorb(
+          under(Way::interleaved,
+                "two forward passes come before their backward passes, as if the calls shared memory",
+                [&] { return verify_if_different(check, variant, check.base); }));
+    }
+  }
+  return result;
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,71 @@
+"""One query: its tensors in the framework, and the passes that it asks for."""
+
+from __future__ import annotations
+
+from . import passes
+from .channel import Json
+from .framework import Function, Native
+from .handwritten import Tape
+from .passes import Tensors
+from .program import Program
+from .tensors import Value, decode_all, edited
+
+
+class Call:
+    """Each tensor is a fresh copy."""
+
+    def __init__(self, program: Program, values: dict[str, Value], request: Json, query: Json, payload: bytes) -> None:
+        self.program, self.framework = program, program.framework
+        self.request, self.query, self.payload = request, query, payload
+        self.watched: list[tuple[str, Native, Value]] = []
+        self.values = edited(values, query["edits"], payload)
+        self.inputs = self.native_inputs(self.values)
+
+    def native(self, name: str, value: Value | None, layout: str | None) -> Native:
+        if value is None:
+            return None
+        tensor = self.framework.tensor(value.array, value.dtype)
+        if self.framework.view and layout and layout != "contiguous" and value.array.size > 1:
+            tensor = self.framework.view(tensor, layout)
+        self.watched.append((name, tensor, value))
+        return tensor
+
+    def native_inputs(self, values: dict[str, Value]) -> Tensors:
+        return {name: self.native(name, value, self.request["layouts"].get(name)) for name, value in values.items()}
+
+    def dys(self) -> list[Native]:
+        layouts = dict(enumerate(self.request["dy_layouts"]))
+        unused = self.request.get("unused", []) if self.framework.vjp else []
+        given = decode_all(self.query["dys"], self.payload)
+        return [self.native("dy", None if k in unused else dy, layouts.get(k)) for k, dy in enumerate(given)]
+
+    def mutated(self) -> list[str]:
+        to_numpy = self.framework.to_numpy
+        return [name for name, tensor, value in self.watched if to_numpy(tensor).tobytes() != value.array.tobytes()]
+
+    def differentiate(self, f: Function) -> tuple[list[Native], list[Native]]:
+        """The outputs, where they come for free, and the gradients."""
+        request, vjp, wrt = self.request, self.framework.vjp, self.request["wrt"]
+        if "companion" in request:
+            return [], self.interleave(f)
+        earlier = self.dys() if request.get("twice") else None
+        if vjp is None:
+            tape = Tape(self.program, self.inputs)
+            if earlier:
+                tape.backward(wrt, earlier)
+            return tape.outputs, tape.backward(wrt, self.dys())
+        if request["order"] == 1:
+            outputs, gradients = passes.gradients(vjp, f, self.inputs, wrt, self.dys(), earlier)
+            return outputs, gradients
+        ddxs = [self.native("dy", ddx, None) for ddx in decode_all(self.query["ddxs"], self.payload)]
+        return [], passes.second_gradients(vjp, f, self.inputs, wrt, self.dys(), ddxs)
+
+    def interleave(self, f: Function) -> list[Native]:
+        companion, wrt = self.request["companion"], self.request["wrt"]
+        own = int(companion["first"])
+        points = [self.native_inputs(edited(self.values, companion["edits"], self.payload))]
+        points.insert(own, self.inputs)
+        if self.framework.vjp is None:
+            tapes = [Tape(self.program, point, k != own) for k, point in enumerate(points)]
+            return [tape.backward(wrt, self.dys()) for tape in tapes][own]
+        return list(passes.interleaved(self.framework.vjp, f, points, wrt, [self.dys(), self.dys()], own))
