@@ -3,10 +3,12 @@
 #include <cmath>
 
 #include "checkers/case/generator.h"
+#include "checkers/case/reference.h"
 #include "checkers/function/claim.h"
 #include "checkers/io/files.h"
 #include "checkers/testing.h"
 #include "ops/kernels/arithmetic.h"
+#include "ops/limits.h"
 
 namespace gradcheck {
 namespace {
@@ -174,6 +176,25 @@ TEST(Check, SecondOrder) {
             2);
   EXPECT_EQ(check_builtin(R"({"op": "softmax", "inputs": {"x": [100, 0.5, -1000]}})", {.order = 2}).verdict,
             Verdict::pass);
+}
+
+TEST(Check, ManyInputsCostNoMoreCallsThanAFewAndOneWrongOneIsFound) {
+  std::string inputs;
+  for (int k = 0; k < 200; ++k) inputs += fmt::format(R"({}"x{}": {{"shape": [2]}})", k > 0 ? ", " : "", k);
+  const std::string spec = fmt::format(R"({{"op": "concat", "inputs": {{{}}}}})", inputs);
+  const Outcome right = check_builtin(spec);
+  EXPECT_EQ(right.verdict, Verdict::pass);
+  EXPECT_LT(right.forward_calls, 20);
+  FaultyTarget target(137, editing([](Span g, const Tensors&) { g[1] *= 1.001; }));
+  EXPECT_EQ(check(case_from(spec), target, {}).findings.at(0).input, "x137");
+}
+
+TEST(Check, TheGradientOfManyOutputsTakesLittleMoreMemoryThanTheInput) {
+  const Case made = case_from(R"({"op": "unstack", "inputs": {"x": {"shape": [1000, 100]}}})");
+  const Tensor x = track(made.inputs[0]);
+  const Tensors parts = run_reference(made, {x});
+  const ElementBudget budget;  // 100 million, which a full-sized gradient for each part would pass.
+  EXPECT_TRUE(identical(backward(parts, parts, {x})[0].dense(), x));
 }
 
 TEST(FullMode, CatchesEachSingleWrongJacobianEntryZerosIncluded) {

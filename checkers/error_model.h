@@ -93,6 +93,10 @@ constexpr int random_secants = 4;
 
 /// A mismatch, as a share of the entry, that a float32 constant or a solver's tolerance can explain.
 constexpr ByDtype<double> bias{1e-7, 1e-5};
+/// Roundings of large inputs and outputs that are added to it, up to the second figure: a backward pass
+/// such as exp(x - y) turns their absolute error into a share.
+constexpr double saved_output_roundings = 2;
+constexpr double saved_output_share = 1e-2;
 /// A claim must be this many bounds from the slope.
 constexpr double conviction_margin = 2;
 /// From this share of a bound on, a mismatch is followed to one output, where it may stand out.
@@ -112,6 +116,12 @@ constexpr double claim_stair_margin = 16;
 /// A smooth claim's second differences shrink 16-fold a rung. Outside this range they show a stair.
 constexpr double slowest_smooth_decay = 4;
 constexpr double fastest_smooth_decay = 256;
+/// Long steps confirm a claim if its integral over them misses the change of the outputs by no more than
+/// this many float32 roundings of 1 or of the input, and by this much less than short steps miss it.
+constexpr double hidden_roundings = 4;
+constexpr double integral_sharpness = 4;
+/// The lengths that are tried, from the coarsest step down.
+constexpr int integral_rungs = 4;
 /// Steps of another size confirm a claim if their bound is this far below the mismatch,
 constexpr double other_scale_sharpness = 50;
 /// and within this share of the claim.
@@ -200,6 +210,8 @@ constexpr double gradient_headroom = 4;
 /// Times the whole allowance, where the wide twin is the target itself, whose inner rounding no
 /// disturbance reaches.
 constexpr ByDtype<double> own_twin_margin{1, 256, 4};
+/// Of that, at most this much applies to the spread which the disturbances have measured.
+constexpr double own_twin_spread_margin = 16;
 /// The bias allowed to that twin: it may keep the constants of the narrow dtype.
 constexpr ByDtype<double> own_twin_bias{0, 1e-5, 1e-3};
 

@@ -31,7 +31,7 @@ struct Site {
 
 struct Mutation {
   std::string name;
-  std::optional<Mistake> mistake;  ///< Empty if no cause should be expected.
+  std::optional<Mistake> mistake;           ///< Empty if no cause should be expected.
   std::function<Fault(const Site&)> plant;  ///< Null where it does not apply.
 };
 
@@ -134,7 +134,8 @@ std::vector<Mutation> mutations() {
       {"one row", Mistake::confined, spoiling_a_row},
       {"one entry, by the least error", std::nullopt,
        [](const Site& site) {
-         return editing([least = site.least, entry = site.draw.below(site.shape().size())](std::span<double> g, const Tensors&) {
+         return editing([least = site.least, entry = site.draw.below(site.shape().size())](
+                            std::span<double> g, const Tensors&) {
            g[entry] += 1.001 * least * magnitudes_of(g).largest;
          });
        }},
@@ -156,7 +157,8 @@ bool is_visible(const Site& site, const Fault& fault) {
         .copy();
   };
   const double size = magnitudes_of(right(dys).floats()).largest;
-  return size > 1e-10 && magnitudes_of((fault(right, dys) - right(dys)).floats()).largest >= site.least * size;
+  return size > 1e-10 &&
+         magnitudes_of((fault(right, dys) - right(dys)).floats()).largest >= site.least * size;
 }
 
 /// One of the ways to a verdict.
@@ -178,7 +180,10 @@ struct Score {
 };
 
 /// What is said of the entries, such as that all are zero, is true whichever mistake led to it.
-bool only_describes(Mistake mistake) { return mistake == Mistake::all_zeros; }
+/// And the error in one entry does not follow dy.
+bool is_true_all_the_same(Mistake mistake, const Mutation& mutation) {
+  return mistake == Mistake::all_zeros || (mistake == Mistake::not_linear && !mutation.mistake);
+}
 
 void try_once(const Path& path, const Mutation& mutation, const Op& op, int number, Score& score) {
   Draw draw(stable_hash(op.name() + mutation.name, number));
@@ -194,14 +199,15 @@ void try_once(const Path& path, const Mutation& mutation, const Op& op, int numb
   if (!path.has_reference) shown.nodes[0].reference = nullptr;
   const Outcome outcome = check(shown, target, {.full = number % 3 == 2});
   ++score.planted;
-  EXPECT_EQ(outcome.verdict, Verdict::fail) << mutation.name << " in " << describe(made) << ": " << outcome.reason;
+  EXPECT_EQ(outcome.verdict, Verdict::fail)
+      << mutation.name << " in " << describe(made) << ": " << outcome.reason;
   if (outcome.verdict != Verdict::fail) return;
   ++score.caught;
   const std::optional<Mistake> named = outcome.findings[0].mistake;
   score.patterned += static_cast<int>(mutation.mistake.has_value());
   score.named += static_cast<int>(named && named == mutation.mistake);
-  score.misnamed += static_cast<int>(named && named != mutation.mistake && !only_describes(*named));
-  if (named && named != mutation.mistake && getenv("WHY")) fmt::print("?? {} in {}: {}\n", mutation.name, describe(made), outcome.findings[0].diagnosis);
+  score.misnamed +=
+      static_cast<int>(named && named != mutation.mistake && !is_true_all_the_same(*named, mutation));
 }
 
 #ifdef GRADCHECK_SANITIZED
@@ -222,8 +228,9 @@ Score score_of(const Path& path) {
     }
     EXPECT_TRUE(op_stride > 1 || total.planted - before >= 10 * path.cases) << mutation.name;
   }
-  fmt::print("{}: {} planted, {} caught; {} of {} named, and {} given another cause\n", path.name, total.planted,
-             total.caught, total.named, total.patterned, total.misnamed);
+  fmt::print("{}: {} planted, {} caught; {} of {} named, and {} given another cause\n", path.name,
+             total.planted, total.caught, total.named, total.patterned, total.misnamed);
+  EXPECT_LE(total.misnamed, 0.02 * total.caught + 1);
   return total;
 }
 
@@ -240,9 +247,9 @@ TEST(Mutation, ByTheReference) {
   }
 }
 
-TEST(Mutation, InFloat32WithoutAReference) {
-  for (const Path& path : {Path{"float32 beside float64", {false}, DType::float32, false, 2e-2, 1},
-                           Path{"float32 alone", {false, false}, DType::float32, false, 5e-2, 1}}) {
+TEST(Mutation, InNarrowDTypesWithoutAReference) {
+  for (const Path& path : {Path{"float16 beside float64", {false}, DType::float16, false, 0.5, 1},
+                           Path{"float32 alone", {false, false}, DType::float32, false, 2e-2, 1}}) {
     const Score score = score_of(path);
     EXPECT_GE(score.named, 0.75 * score.patterned);
   }

@@ -12,6 +12,9 @@ namespace {
 
 using Entry = EntryTable::Entry;
 
+/// A pattern is named only if wrong entries at random places would show it this seldom.
+constexpr double chance_level = 0.02;
+
 struct Diagnosis {
   Mistake mistake;
   std::string words;
@@ -70,7 +73,11 @@ class Diagnostician {
           (magnitudes_of(table_.claimed.floats()).mean + magnitudes_of(for_other.floats()).mean);
       return find_difference(Claim(a, shape_), Claim(b, shape_), 1, 16 * table_.rounding, floor).has_value();
     };
-    if (!differs(for_other, table_.claimed) && !differs(claim_for(other * -2), table_.claimed))
+    // The very same numbers: beside one huge entry, the changes of all the others would look like rounding.
+    const auto is_same = [&](const Tensor& gradient) {
+      return !find_difference(Claim(gradient, shape_), Claim(table_.claimed, shape_), 1, 0, 0);
+    };
+    if (is_same(for_other) && is_same(claim_for(other * -2)))
       return Diagnosis{Mistake::dy_ignored, "dy is ignored: the gradient is the same for any dy"};
     if (differs(claim_for(table_.weights - other * 2) + for_other * 2, table_.claimed))
       return Diagnosis{Mistake::not_linear, "the backward pass is not linear in dy"};
@@ -78,7 +85,10 @@ class Diagnostician {
       const auto without_it = [&](const Entry& entry) {
         return sum_of_terms(entry, [&](Index j) { return subject_.output_entry(j).tensor != k; });
       };
-      if (table_.fits(without_it))
+      // Zeros alone have too many causes.
+      const bool something_arrives =
+          std::ranges::any_of(table_.entries, [](const Entry& e) { return e.got != 0; });
+      if (something_arrives && table_.fits(without_it))
         return Diagnosis{Mistake::output_ignored, fmt::format("the dy of output {} is ignored", k)};
     }
     return {};
@@ -290,18 +300,26 @@ class Diagnostician {
   }
 
   [[nodiscard]] Named confined() const {
-    // A region says something only if there are right entries outside it that could have been wrong.
-    const auto is_proper = [&](const auto& inside) {
-      return std::ranges::all_of(wrong_,
-                                 [&](const Entry* e) { return inside(shape_.coordinates(e->index)); }) &&
-             std::ranges::any_of(table_.entries, [&](const Entry& e) {
-               return !inside(shape_.coordinates(e.index)) && std::abs(e.expected) > e.bound;
-             });
+    // `regions` like this one were looked at. Only entries that are not zero could have been wrong as well.
+    const auto is_proper = [&](const auto& inside, double regions) {
+      double within = 0;
+      double all = 0;
+      for (const Entry& entry : table_.entries) {
+        const bool is_inside = inside(shape_.coordinates(entry.index));
+        if (entry.is_wrong() && !is_inside) return false;
+        if (!entry.is_wrong() && std::abs(entry.expected) <= entry.bound) continue;
+        within += static_cast<double>(is_inside);
+        ++all;
+      }
+      double chance = regions;
+      for (std::size_t k = 0; k < wrong_.size(); ++k) chance *= within-- / all--;
+      return chance <= chance_level;
     };
     const std::vector<Index> first = shape_.coordinates(wrong_[0]->index);
     for (int axis = 0; axis < shape_.rank() && table_.is_complete; ++axis) {
       const bool fills_it = wrong_.size() > 1 || (shape_.rank() > 1 && shape_.size() == shape_[axis]);
-      if (!fills_it || !is_proper([&](const std::vector<Index>& at) { return at[axis] == first[axis]; }))
+      if (!fills_it || !is_proper([&](const std::vector<Index>& at) { return at[axis] == first[axis]; },
+                                  static_cast<double>(shape_[axis])))
         continue;
       const char* const noun =
           axis == shape_.rank() - 1 ? "column" : (axis == shape_.rank() - 2 ? "row" : "batch");
@@ -316,7 +334,7 @@ class Diagnostician {
     };
     const bool at_an_end = wrong_[0]->index == 0 || wrong_[0]->index == shape_.size() - 1;
     if ((table_.is_complete && wrong_.size() > 1) || (wrong_.size() == 1 && at_an_end)) {
-      if (is_proper(on_border))
+      if (is_proper(on_border, 1))
         return Diagnosis{Mistake::confined,
                          "the error is confined to the border: the first or last position of an axis"};
     }
@@ -342,8 +360,9 @@ void diagnose(Finding& finding, const Subject& subject, const Case& checked, con
   const Subject& exact = values.most_exact(subject);
   if (exact.precision() > DType::float32) return;
   const Term culprit = finding.witness->entries[0];
-  const EntryTable table(subject, exact, values.reference() != nullptr, culprit.tensor,
-                         finding.witness->weights, culprit.index, seed);
+  const EntryTable table(
+      subject, exact, values.reference() != nullptr, culprit.tensor, finding.witness->weights,
+      {culprit.index, finding.entry->got, finding.entry->expected, finding.entry->bound, {}}, seed);
   const Diagnostician diagnostician(subject, checked, table, culprit.tensor, seed);
   finding.extent = diagnostician.extent();
   if (!finding.extent.empty()) finding.map = draw_map(table);

@@ -3,9 +3,15 @@
 #include <set>
 
 namespace gradcheck {
+namespace {
+
+/// How many times smaller than the fault a glance's error must be.
+constexpr double glance_margin = 8;
+
+}  // namespace
 
 EntryTable::EntryTable(const Subject& subject, const Subject& exact, bool is_trusted, int place,
-                       const Tensor& upstream, Index culprit, std::uint64_t seed)
+                       const Tensor& upstream, const Entry& culprit, std::uint64_t seed)
     : shape(subject.input(place).shape()),
       weights(upstream),
       claimed(subject.gradient(upstream)[place].dense()),
@@ -19,24 +25,34 @@ EntryTable::EntryTable(const Subject& subject, const Subject& exact, bool is_tru
       std::clamp<Index>((exact.info().thread_safe ? 4'000'000 : 400'000) / subject.size(), 4,
                         exact.info().thread_safe ? 2048 : 256);
   is_complete = shape.size() <= affordable;
-  std::set<Index> chosen{culprit};
+  std::set<Index> chosen{culprit.index};
   for (Index k = 0; k < std::min(shape.size(), is_complete ? affordable : std::min<Index>(affordable, 48));
        ++k) {
     chosen.insert(is_complete ? k : static_cast<Index>(random_bits(seed, k) % shape.size()));
   }
   Differencer differencer(measured);
+  differencer.looks_for_kinks = true;
+  const auto along = [&](Index index) {
+    return Direction{
+        {place, Elements(std::vector{index}), 0, 0, {scale_of(measured.input(place).floats()[index])}}};
+  };
+  // One difference does for an entry if it did for the culprit, whose slope is known, and sees no kink.
+  const Estimate first = weigh(differencer.glance(along(culprit.index)), upstream);
+  const double per_unit = 1 / scale_of(measured.input(place).floats()[culprit.index]);
+  const double miss = std::abs(first.value * per_unit - culprit.expected);
+  const bool glances_do =
+      glance_margin * miss < std::abs(claimed.floats()[culprit.index] - culprit.expected) &&
+      miss <= culprit.bound + first.worst_case * per_unit;
   for (const Index index : chosen) {
     const double x = measured.input(place).floats()[index];
     if (!std::isfinite(x)) continue;
-    const Direction direction{{place, Elements(std::vector{index}), 0, 0, {scale_of(x)}}};
-    // Where one difference already agrees with the best that is known, a ladder would add nothing.
     const double known = (is_trusted ? truth : claimed).floats()[index] * scale_of(x);
-    Slopes slopes = differencer.glance(direction);
+    Slopes slopes = differencer.glance(along(index));
     Estimate slope = weigh(slopes, upstream);
-    if (!(std::abs(slope.value - known) <= slope.worst_case && slope.worst_case <= 1e-6 * std::abs(known)) &&
-        (slopes.moved || known != 0 || !is_trusted)) {
-      slope = weigh(slopes = differencer.ladder(direction), upstream);
-    }
+    const bool agrees =
+        std::abs(slope.value - known) <= slope.worst_case && slope.worst_case <= 1e-6 * std::abs(known);
+    if (!agrees && !(glances_do && !slopes.is_rough) && (slopes.moved || known != 0 || !is_trusted))
+      slope = weigh(slopes = differencer.ladder(along(index)), upstream);
     Entry entry{
         index, claimed.floats()[index], slope.value / scale_of(x), 2 * slope.worst_case / scale_of(x), {}};
     for (Index j = 0; j < slopes.value.size(); ++j) {
@@ -53,7 +69,7 @@ EntryTable::EntryTable(const Subject& subject, const Subject& exact, bool is_tru
   typical = sizes.empty() ? 0 : sizes[sizes.size() / 2];
   const double scale = std::max(typical, magnitudes_of(claimed.floats()).mean);
   std::erase_if(entries, [&](const Entry& entry) {
-    return entry.index != culprit && !(entry.bound <= 0.05 * std::max(std::abs(entry.expected), scale));
+    return entry.index != culprit.index && !(entry.bound <= 0.05 * std::max(std::abs(entry.expected), scale));
   });
   for (Entry& entry : entries)
     entry.bound +=

@@ -19,8 +19,9 @@ struct EntryTable {
   };
 
   /// `exact` is the same function in the widest dtype at hand. If `is_trusted`, so is its gradient.
+  /// `culprit` is the entry that was convicted.
   EntryTable(const Subject& subject, const Subject& exact, bool is_trusted, int place, const Tensor& upstream,
-             Index culprit, std::uint64_t seed);
+             const Entry& culprit, std::uint64_t seed);
 
   /// Whether a hypothesis gives every claimed entry, and so explains the wrong ones.
   template <class Predict>

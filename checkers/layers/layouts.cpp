@@ -19,11 +19,10 @@ bool is_random(const Subject& subject) {
   return subject.function->run({.queries = {Query()}, .inspects = true})[0].is_random;
 }
 
-/// Random numbers are drawn in the order of memory, so the variant is a function of its own.
-Assessment check_other_draw(CaseCheck& check, const Subject& variant) {
-  const Subject drawn(variant.function, variant, outputs_of(*variant.function), variant.rounding);
-  return {.findings = check.values.verify(drawn, drawn.trial(drawn.random_weights(check.seed))).findings,
-          .notes = {"the op's random numbers change with the layout"}};
+/// Takes the variant as a function of its own.
+std::vector<Finding> verify_by_itself(CaseCheck& check, const Subject& variant) {
+  const Subject own(variant.function, variant, outputs_of(*variant.function), variant.rounding);
+  return follow_lead(check, own, own.trial(own.random_weights(check.seed))).findings;
 }
 
 Assessment check_layout(CaseCheck& check, const Layouts& layouts, const Trial& plain, bool may_refuse) {
@@ -35,9 +34,18 @@ Assessment check_layout(CaseCheck& check, const Layouts& layouts, const Trial& p
     const std::optional<Index> flat = find_output_difference(subject, outputs);
     if (flat && may_refuse && std::ranges::all_of(outputs.floats(), [](double v) { return std::isnan(v); }))
       return {.notes = {"the forward pass refuses inputs that are not contiguous"}};
-    if (flat && is_random(subject)) return check_other_draw(check, variant);
-    if (flat && is_gross(check, outputs, *flat))
-      return Assessment::of(changed_output(subject, variant, outputs, *flat));
+    // Random numbers are drawn in the order of memory.
+    if (flat && is_random(subject))
+      return {.findings = verify_by_itself(check, variant),
+              .notes = {"the op's random numbers change with the layout"}};
+    if (flat && is_gross(check, outputs, *flat)) {
+      // A kernel that ignores strides has a gradient which does not fit what it read. That of as_strided
+      // does.
+      if (check.checked.has_reference() ||
+          !attempt([&] { return Assessment{verify_by_itself(check, variant)}; }).passed())
+        return Assessment::of(changed_output(subject, variant, outputs, *flat));
+      return {.notes = {"the outputs change with the inputs' strides, and the gradient follows them"}};
+    }
   }
   return verify_if_different(check, variant, plain);
 }

@@ -123,7 +123,16 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
       account_for_non_finite_outputs(subject, *first);
   } else {
     if (has_differences(subject.precision())) first = by_differences(subject, trial);
-    if (subject.precision() != DType::float64 && (!first || (!first->ends_the_check() && !is_fine(*first)))) {
+    // A quantiser's stairs may be finer than the narrow dtype's steps, and its zeros then look wrong.
+    const auto is_about_a_zero = [](const Finding& finding) {
+      return finding.entry && finding.entry->got == 0;
+    };
+    if (subject.precision() == DType::float32 && !first->findings.empty() &&
+        std::ranges::all_of(first->findings, is_about_a_zero)) {
+      if (std::optional<Assessment> wide = by_wider_dtype(subject, trial); wide && wide->passed())
+        first = std::move(wide);
+    } else if (subject.precision() != DType::float64 &&
+               (!first || (!first->ends_the_check() && !is_fine(*first)))) {
       second = by_wider_dtype(subject, trial);
       if (!second ||
           (!second->ends_the_check() && !second->passed() && !has_differences(subject.precision()))) {

@@ -82,7 +82,7 @@ class GradientComparison {
           tie.range.high - tie.range.low <= model::constant_sum_tolerances * tie.range.tolerance;
       const double got = sum_at(trial_.claims, tie.terms);
       if (result.findings.empty() && is_constant && std::isfinite(got) &&
-          beyond(tie.range, got) > margin_ * slack(tie.range) && !tie.range.broken)
+          beyond(tie.range, got) > reach(tie.range) && !tie.range.broken)
         convict(tie, source);
     }
   }
@@ -111,6 +111,12 @@ class GradientComparison {
     return range.tolerance + (two_valued ? 0 : model::range_margin * width);
   }
 
+  /// How far outside the range a claim must lie to be convicted.
+  [[nodiscard]] double reach(const Range& range) const {
+    return margin_ * range.tolerance +
+           std::min(margin_, model::own_twin_spread_margin) * (slack(range) - range.tolerance);
+  }
+
   void rule_on_entry(const Survey::Sum& entry, const std::string& source) {
     const Term& term = entry.terms[0];
     const Range& range = entry.range;
@@ -134,7 +140,7 @@ class GradientComparison {
                       name));
     }
     const double distance = beyond(range, got);
-    if (distance > margin_ * slack(range) && !range.undersampled) return convict(entry, source);
+    if (distance > reach(range) && !range.undersampled) return convict(entry, source);
     const bool is_kink = range.high - range.low >
                              model::kink_width_share * std::max(std::abs(range.low), std::abs(range.high)) &&
                          range.high - range.low > model::kink_tolerances * range.tolerance;
@@ -146,7 +152,7 @@ class GradientComparison {
                       "tie might explain; use a wider dtype or other inputs",
                       name));
     }
-    widest_[term.tensor] = std::max(widest_[term.tensor], slack(range));
+    widest_[term.tensor] = std::max(widest_[term.tensor], reach(range) / margin_);
   }
 
   [[nodiscard]] bool is_smooth_along(const Term& term) const {
@@ -162,7 +168,7 @@ class GradientComparison {
   void convict(const Survey::Sum& sum, const std::string& source) {
     const Range& range = sum.range;
     const double want = sum_at(truth_, sum.terms);
-    const double reach = margin_ * slack(range);
+    const double reach = this->reach(range);
     Finding finding = wrong_entry(tested_, sum.terms, trial_.weights, sum_at(trial_.claims, sum.terms), want,
                                   std::max(want - range.low, range.high - want) + reach);
     finding.witness->low = range.low - reach;

@@ -33,7 +33,8 @@ def interpreter(target):
 
 
 def on(target):
-    return ["--target", target, "--node" if target.startswith("tfjs") else "--python", interpreter(target)]
+    """Tests run side by side, so one worker each is quicker than two."""
+    return ["--target", target, "--node" if target.startswith("tfjs") else "--python", interpreter(target), "-j", "1"]
 
 
 def shell(*command, **options):

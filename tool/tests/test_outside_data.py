@@ -43,6 +43,16 @@ def test_user_ops(target):
     }
 
 
+@pytest.mark.parametrize("target", ["builtin", "numpy", "torch", "jax", "tensorflow", "mlx"])
+def test_verdicts(target):
+    answers = json.loads((DATA / "verdicts/answers.json").read_text())
+    flags = [] if target == "builtin" else on(f"{target}:{DATA}/verdicts/{target}_ops.py")
+    for case in report("check", DATA / f"verdicts/{target}.jsonl", *flags, "--seed", 1)["cases"]:
+        answer = answers[case["name"]]
+        due = ["pass", *["inconclusive"] * answer["may_be_inconclusive"]] if answer["right"] else ["fail"]
+        assert case["verdict"] in due, case
+
+
 @pytest.mark.parametrize(("file", "code"), [("gather_nd_right.js", 0), ("gather_nd_wrong.js", 1)])
 def test_a_registered_gradient(file, code):
     assert report("check", "--op", "gather_nd", *on(f"tfjs:{DATA}/user_ops/{file}"))["exit"] == code

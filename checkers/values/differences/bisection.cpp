@@ -177,7 +177,13 @@ class InputSearch {
   }
 
   Elements without_kinks(const Elements& elements) {
-    const KinkReport& report = context_.kink_report();
+    const KinkReport& joint = context_.kink_report();
+    // Where another input makes the outputs jump, as a label does, nearby gradients say nothing of this
+    // one's.
+    const KinkReport own = joint.jumps && subject_.places() > 1
+                               ? examine_input(subject_, context_.base, place_, context_.random.bits())
+                               : KinkReport();
+    const KinkReport& report = joint.jumps && subject_.places() > 1 ? own : joint;
     std::vector<Index> open;
     std::set<Index> kinked;
     for (const Survey::Sum& entry : report.survey.entries) {
@@ -291,6 +297,7 @@ class InputSearch {
     context_.result.add_doubt(ruling.doubt);
     context_.kinks_cleared += static_cast<Index>(ruling.at_kink);
     context_.on_a_stair = context_.on_a_stair || ruling.on_a_stair;
+    context_.differencer.allow_for(ruling.hidden_noise);
     if (suspicious && !ruling.at_kink && !ruling.on_a_stair && ++acquittals_ >= (is_large() ? 2 : 1))
       prober_.allows_bias = true;
     accept(ruling.bound * scale_of(x_[element]) * model::conviction_margin / model::bounds_to_report);
@@ -371,7 +378,7 @@ Assessment verify_by_differences(Differencer& differencer, const Trial& base,
   } catch (const CutShort& mishap) {
     context.result.absorb(assess(mishap));  // What the other inputs have shown stands.
   }
-  if (context.on_a_stair)
+  if (context.on_a_stair && context.result.passed())
     context.result.add_note("some outputs are flat here and move in steps nearby, so their slope is 0");
   if (context.result.findings.empty() && context.tie_finding)
     context.result.findings.push_back(std::move(*context.tie_finding));

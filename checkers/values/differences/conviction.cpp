@@ -1,5 +1,7 @@
 #include "checkers/values/differences/conviction.h"
 
+#include "checkers/values/differences/hidden_rounding.h"
+
 namespace gradcheck {
 namespace {
 
@@ -223,10 +225,15 @@ class Hearing {
          beyond <= model::claim_stair_margin * claim_stair(comparison))) {
       return {.bound = comparison.gap() / magnitudes_of(comparison.weights.floats()).largest};
     }
+    if (const std::optional<HiddenRounding> hidden = find_hidden_rounding(
+            differencer_, line_, comparison.weights, comparison.got, comparison.gap(), seed_))
+      return {.bound = hidden->bound / magnitudes_of(comparison.weights.floats()).largest,
+              .hidden_noise = hidden->noise};
     if (is_right_at_another_scale(comparison)) {
       return {.doubt =
                   fmt::format("the op has different slopes at different scales near {}, and the gradient is "
-                              "right for one of them; tighten any solver tolerance inside it",
+                              "right for one of them; tighten any solver tolerance inside it, or state it as "
+                              "the spec's \"accuracy\"",
                               name_)};
     }
     Finding finding = wrong_entry(subject_, line_, comparison.weights, comparison.got, comparison.expected,

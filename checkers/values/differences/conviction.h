@@ -12,6 +12,7 @@ struct Ruling {
   double bound = 0;  ///< If cleared: how well the entry is known, in the units of the gradient.
   bool at_kink = false;
   bool on_a_stair = false;
+  double hidden_noise = 0;  ///< Of the outputs, if it is more than their size explains.
 };
 
 /// Rules on one gradient entry, or on the sum over tied elements. Only this convicts by differences.

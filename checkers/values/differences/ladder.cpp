@@ -27,6 +27,20 @@ GRADCHECK_VECTORISED double central_difference(const double* __restrict plus, co
                 [&](Index j) { return std::abs(value[j]) > model::clear_move * bound[j] ? 1.0 : 0.0; });
 }
 
+/// Whether the two one-sided differences part ways, as they do across a kink.
+bool bends(const Tensor& plus, const Tensor& minus, const Tensor& y, const Tuning& tuning) {
+  double bend = 0;
+  double move = 0;
+  for (Index j = 0; j < y.size(); ++j) {
+    const double up = plus.floats()[j] - y.floats()[j];
+    const double down = minus.floats()[j] - y.floats()[j];
+    if (!std::isfinite(y.floats()[j])) continue;
+    bend += std::max(std::abs(up + down) - noise_margin * tuning.eps * std::abs(y.floats()[j]), 0.0);
+    move += std::abs(up) + std::abs(down);
+  }
+  return !(bend <= model::smooth_drift * tuning.glance_step * move);
+}
+
 /// The best window so far. A coarser one replaces it only if it is tighter and they overlap: at
 /// large steps a fast oscillation has slope 0 with a tiny bound.
 struct Choice {
@@ -240,6 +254,7 @@ std::vector<Slopes> Differencer::glance(std::span<const Direction> directions) c
                                     slopes.value.writable_floats().data() + first,
                                     slopes.bound.writable_floats().data() + first);
         });
+    slopes.is_rough = looks_for_kinks && bends(ends[k], ends[k + 1], subject.y, tuning);
     results.push_back(std::move(slopes));
   }
   return results;

@@ -37,8 +37,12 @@ class Differencer {
     return {place, std::move(elements), seed, tuning.ladder_bits};
   }
 
+  /// From now on, every output counts as this noisy at least.
+  void allow_for(double noise) { tuning.tiny = std::max(tuning.tiny, noise); }
+
   const Subject& subject;
   Tuning tuning;
+  bool looks_for_kinks = false;  ///< Whether a glance says `is_rough`, which takes another pass.
 
  private:
   Slopes climb(const Direction& direction, int side, const Tensor* weights, std::vector<Estimate>* windows);

@@ -78,6 +78,16 @@ GRADCHECK_VECTORISED Extent extent_of_moved(const double* value, const double* b
           sum_of(count, [&](Index j) { return of_moved(j, 1, 0); })};
 }
 
+double bias_of(const Subject& subject) {
+  const double plain = model::bias(subject.precision());
+  const double rounding = model::saved_output_roundings * epsilon(subject.precision());
+  if (rounding * subject.y_sizes.largest <= plain) return plain;
+  double largest = 0;
+  for (const int input : subject.wrt)
+    largest = std::max(largest, magnitudes_of(subject.x[input].floats()).largest);
+  return std::clamp(rounding * std::min(largest, subject.y_sizes.largest), plain, model::saved_output_share);
+}
+
 }  // namespace
 
 Tuning::Tuning(const Subject& subject)
@@ -88,7 +98,7 @@ Tuning::Tuning(const Subject& subject)
       glance_bits(model::glance_bits(subject.precision())),
       glance_step(model::glance_step(subject.precision())),
       glance_bias(model::glance_bias(subject.precision())),
-      bias(model::bias(subject.precision()) + model::accuracy_margin * subject.rounding.accuracy),
+      bias(bias_of(subject) + model::accuracy_margin * subject.rounding.accuracy),
       fine_enough(model::fine_enough(subject.precision())),
       coarsest(model::coarsest_bound(subject.precision())),
       solver_error(model::accuracy_margin * subject.rounding.accuracy) {}

@@ -89,15 +89,28 @@ KinkReport examine_kinks(Differencer& differencer, const Trial& base, const std:
   const std::vector<Claims> sides = on_both_sides(differencer, base, direction);
   const double unit = std::ranges::max(drift) / (model::smooth_drift * (h + tuning.eps));
   for (std::size_t side = 0; side < sides.size(); ++side) {
-    if (sides[side].empty()) return {std::move(report.survey), std::nullopt};
-    const Estimate measured = weigh(differencer.one_sided(direction, side == 0 ? 1 : -1), base.weights);
+    if (sides[side].empty()) return {std::move(report.survey), std::nullopt, report.jumps};
+    const Slopes slopes = differencer.one_sided(direction, side == 0 ? 1 : -1);
+    report.jumps = report.jumps || slopes.jumps;
+    const Estimate measured = weigh(slopes, base.weights);
     const Projection claimed = project(subject, sides[side], direction, unit);
     const double size = unit * std::sqrt(claimed.squares) + measured.size;
     const double bound = measured.bound() + (tuning.glance_bias + model::smooth_drift * h) * (size + unit);
     if (!(std::abs(claimed.sum - measured.value) <= bound && bound <= tuning.coarsest * (size + unit)))
-      return {std::move(report.survey), std::nullopt};
+      return {std::move(report.survey), std::nullopt, report.jumps};
     report.verified_to = std::max(*report.verified_to, bound);
   }
+  return report;
+}
+
+KinkReport examine_input(const Subject& subject, const Trial& base, int place, std::uint64_t seed) {
+  Subject alone = subject;
+  alone.wrt = {subject.wrt[place]};
+  Differencer differencer(alone);
+  const Trial own{base.weights, {base.claims[place]}};
+  const std::vector<Term> kinks = find_kinks(differencer, own, seed);
+  KinkReport report = kinks.empty() ? KinkReport() : examine_kinks(differencer, own, kinks, seed);
+  for (Survey::Sum& entry : report.survey.entries) entry.terms[0].tensor = place;
   return report;
 }
 

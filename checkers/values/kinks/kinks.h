@@ -12,10 +12,14 @@ struct KinkReport {
   Survey survey;
   /// The gradients just beside x agree with one-sided differences, within this bound.
   std::optional<double> verified_to;
+  bool jumps = false;
 };
 
 /// Treats all kinks at once, where judging them one by one would take too long.
 KinkReport examine_kinks(Differencer& differencer, const Trial& base, const std::vector<Term>& kinks,
                          std::uint64_t seed);
+
+/// Finds and examines the kinks of one input, while the others stay put.
+KinkReport examine_input(const Subject& subject, const Trial& base, int place, std::uint64_t seed);
 
 }  // namespace gradcheck

@@ -52,7 +52,8 @@ class Step {
     try {
       result = this.function(args);
     } catch (error) {
-      throw isTaken ? error : new Unsupported(`${this.call} needs ${this.row?.takes}`);
+      if (!isTaken) throw new Unsupported(`${this.call} needs ${this.row?.takes}`);
+      throw this.otherMeaning ? new Unsupported(this.otherMeaning) : error;
     }
     const outputs = flatten(result);
     if (outputs.length === 0 && !Array.isArray(result)) throw new TypeError(`${this.op} must return a tensor, or an array or object of tensors`);

@@ -32,7 +32,7 @@ module.exports = {
   top_k: { call: 'Object.values(tf.topk(x, k))' },
   unsorted_segment_sum: {
     call: 'tf.unsortedSegmentSum(x, segment_ids, num_segments)',
-    takes: 'segment_ids.rank === 1',
+    agrees: 'segment_ids.rank === 1',
     kernel: 'UnsortedSegmentSum',
   },
   sparse_segment_sum: { call: 'tf.sparse.sparseSegmentSum(x, indices, segment_ids)' },

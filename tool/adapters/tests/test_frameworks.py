@@ -173,6 +173,43 @@ def detached(x): return x.detach() * 2
     assert "contiguous" in cases[2]["findings"][0]["diagnosis"]
 
 
+IMAGE = {"x": {"shape": [1, 5, 5, 2], "dtype": "float32"}}
+FILTERED = {**IMAGE, "filter": {"shape": [3, 3, 2, 2], "dtype": "float32"}}
+SAME = {"padding": "same", "strides": [2, 2]}
+
+
+@pytest.mark.parametrize(
+    ("target", "specs"),
+    [
+        (
+            "mlx",
+            [
+                ("reverse", IMAGE, {"axes": [1]}),
+                ("conv2d", FILTERED, SAME),
+                ("depthwise_conv2d", FILTERED, SAME),
+                ("leaky_relu", IMAGE, {"alpha": 2}),
+            ],
+        ),
+        ("tensorflow", [("transpose", IMAGE, {"perm": [0, -2, 1, -1]}), ("squeeze", IMAGE, {"axes": []})]),
+        (
+            "torch",
+            [("conv2d", FILTERED, SAME), ("avg_pool", IMAGE, {**SAME, "window": [2, 3]}), ("reverse", IMAGE, {})],
+        ),
+    ],
+)
+def test_a_call_that_the_framework_runs_is_checked(target, specs):
+    cases = report("check", *on(target), "-j", 1, spec=[dict(zip(("op", "inputs", "attrs"), spec)) for spec in specs])[
+        "cases"
+    ]
+    assert [case["verdict"] in ("pass", "fail") for case in cases] == [True] * len(specs)
+
+
+def test_torchs_own_op_tests_agree():
+    done = shell(interpreter("torch"), ROOT / "scripts/judges/op_db.py", "--every", 40, "-j", 1)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads(done.stdout)["float64"]["pass"] > 20
+
+
 def test_ops_shows_what_really_runs():
     ops = {op["name"]: (op["forward"], op["gradient"]) for op in report("ops", "gather*", "det", *on("tfjs"))["ops"]}
     assert ops == {"gather": (True, True), "gather_nd": (True, False), "det": (False, False)}

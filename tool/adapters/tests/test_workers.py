@@ -123,3 +123,68 @@ def test_a_worker_that_breaks_the_protocol(tmp_path, headers, code, words):
     )
     done = gradcheck("check", "--target", f"exec:{sys.executable} {tmp_path}/w.py", spec=specs("f"))
     assert (done.returncode, words in done.stdout + done.stderr) == (code, True)
+
+
+BUSY = """import os, struct, sys, time
+def send(header): os.write(3, struct.pack("<QQ", len(header), 0) + header)
+send(b'{"protocol": 1, "name": "w", "dtypes": ["float64"], "ops": {"f": {}}}')
+os.read(3, 9999)
+open("pid", "w").write(str(os.getpid()))
+if sys.argv[1] == "segfault": os.kill(os.getpid(), 11)
+if sys.argv[1] == "close": os.close(3)
+time.sleep(1000)
+"""
+
+
+@pytest.mark.parametrize("target", ["exec:PYTHON w.py hang", "exec:PYTHON w.py hang | cat", "tfjs:ops.js"])
+def test_a_busy_worker_dies_with_the_tool(tmp_path, target):
+    (tmp_path / "w.py").write_text(BUSY)
+    (tmp_path / "ops.js").write_text(
+        "exports.f = () => { require('fs').writeFileSync('pid', `${process.pid}`); for (;;); };"
+    )
+    (tmp_path / "s.json").write_text(json.dumps(specs("f")))
+    flags = on(target) if target.startswith("tfjs") else ["--target", target.replace("PYTHON", sys.executable)]
+    with subprocess.Popen([PROGRAM, "check", "s.json", *flags], cwd=tmp_path) as run:
+        wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        run.kill()
+    wait_for(lambda: not is_running((tmp_path / "pid").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("PYTHON w.py segfault", "SIGSEGV"),
+        ("(PYTHON w.py segfault); exit $?", "SIGSEGV"),
+        ("cd . && MODE='a; b' PYTHON w.py close 2>&1", "closed its channel"),
+    ],
+)
+def test_the_shell_hides_nothing(tmp_path, command, words):
+    (tmp_path / "w.py").write_text(BUSY)
+    target = "exec:" + command.replace("PYTHON", sys.executable)
+    (finding,) = report("check", "--target", target, "--timeout", 20, spec=specs("f"), cwd=tmp_path)["cases"][0][
+        "findings"
+    ]
+    assert (finding["kind"], words in finding["message"]) == ("crash", True)
+
+
+def test_ctrl_c_stops_the_parsing_of_a_large_spec():
+    """The spec's last byte is wrong, so a parser that went on to the end would report that."""
+    with subprocess.Popen([PROGRAM, "check", "-"], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdin.write(b'{"op": "neg", "inputs": {"x": [' + b"1.5," * 10_000_000 + b"?")
+        run.stdin.close()
+        time.sleep(0.1)
+        run.send_signal(signal.SIGINT)
+        assert (run.stderr.read(), run.wait()) == (b"", 130)
+
+
+def test_fuzz_starts_no_call_after_its_time_and_overtime(tmp_path):
+    (tmp_path / "ops.py").write_text("""import time
+def neg(x):
+    print(time.monotonic(), file=open("calls", "a"))
+    time.sleep(0.4)
+    return -x
+def neg_vjp(dy, x): return {"x": dy}
+""")
+    result = report("fuzz", *on("numpy:ops.py"), "--time", 3, "-j", 1, cwd=tmp_path)
+    calls = [float(line) for line in (tmp_path / "calls").read_text().split()]
+    assert (result["exit"], calls[-1] - calls[0] < 15) == (1, True)

@@ -60,6 +60,8 @@ class Framework:
     accuracy: str | None = None
     # Seeds the framework's global generators.
     seed: Callable[[int], None] | None = None
+    # Where seeding is dear: (f, its outputs just now) -> whether f is the same without it
+    needs_no_seed: Callable[[Function, list[Native]], bool] | None = None
     # (f) -> whether calling it draws random numbers
     draws_random: Callable[[Function], bool] | None = None
     # (f, inputs) -> the outputs that are marked as having no gradient

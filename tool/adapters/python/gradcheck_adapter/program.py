@@ -105,13 +105,15 @@ class Program:
         # Inputs that the op changes with autograd's knowledge, which torch allows only on a copy of a leaf.
         self.declared_writes: list[str] = []
         self.other_meaning = ""
+        self.seed = framework.seed
+        self.has_run = False
 
     def start(self, inputs: Tensors, seed: int) -> Tensors:
         """Every call starts from the same random state."""
         if self.is_users:
             seed_python(int(seed))
-            if self.framework.seed:
-                self.framework.seed(int(seed))
+            if self.seed:
+                self.seed(int(seed))
         return {**inputs, **{name: inputs[name].clone() for name in self.declared_writes}}
 
     def __call__(self, inputs: Tensors, seed: int = 0) -> list[Native]:
@@ -136,7 +138,13 @@ class Program:
             except Exception:
                 if row and not step.holds(row.takes, values):
                     raise Unsupported(f"{row.call} needs {row.takes}") from None
+                if self.other_meaning:
+                    raise Unsupported(self.other_meaning) from None
                 raise
+        if self.is_users and self.framework.needs_no_seed and not self.has_run:
+            self.has_run, self.seed = True, None
+            if not self.framework.needs_no_seed(lambda: self(inputs), outputs):
+                self.seed = self.framework.seed
         return outputs
 
     def pass_attributes_by_keyword(self) -> None:

@@ -157,6 +157,18 @@ def seed(number: int) -> None:
     tf.random.get_global_generator().reset_from_seed(number)
 
 
+def needs_no_seed(f: Function, outputs: list[Native]) -> bool:
+    """Seeding empties the cache of kernels, which makes a call a hundred times slower."""
+
+    def next_draws() -> tuple[float, list[int]]:
+        return float(tf.random.uniform([])), tf.random.get_global_generator().state.numpy().tolist()
+
+    draws = next_draws()
+    repeats = all(np.array_equal(to_numpy(a), to_numpy(b)) for a, b in zip(f(), outputs))
+    seed(0)
+    return repeats and draws == next_draws()
+
+
 def constant_outputs(f: Function, xs: list[Native]) -> list[int]:
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(xs)
@@ -190,6 +202,7 @@ def create(device: str) -> Framework:
         vjp=vjp,
         sparse_parts=sparse_parts,
         seed=seed,
+        needs_no_seed=needs_no_seed,
         constant_outputs=constant_outputs,
         counts_positionals=True,
     )

@@ -1,0 +1,66 @@
+#include "checkers/values/differences/hidden_rounding.h"
+
+#include <numeric>
+
+#include "checkers/values/kinks/neighbourhood.h"
+
+namespace gradcheck {
+
+std::optional<HiddenRounding> find_hidden_rounding(const Differencer& differencer,
+                                                   const std::vector<Term>& line, const Tensor& weights,
+                                                   double got, double gap, std::uint64_t seed) {
+  const Subject& subject = differencer.subject;
+  const std::pair<Direction, double> along = along_line(differencer, line, seed);
+  const auto claims_at = [&](const std::vector<double>& steps) {
+    std::vector<Point> points;
+    points.reserve(steps.size());
+    for (const double h : steps) points.push_back(point_along(subject, along.first, h));
+    std::vector<double> claims;
+    for (const Claims& nearby : subject.gradients_near(std::move(points), weights))
+      claims.push_back(sum_at(nearby, line));
+    return claims;
+  };
+  // A claim that is wrong at this point alone would add nothing to an integral.
+  const double finest = differencer.finest_step(along.first);
+  const std::vector<double> beside = claims_at({-finest, finest});
+  if (got == 0 || !(model::integral_sharpness * std::abs((beside[0] + beside[1]) / 2 - got) <= gap))
+    return std::nullopt;
+
+  // Boole's rule, twice over.
+  constexpr std::array<double, 9> shares{7, 32, 12, 32, 14, 32, 12, 32, 7};
+  const double rounding = model::hidden_roundings * epsilon(DType::float32);
+  for (int rung = model::integral_rungs; rung-- > 0;) {
+    const double h = model::coarsest_step / std::pow(model::rung_ratio, rung);
+    const Tensors ends =
+        subject.forward({point_along(subject, along.first, h), point_along(subject, along.first, -h)});
+    double change = 0;
+    double squares = 0;
+    for (Index j = 0; j < weights.size(); ++j) {
+      const double weight = weights.floats()[j];
+      if (weight == 0 || ends[0].floats()[j] == ends[1].floats()[j]) continue;
+      change += weight * (ends[0].floats()[j] - ends[1].floats()[j]);
+      squares += std::pow(weight * std::max(along.second, std::abs(subject.y.floats()[j])), 2);
+    }
+    const double length = 2 * h * along.second;
+    const double noise = rounding * std::sqrt(squares);
+    // Most wrong claims miss by more than their own curvature could make up for.
+    const std::vector<double> at_ends = claims_at({-h, h});
+    if (!(std::abs(got * length - change) <= noise + length * std::abs(at_ends[0] + at_ends[1] - 2 * got)) &&
+        squares > 0)
+      break;
+    std::vector<double> steps(shares.size());
+    for (std::size_t k = 0; k < steps.size(); ++k) steps[k] = h * (static_cast<double>(k) / 4 - 1);
+    const std::vector<double> claims = claims_at(steps);
+    const double integral =
+        length * std::inner_product(shares.begin(), shares.end(), claims.begin(), 0.0) / 180;
+    const double miss = std::abs(integral - change);
+    // Near the noise, a wrong claim could meet the change by chance.
+    const double expected_miss = std::abs(integral) * std::min(gap / std::abs(got), 1.0);
+    if (miss <= noise &&
+        model::integral_sharpness * std::max(miss, noise / model::hidden_roundings) <= expected_miss)
+      return HiddenRounding{epsilon(DType::float32) * along.second, noise / length};
+  }
+  return std::nullopt;
+}
+
+}  // namespace gradcheck

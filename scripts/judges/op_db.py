@@ -1,0 +1,155 @@
+"""Holds gradcheck to PyTorch's op tests: whatever sample torch's checker passes, ours must not fail.
+
+Run as a program, it writes the samples as specs and checks them. It is also the file of ops for those specs."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import functools
+import json
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch_tables
+from torch.utils import _pytree
+
+_OPS = torch_tables.op_table()
+_PROGRAM = Path(__file__).resolve().parents[2] / "build/gradcheck"
+
+
+@functools.lru_cache(maxsize=4)
+def _samples(entry: str) -> list[Any]:
+    """Three for each op, spread over its list."""
+    torch.manual_seed(0)
+    samples = [s for s in _OPS[entry].sample_inputs("cpu", torch.float64, requires_grad=True) if _variables(s)]
+    return [samples[k] for k in sorted({len(samples) // 2, len(samples) - 1, 0})] if samples else []
+
+
+def _variables(given: Any) -> list[Any]:
+    leaves = _pytree.tree_leaves((given.input, given.args, given.kwargs))
+    found = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
+    return (
+        found
+        if all(x.layout == torch.strided and x.dtype == torch.float64 for x in found) and any(x.numel() for x in found)
+        else []
+    )
+
+
+def sample(entry: str, number: int, factor: float = 1.0, **tensors: Any) -> Any:
+    with torch.random.fork_rng([]):
+        given = _samples(entry)[number]
+    xs = [tensors[f"x{k}"] for k in range(len(tensors))]
+    fresh = iter([x if factor == 1 else torch_tables.Skewed.apply(x, factor) for x in xs])
+
+    def replace(leaf: Any) -> Any:
+        if leaf is torch.float64:
+            return xs[0].dtype
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        return (
+            next(fresh)
+            if leaf.requires_grad
+            else leaf.to(xs[0].dtype if leaf.is_floating_point() else leaf.dtype, copy=True)
+        )
+
+    first, args, kwargs = _pytree.tree_map(replace, (given.input, given.args, given.kwargs))
+    op = _OPS[entry]
+    return given.output_process_fn_grad(op.gradcheck_wrapper(op.op, first, *args, **kwargs))
+
+
+def _specs_of(entry: str) -> list[dict[str, Any]]:
+    specs = []
+    for number, given in enumerate(_samples(entry)):
+        xs = [x.detach().clone().requires_grad_() for x in _variables(given)]
+
+        def f(*xs: Any, number: int = number) -> Any:
+            return tuple(_pytree.tree_leaves(sample(entry, number, **{f"x{k}": x for k, x in enumerate(xs)})))
+
+        def spec(
+            kind: str, dtype: str = "float64", order: int = 1, factor: float = 1.0, number: int = number, xs: Any = xs
+        ) -> dict[str, Any]:
+            inputs = {
+                f"x{k}": {"shape": list(x.shape), "dtype": dtype, "data": x.flatten().tolist()}
+                for k, x in enumerate(xs)
+            }
+            attributes = {"entry": entry, "number": number, "factor": factor}
+            return {
+                "name": f"{kind}/{entry}/{number}",
+                "op": "sample",
+                "inputs": inputs,
+                "attrs": attributes,
+                "order": order,
+            }
+
+        try:
+            ys = [y for y in f(*xs) if isinstance(y, torch.Tensor)]
+            if any(y.is_complex() or y.layout != torch.strided for y in ys) or sum(x.numel() for x in xs) > 3000:
+                continue
+            torch.autograd.gradcheck(f, xs, fast_mode=True, check_batched_grad=False)
+            specs.append(spec("float64"))
+            ys = [y for y in ys if y.requires_grad]
+            gradients = torch.autograd.grad(ys, xs, [torch.rand_like(y) for y in ys], allow_unused=True)
+            if any(g is not None and g.numel() and g.to_dense().abs().max() > 1e-6 for g in gradients):
+                specs.append(spec("planted", factor=1.001))
+            if number == len(_samples(entry)) // 2:
+                f(*[x.float() for x in xs])
+                specs.append(spec("float32", "float32"))
+                torch.autograd.gradgradcheck(f, xs, fast_mode=True, check_batched_grad=False)
+                specs.append(spec("order2", order=2))
+        except Exception:
+            continue  # Torch does not vouch for this one.
+    return specs
+
+
+def _main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--every", type=int, default=1, help="take every Nth op")
+    parser.add_argument("--specs", type=Path, help="keep the specs in this file")
+    options, flags = parser.parse_known_args()
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        path = options.specs or Path(folder, "op_db.jsonl")
+        path.write_text(
+            "".join(json.dumps(spec) + "\n" for entry in list(_OPS)[:: options.every] for spec in _specs_of(entry))
+        )
+        command = [
+            _PROGRAM,
+            "check",
+            path,
+            "--target",
+            f"torch:{__file__}",
+            "--python",
+            sys.executable,
+            "--format",
+            "json",
+            *flags,
+        ]
+        cases = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)["cases"]
+    counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for case in cases:
+        kind = case["name"].split("/")[0]
+        counts[kind][case["verdict"]] += 1
+        if case["verdict"] != ("fail" if kind == "planted" else "pass"):
+            print(
+                case["name"],
+                case["verdict"],
+                case.get("reason") or [finding["kind"] for finding in case["findings"]],
+                file=sys.stderr,
+            )
+    print(json.dumps(counts))
+    planted = counts.pop("planted")
+    is_sound = all(
+        count["fail"] == 0 and count["inconclusive"] <= max(1, sum(count.values()) / 100) for count in counts.values()
+    )
+    return 0 if is_sound and set(planted) == {"fail"} else 1
+
+
+if __name__ == "__main__":
+    sys.exit(_main())

@@ -1,0 +1,81 @@
+"""spec.schema.json and the reader must agree on what a spec is."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+from support import ROOT, must, report
+
+SCHEMA = jsonschema.Draft7Validator(json.loads((ROOT / "tool/share/spec.schema.json").read_text()))
+PLAIN = {"op": "mine", "inputs": {"x": [1.0]}}
+NODE = {"op": "mine", "inputs": {"x": "x"}}
+
+
+def with_x(tensor):
+    return {**PLAIN, "inputs": {"x": tensor}}
+
+
+def project_specs():
+    for name in must("git", "ls-files", "*.json", "*.jsonl", cwd=ROOT).splitlines():
+        text = (ROOT / name).read_text()
+        if name.startswith("corpora/") or name.endswith(".jsonl"):
+            yield from ((name, json.loads(part)) for part in (text.splitlines() if name.endswith("l") else [text]))
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        text = page.read_text()
+        for part in re.findall(r"echo '(\{.*?\})'", text) + re.findall(
+            r"^```jsonc\n//.*?\n(.*?)^```", text, re.M | re.S
+        ):
+            yield page.name, json.loads(part)
+
+
+def test_both_accept_every_spec_in_the_project(tmp_path):
+    specs = list(project_specs())
+    assert len(specs) > 300
+    assert [(name, spec) for name, spec in specs if not SCHEMA.is_valid(spec)] == []
+    # The benchmark's cases are read in full by the unit tests, and take long to check.
+    text = "\n".join(json.dumps(spec) for name, spec in specs if "speed" not in name)
+    assert report("check", "--timeout", 0.001, "--runs", 1, spec=text)["errors"] == []
+
+
+def test_the_schema_accepts_each_fuzz_seed_that_the_reader_does(tmp_path):
+    specs = []
+    for path in sorted(ROOT.glob("corpora/seeds/spec/*")):
+        try:
+            spec = json.loads(path.read_text(), parse_constant=lambda word: word)
+        except (ValueError, RecursionError):
+            continue
+        if not SCHEMA.is_valid(spec):
+            specs.append(spec)
+    assert len(specs) > 10
+    assert [
+        spec for spec in specs if not report("check", "--max-elements", 4096, spec=json.dumps(spec))["errors"]
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("spec", "is_valid"),
+    [
+        *[
+            ({**PLAIN, key: None}, True)
+            for key in "name note attrs wrt dy dys expect numeric order overwrites accuracy skip".split()
+        ],
+        ({**PLAIN, "expect": {"output": None, "outputs": None, "grads": None, "error": None}}, True),
+        ({**PLAIN, "dy": [1], "dys": None, "overwrites": "dy", "accuracy": 1e-6, "skip": ["twice"]}, True),
+        (with_x({"shape": [2.0], "dtype": "torch.Float32"}), True),
+        ({"inputs": {"x": 1.0}, "graph": [{**NODE, "attrs": None}]}, True),
+        ({**PLAIN, "graph": [NODE]}, False),
+        ({"inputs": {"x": 1.0}, "attrs": {}, "graph": [NODE]}, False),
+        ({**PLAIN, "dy": [1], "dys": [[1]]}, False),
+        ({**PLAIN, "expect": {"output": [1], "outputs": [[1]]}}, False),
+        ({**PLAIN, "accuracy": 0}, False),
+        ({**PLAIN, "skip": "thrice"}, False),
+        ({**PLAIN, "order": 3}, False),
+        (with_x({}), False),
+        (with_x({"data": [1], "file": "x.npy"}), False),
+        (with_x({"shape": [1], "dtype": "float128"}), False),
+        (with_x({"shape": [-1]}), False),
+    ],
+)
+def test_they_agree_at_the_edges(spec, is_valid):
+    assert (SCHEMA.is_valid(spec), not report("check", spec=spec)["errors"]) == (is_valid, is_valid)
