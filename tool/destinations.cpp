@@ -51,9 +51,9 @@ void collect_tensor_files(const Json& json, bool is_file, std::vector<std::strin
 
 std::vector<std::string> files_on_the_command_line(const Settings& settings) {
   std::vector<std::string> files{settings.baseline};
-  for (const std::string& path : settings.command == "ops" ? std::vector<std::string>() : settings.paths)
-    files.push_back(path == "-" ? "/dev/stdin" : path);
   std::vector<std::string> words{settings.python, settings.node};
+  for (const std::string& path : settings.command == "ops" ? std::vector<std::string>() : settings.paths)
+    (settings.command == "watch" ? words : files).push_back(path == "-" ? "/dev/stdin" : path);
   if (const std::size_t colon = settings.target.find(':'); colon != std::string::npos) {
     const std::string argument = settings.target.substr(colon + 1);
     words.push_back(argument);

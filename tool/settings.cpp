@@ -33,6 +33,16 @@ class Flags {
     text("--target", "T", s.target,
          "What is checked: builtin (default), tfjs, tfjs-wasm, torch, jax, tensorflow, mlx,\nFRAMEWORK:FILE, "
          "numpy:FILE.py, plugin:LIB.so or exec:COMMAND");
+    text("--python", "EXE", s.python, "The Python that has the framework (default python3)");
+    text("--node", "EXE", s.node, "The Node.js to run (default node)");
+    parsed("--device", "cpu|cuda", "For the Python frameworks",
+           [&s](const std::string& v) { return (s.device = v) == "cpu" || v == "cuda"; });
+    number<int>("-j,--jobs", "N", "Threads (default: all cores)", 1, 1024, s.jobs);
+    return method();
+  }
+
+  Flags& method() {
+    Settings& s = settings_;
     parsed("--dtype", "DTYPE", "For all float inputs: float64, float32, float16 or bfloat16",
            [&s](const std::string& v) {
              s.dtype = parse_dtype(v);
@@ -43,15 +53,10 @@ class Flags {
     number<int>("--order", "1|2", "2 also checks the gradient of the gradient", 1, 2, s.options.order);
     number<std::uint64_t>("--seed", "N", "Seeds generated values and probes (default 0)", 0, UINT64_MAX,
                           s.options.seed);
-    number<int>("-j,--jobs", "N", "Threads (default: all cores)", 1, 1024, s.jobs);
     number<double>("--timeout", "SECONDS", "For one case (default 120; 5 for a plugin)", 1e-3, 1e8,
                    s.timeout);
     number<Index>("--max-elements", "N", "Raises the limit on the elements of a case (default 100000000)", 1,
                   UINT32_MAX, s.max_elements);
-    text("--python", "EXE", s.python, "The Python that has the framework (default python3)");
-    text("--node", "EXE", s.node, "The Node.js to run (default node)");
-    parsed("--device", "cpu|cuda", "For the Python frameworks",
-           [&s](const std::string& v) { return (s.device = v) == "cpu" || v == "cuda"; });
     return *this;
   }
 
@@ -106,6 +111,15 @@ class Flags {
                      ? ""
                      : fmt::format("unknown way '{}'; use {}", printable(name), fmt::join(way_names, ", "));
         });
+    return *this;
+  }
+
+  Flags& watching() {
+    text("--options", "FILE", settings_.op_options,
+         R"(Spec keys by op name, as in {"Fused": {"overwrites": ["dy"]}})");
+    text("--collect", "DIR", settings_.collect, "")->group("");
+    command_.add_flag("--print-settings", settings_.prints_settings)->group("");
+    command_.positionals_at_end();
     return *this;
   }
 
@@ -226,6 +240,14 @@ void declare_commands(CLI::App& app, Settings& settings) {
       .target()
       .output();
   app.get_subcommand("ops")->add_flag("--markdown", settings.markdown, "Print the op reference as Markdown");
+  command("watch", "Run a Python program, and check each custom gradient that it uses",
+          "  gradcheck watch -- python train.py\n  gradcheck watch --baseline known.json -- python -m pytest")
+      .paths("COMMAND", "The program and its arguments, after --")
+      .watching()
+      .ways()
+      .method()
+      .output()
+      .gate();
   command("merge", "Join the JSON reports of shards into one",
           "  gradcheck merge shard-*.json --format junit --output report.xml")
       .paths("REPORT", "JSON reports", true)
@@ -243,8 +265,14 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
       "for flags and examples.");
   app.require_subcommand(0, 1);
   declare_commands(app, settings);
+  if (const char* python = std::getenv("GRADCHECK_PYTHON")) settings.python = python;
+  // CLI11 would read the flags of a watched program, and take brackets in its arguments for lists.
+  const std::span<char*> words(argv, argc);
+  const auto dashes = argc > 1 && words[1] == std::string_view("watch")
+                          ? std::ranges::find(words, std::string_view("--"))
+                          : words.end();
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(dashes - words.begin()), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
@@ -252,6 +280,7 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
     fmt::print(stderr, "{}", app.help());
     return 2;
   }
+  if (dashes != words.end()) settings.paths.insert(settings.paths.end(), dashes + 1, words.end());
   settings.command = app.get_subcommands()[0]->get_name();
   for (const std::string& name : settings.skip) {
     if (const std::optional<Way> way = way_named(name == "layouts" ? "layout" : name))

@@ -43,6 +43,11 @@ struct Settings {
   std::vector<std::string> skip;
   std::string findings = "findings";
   bool markdown = false;
+
+  std::string op_options;
+  // The pytest plugin is `watch` from the inside, and asks for these two parts of it.
+  bool prints_settings = false;
+  std::string collect;
 };
 
 /// Returns an exit code if there is nothing more to do, as after `--help` or a bad flag.

@@ -63,6 +63,8 @@ std::optional<Launch> launch_for(const Settings& settings) {
                   {},
                   node_adapter};
   }
+  // The Python package serves a live function on a socket that this process has inherited.
+  if (name == "caller") return Launch{.command = {}, .caller = std::stoi(argument)};
   if (name == "plugin") return Launch{{"/proc/self/exe", std::string(plugin_worker_argument), argument}};
   if (name == "exec") {
     // A path with spaces in it is one word.
@@ -86,7 +88,7 @@ std::optional<Launch> launch_for(const Settings& settings) {
 Targets::Targets(const Settings& settings)
     : settings_(settings),
       launch_(launch_for(settings)),
-      is_native_(!launch_ || launch_->attachment.empty()) {
+      is_native_(!launch_ || (launch_->attachment.empty() && launch_->caller < 0)) {
   constexpr int most_framework_workers = 8;  // Each holds a whole framework in memory.
   set_thread_count(settings.jobs > 0
                        ? settings.jobs

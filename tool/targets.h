@@ -14,6 +14,7 @@ constexpr std::string_view plugin_worker_argument = "--serve-plugin";
 
 /// The sources of the adapters, as JSON objects of file name and text, embedded at build time.
 extern const char* const python_adapter;
+extern const char* const python_package;
 extern const char* const node_adapter;
 
 /// What `--target` names, once for each thread. It also sets the number of threads.

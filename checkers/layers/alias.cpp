@@ -31,7 +31,7 @@ std::optional<Assessment> check_pair(CaseCheck& check, int kept, int dropped) {
   const std::string when = fmt::format("{} and {} are one tensor", subject.names[subject.wrt[kept]],
                                        subject.names[subject.wrt[dropped]]);
   Assessment result = under(Way::alias, when, [&] {
-    check.session.load(*aliased);
+    if (check.session.load(*aliased).unsupported) return Assessment();
     if (check.session.run(*aliased, {.queries = {Query()}})[0].failure)
       return Assessment{.notes = {"the forward pass refuses one tensor for two inputs"}};
     Subject variant = subject.twin(check.session, *aliased);

@@ -1,7 +1,8 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(fmt 8 REQUIRED)
-# A fuzzing service brings its own C++ library, which the system's libfmt was not built for.
-if(DEFINED ENV{LIB_FUZZING_ENGINE} AND GRADCHECK_FUZZ)
+# A fuzzing service brings its own C++ library, which the system's libfmt was not built for,
+# and a wheel may meet another libfmt.
+if((DEFINED ENV{LIB_FUZZING_ENGINE} AND GRADCHECK_FUZZ) OR SKBUILD)
   set(FMT_LIBRARY fmt::fmt-header-only)
 else()
   set(FMT_LIBRARY fmt::fmt)

@@ -22,6 +22,12 @@ def op_table() -> dict[str, Any]:
     }
 
 
+def module_table() -> list[Any]:
+    from torch.testing._internal.common_modules import module_db
+
+    return [entry for entry in module_db if torch.float64 in entry.dtypes]
+
+
 class Skewed(torch.autograd.Function):  # type: ignore[misc]
     """The identity, with a gradient that is off by a factor."""
 

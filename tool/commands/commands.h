@@ -11,6 +11,7 @@ int run_fuzz(const Settings& settings);
 int run_shrink(const Settings& settings);
 int run_repro(const Settings& settings);
 int run_ops(const Settings& settings);
+int run_watch(const Settings& settings);
 int run_merge(const Settings& settings);
 
 }  // namespace gradcheck

@@ -147,8 +147,9 @@ std::string headline(const Row& row) {
 
 std::string details(const Report& report, const Row& row) {
   const Outcome& outcome = row.outcome;
-  std::string text = field("case", printable(fmt::format("{}, on {} {}, {}", outcome.name, report.target_name,
-                                                         report.target_version, outcome.dtype)));
+  std::string text = field("case", printable(fmt::format("{}, on {} {}{}{}", outcome.name, report.target_name,
+                                                         report.target_version,
+                                                         outcome.dtype.empty() ? "" : ", ", outcome.dtype)));
   text += field("call", printable(outcome.description));
   if (!outcome.findings.empty()) text += field("native", outcome.findings[0].call);
   for (const Finding& finding : outcome.findings) {

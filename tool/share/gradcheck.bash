@@ -14,7 +14,7 @@ _gradcheck() {
     --op | ops) choices=$("$program" ops 2>/dev/null | sed -E 's/^\S+ +//; s/\(.*//') ;;
   esac
   if ((COMP_CWORD == 1)); then
-    choices="check eval fuzz shrink repro ops merge --help --version"
+    choices="check eval fuzz shrink repro ops watch merge --help --version"
   elif [[ $word == -* ]]; then
     choices=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]*' | sort -u)
   fi

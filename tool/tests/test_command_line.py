@@ -145,7 +145,7 @@ def test_a_spec_cannot_choose_the_target():
     assert "unknown key" in gradcheck("check", spec={**RIGHT, "target": "exec:false"}).stderr
 
 
-@pytest.mark.parametrize("command", ["check", "eval", "fuzz", "shrink", "repro", "ops", "merge"])
+@pytest.mark.parametrize("command", ["check", "eval", "fuzz", "shrink", "repro", "ops", "merge", "watch"])
 def test_help_has_examples(command):
     assert f"Examples:\n  gradcheck {command} " in must(PROGRAM, command, "--help")
 

@@ -529,6 +529,8 @@ def scaled(x, kind, factor):
         "sine": x.sin,
         "inverse": x.reciprocal,
         "gelu": lambda: F.gelu(x.float(), approximate="tanh"),
+        "tanh_tail": lambda: F.gelu(x, approximate="tanh"),
+        "erf_tail": lambda: F.gelu(x),
         "elu": lambda: x.float() * (1 + torch.erf(x.float())),
         "mixed": lambda: x * x.float().sigmoid(),
         "float32": lambda: x.float().tanh().to(x.dtype),

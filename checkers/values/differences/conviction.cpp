@@ -217,6 +217,18 @@ class Hearing {
         });
   }
 
+  /// Just before a tail cancels to nothing, both passes stand on their last stair, and the claim
+  /// vanishes a little further on.
+  [[nodiscard]] bool is_last_stair(const Comparison& comparison) const {
+    if (std::abs(comparison.got) + std::abs(comparison.expected) > cancellation_limit(comparison.weights))
+      return false;
+    const Direction direction = along_line(differencer_, line_, seed_).first;
+    const auto claims = subject_.gradients_near({point_along(subject_, direction, model::coarsest_step),
+                                                 point_along(subject_, direction, -model::coarsest_step)},
+                                                comparison.weights);
+    return (sum_at(claims[0], line_) == 0) != (sum_at(claims[1], line_) == 0);
+  }
+
   [[nodiscard]] Ruling convict(const Comparison& comparison,
                                const std::optional<std::pair<Index, Comparison>>& single) const {
     const double beyond = comparison.gap() - comparison.allowed();
@@ -229,6 +241,8 @@ class Hearing {
             differencer_, line_, comparison.weights, comparison.got, comparison.gap(), seed_))
       return {.bound = hidden->bound / magnitudes_of(comparison.weights.floats()).largest,
               .hidden_noise = hidden->noise};
+    if (is_last_stair(comparison))
+      return {.bound = comparison.gap() / magnitudes_of(comparison.weights.floats()).largest};
     if (is_right_at_another_scale(comparison)) {
       return {.doubt =
                   fmt::format("the op has different slopes at different scales near {}, and the gradient is "

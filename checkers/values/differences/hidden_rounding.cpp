@@ -26,8 +26,9 @@ std::optional<HiddenRounding> find_hidden_rounding(const Differencer& difference
   if (got == 0 || !(model::integral_sharpness * std::abs((beside[0] + beside[1]) / 2 - got) <= gap))
     return std::nullopt;
 
-  // Boole's rule, twice over.
+  // Boole's rule, twice over, and how far it is from Simpson's.
   constexpr std::array<double, 9> shares{7, 32, 12, 32, 14, 32, 12, 32, 7};
+  constexpr std::array<double, 9> corrections{-0.5, 2, -3, 2, -1, 2, -3, 2, -0.5};
   const double rounding = model::hidden_roundings * epsilon(DType::float32);
   for (int rung = model::integral_rungs; rung-- > 0;) {
     const double h = model::coarsest_step / std::pow(model::rung_ratio, rung);
@@ -59,6 +60,18 @@ std::optional<HiddenRounding> find_hidden_rounding(const Differencer& difference
     if (miss <= noise &&
         model::integral_sharpness * std::max(miss, noise / model::hidden_roundings) <= expected_miss)
       return HiddenRounding{epsilon(DType::float32) * along.second, noise / length};
+
+    // A change too small for the stairs of float32 may stand clear of float64's. It lies far out in a tail,
+    // which is too steep for the rule to be exact.
+    if (subject.precision() != DType::float64 || std::abs(integral) > model::integral_sharpness * noise)
+      continue;
+    const double fine_noise = noise * epsilon(DType::float64) / epsilon(DType::float32);
+    const double rule_error =
+        length * std::abs(std::inner_product(corrections.begin(), corrections.end(), claims.begin(), 0.0)) /
+        180;
+    if (miss <= fine_noise + rule_error &&
+        model::integral_sharpness * std::max(miss, fine_noise / model::hidden_roundings) <= expected_miss)
+      return HiddenRounding{epsilon(DType::float64) * along.second, std::max(gap, fine_noise / length)};
   }
   return std::nullopt;
 }

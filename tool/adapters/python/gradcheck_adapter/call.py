@@ -19,7 +19,7 @@ class Call:
         self.request, self.query, self.payload = request, query, payload
         self.watched: list[tuple[str, Native, Value]] = []
         self.values = edited(values, query["edits"], payload)
-        self.inputs = self.native_inputs(self.values)
+        self.inputs = program.owned.bind(self.native_inputs(self.values), request["wrt"])
 
     def native(self, name: str, value: Value | None, layout: str | None) -> Native:
         if value is None:
@@ -31,7 +31,13 @@ class Call:
         return tensor
 
     def native_inputs(self, values: dict[str, Value]) -> Tensors:
-        return {name: self.native(name, value, self.request["layouts"].get(name)) for name, value in values.items()}
+        # Only a caller chooses a layout, and a parameter has none.
+        layouts = {
+            name: layout
+            for name, layout in self.request["layouts"].items()
+            if name not in self.program.owned.parameters
+        }
+        return {name: self.native(name, value, layouts.get(name)) for name, value in values.items()}
 
     def dys(self) -> list[Native]:
         layouts = dict(enumerate(self.request["dy_layouts"]))
@@ -63,7 +69,8 @@ class Call:
     def interleave(self, f: Function) -> list[Native]:
         companion, wrt = self.request["companion"], self.request["wrt"]
         own = int(companion["first"])
-        points = [self.native_inputs(edited(self.values, companion["edits"], self.payload))]
+        shared = {name: tensor for name, tensor in self.inputs.items() if name in self.program.owned.parameters}
+        points = [{**self.native_inputs(edited(self.values, companion["edits"], self.payload)), **shared}]
         points.insert(own, self.inputs)
         if self.framework.vjp is None:
             tapes = [Tape(self.program, point, k != own) for k, point in enumerate(points)]

@@ -1,21 +1,18 @@
-"""Frames of the worker protocol, on descriptor 3."""
+"""Frames of the worker protocol."""
 
 from __future__ import annotations
 
 import json
-import os
 import struct
-from typing import Any
+from typing import Any, BinaryIO
 
 PROTOCOL = 1
 Json = dict[str, Any]
 
 
 class Channel:
-    def __init__(self) -> None:
-        os.set_inheritable(3, False)
-        self._reader = os.fdopen(3, "rb")
-        self._writer = os.fdopen(os.dup(3), "wb")
+    def __init__(self, reader: BinaryIO, writer: BinaryIO) -> None:
+        self._reader, self._writer = reader, writer
 
     def receive(self) -> tuple[Json, bytes] | None:
         lengths = self._reader.read(16)

@@ -58,6 +58,8 @@ class Framework:
     row_dtypes: tuple[str, ...] = ()
     has_mutable_tensors: bool = False
     accuracy: str | None = None
+    # (function, names that are taken) -> what it owns; see owned.py
+    owned: Any = None
     # Seeds the framework's global generators.
     seed: Callable[[int], None] | None = None
     # Where seeding is dear: (f, its outputs just now) -> whether f is the same without it

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .binding import Binding, bind
+from .binding import Binding
 from .framework import Function
 from .passes import shaped_like
 from .program import Program, Step
@@ -17,7 +17,7 @@ def backward_of(program: Program, step: Step) -> tuple[Function, Binding]:
     op = program.user_ops.get(f"{step.op}_vjp")
     if op is None:
         raise NotImplementedError(f"the file has no function {step.op}_vjp")
-    return op.function, bind(op.function, list(step.sources), list(step.attributes), given_first=1)
+    return op.function, step.bind(op.function, given_first=1)
 
 
 class Tape:

@@ -142,6 +142,10 @@ def create(device: str) -> Framework:
         jax.devices()
     except (RuntimeError, AssertionError) as error:
         raise CannotStart(f"--device {device} was asked for, but JAX sees no GPU: {error}") from error
+    return describe(device)
+
+
+def describe(device: str) -> Framework:
     by_environment = bool(jax.config.jax_enable_x64)
     return Framework(
         name="jax",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import os
 import signal
 import sys
 
@@ -17,7 +18,8 @@ PIP_PACKAGES = {"mlx": "'mlx[cpu]'"}
 def main(name: str, device: str, user_file: str = "") -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # An op that hangs never reads again.
     sys.dont_write_bytecode = True
-    channel = Channel()
+    os.set_inheritable(3, False)
+    channel = Channel(os.fdopen(3, "rb"), os.fdopen(os.dup(3), "wb"))
     try:
         framework = importlib.import_module(f".{name}_target", __package__).create(device)
         from .user_file import load  # These need NumPy, whose absence is reported below.

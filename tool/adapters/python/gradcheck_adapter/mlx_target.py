@@ -9,6 +9,7 @@ import numpy as np
 
 from .errors import CannotStart
 from .framework import Framework, Function, Native, Row, same_name, same_padding
+from .mlx_owned import MlxOwned
 
 # mlx.nn would otherwise compile its activations with the host's C++ compiler.
 PREAMBLE = """
@@ -163,6 +164,10 @@ def seed(number: int) -> None:
 def create(device: str) -> Framework:
     if device == "cuda" and not mx.is_available(mx.gpu):
         raise CannotStart("--device cuda was asked for, but MLX sees no GPU")
+    return describe(device)
+
+
+def describe(device: str) -> Framework:
     return Framework(
         name="mlx",
         version=mx.__version__,
@@ -174,6 +179,7 @@ def create(device: str) -> Framework:
         view=view,
         has_mutable_tensors=True,
         accuracy="float32",  # Its float64 kernels go through float32 for exp, sin, erf and more.
+        owned=MlxOwned,
         seed=seed,
         ways=("interleaved", "alias"),  # It keeps no graph to go back over a second time.
         traits={"unsafe_memory": True},

@@ -33,6 +33,10 @@ def view(t: Native, layout: str) -> Native:
 def create(device: str) -> Framework:
     if device != "cpu":
         raise CannotStart("NumPy has no GPU; leave --device out")
+    return describe(device)
+
+
+def describe(device: str) -> Framework:
     return Framework(
         name="numpy",
         version=np.__version__,

@@ -36,6 +36,22 @@ def shaped_like(result: Any, tensors: Any) -> Any:
     return next(tensors) if flatten(result, True) else None
 
 
+def nested(flat: dict[str, Any]) -> dict[str, Any]:
+    def assemble(members: dict[str, Any]) -> dict[str, Any]:
+        heads = dict.fromkeys(name.split(".")[0] for name in members)
+        parts = {
+            head: {name[len(head) + 1 :]: value for name, value in members.items() if name.startswith(head + ".")}
+            for head in heads
+        }
+        return {head: members[head] if head in members else listed(assemble(parts[head])) for head in heads}
+
+    def listed(members: dict[str, Any]) -> Any:
+        numbers = [str(k) for k in range(len(members))]
+        return [members[k] for k in numbers] if members.keys() == set(numbers) else members
+
+    return assemble(flat)
+
+
 def seed_python(number: int) -> None:
     import random
 
@@ -52,13 +68,15 @@ def gradients(vjp: Function, f: Function, t: Tensors, wrt: list[str], dys: list[
 def interleaved(
     vjp: Function, f: Function, points: list[Tensors], wrt: list[str], dys: list[list[Native]], own: int
 ) -> Any:
-    count = len(wrt)
+    found = []
 
-    def both(*xs: Native) -> list[Native]:
-        return [y for k, t in enumerate(points) for y in f({**t, **dict(zip(wrt, xs[k * count :]))}, k != own)]
+    def outer(t: Tensors) -> list[Native]:
+        outputs = f(t, own != 0)
+        found.append(gradients(vjp, lambda other: f(other, own != 1), points[1], wrt, dys[1])[1])
+        return list(outputs)
 
-    found = vjp(both, [t[name] for t in points for name in wrt], dys[0] + dys[1])[1]
-    return found[own * count : (own + 1) * count]
+    first = gradients(vjp, outer, points[0], wrt, dys[0])[1]
+    return found[-1] if own else first
 
 
 def second_gradients(

@@ -9,12 +9,14 @@ from .binding import Binding, accepts, bind
 from .channel import Json
 from .errors import Unsupported
 from .framework import Framework, Function, Native
-from .passes import Tensors, flatten, seed_python
+from .owned import Owned
+from .passes import Tensors, flatten, nested, seed_python
 
 
 class UserOp(NamedTuple):
     function: Function
     is_imported: bool = False
+    owned: Owned | None = None  # Where that is known already.
 
 
 def decode_attribute(value: Any) -> Any:
@@ -41,7 +43,7 @@ def compile_row(preamble: str, parameters: tuple[str, ...], expression: str) -> 
 class Step:
     """One node of the graph."""
 
-    def __init__(self, node: Json, framework: Framework, user_ops: dict[str, UserOp]) -> None:
+    def __init__(self, node: Json, framework: Framework, user_ops: dict[str, UserOp], owned: Owned) -> None:
         self.framework = framework
         self.op: str = node["op"]
         self.sources: dict[str, str] = node["inputs"]
@@ -51,16 +53,29 @@ class Step:
         self.is_variadic = self.row is not None and "x0" in self.sources
         self.binding = Binding([], {})
         self.is_imported = False
+        self.nests = False
         if self.row is None:
-            self.function, self.is_imported = user_ops[self.op]
+            self.function, self.is_imported, known = user_ops[self.op]
+            if known is None:
+                self.sources = {name: source for name, source in self.sources.items() if name not in owned.parameters}
             self.call = f"{self.op}({', '.join([*self.sources, *self.attributes])})"
             if node["catalogue"]:
                 self._drop_attributes_it_lacks(node["defaults"])
-            self.binding = bind(self.function, list(self.sources), list(self.attributes))
+            # `pair.0` and `pair.1` are the members of the argument `pair`.
+            self.nests = any(
+                "." in name and not accepts(self.function, name) for name in [*self.sources, *self.attributes]
+            )
+            self.binding = self.bind(self.function)
         else:
             self.parameters = (*(["xs"] if self.is_variadic else self.sources), *self.attributes)
             self.function = compile_row(framework.preamble, self.parameters, self.row.call)
             self.call = self.row.call
+
+    def bind(self, function: Function, given_first: int = 0) -> Binding:
+        inputs, attributes = (
+            [name.split(".")[0] if self.nests else name for name in names] for names in (self.sources, self.attributes)
+        )
+        return bind(function, list(dict.fromkeys(inputs)), attributes, given_first)
 
     def _drop_attributes_it_lacks(self, defaults: list[str]) -> None:
         for name in [name for name in self.attributes if not accepts(self.function, name)]:
@@ -70,7 +85,8 @@ class Step:
 
     def arguments(self, values: Tensors) -> dict[str, Any]:
         inputs = {name: values[source] for name, source in self.sources.items()}
-        return {**({"xs": list(inputs.values())} if self.is_variadic else inputs), **self.attributes}
+        arguments = {**({"xs": list(inputs.values())} if self.is_variadic else inputs), **self.attributes}
+        return nested(arguments) if self.nests else arguments
 
     def holds(self, condition: str, values: Tensors) -> bool:
         try:
@@ -96,11 +112,26 @@ class Step:
         return result, outputs
 
 
+def owned_by(nodes: list[Json], framework: Framework, user_ops: dict[str, UserOp]) -> Owned:
+    ops = [(user_ops[node["op"]], node) for node in nodes if node["op"] in user_ops]
+    if ops and ops[0][0].owned:
+        return ops[0][0].owned
+    if not ops or not framework.owned:
+        return Owned(None, [])
+    # An input that is no argument of its function may name one of its parameters.
+    taken = [source for op, node in ops for name, source in node["inputs"].items() if accepts(op.function, name)]
+    owned: Owned = framework.owned(
+        ops[0][0].function if len(ops) == 1 else {node["op"]: op.function for op, node in ops}, taken
+    )
+    return owned
+
+
 class Program:
     def __init__(self, nodes: list[Json], framework: Framework, user_ops: dict[str, UserOp]) -> None:
         self.framework = framework
         self.user_ops = user_ops
-        self.steps = [Step(node, framework, user_ops) for node in nodes]
+        self.owned = owned_by(nodes, framework, user_ops)
+        self.steps = [Step(node, framework, user_ops, self.owned) for node in nodes]
         self.is_users = any(step.row is None for step in self.steps)
         # Inputs that the op changes with autograd's knowledge, which torch allows only on a copy of a leaf.
         self.declared_writes: list[str] = []
@@ -114,6 +145,7 @@ class Program:
             seed_python(int(seed))
             if self.seed:
                 self.seed(int(seed))
+            self.owned.start(inputs)
         return {**inputs, **{name: inputs[name].clone() for name in self.declared_writes}}
 
     def __call__(self, inputs: Tensors, seed: int = 0) -> list[Native]:

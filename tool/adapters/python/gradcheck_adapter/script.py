@@ -4,15 +4,15 @@ literals, or as keywords where they plainly are such."""
 from __future__ import annotations
 
 import ast
-import inspect
 import keyword
+import linecache
 import os
 import re
 import textwrap
 from typing import Any
 
-from . import passes
-from .binding import Binding, bind
+from . import owned, passes
+from .binding import Binding
 from .channel import Json
 from .framework import Function
 from .program import Program, Step
@@ -20,10 +20,14 @@ from .tensors import Value, decode_all, edited
 
 
 def source_of(function: Function) -> str:
-    tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    code = (vars(function)["__init__"] if isinstance(function, type) else function).__code__
+    module = ast.parse("".join(linecache.getlines(code.co_filename)))
+    tree = next(node for node in module.body if getattr(node, "name", None) == function.__name__)
     for node in ast.walk(tree):
         if isinstance(node, ast.arg):
             node.annotation = None
+        elif isinstance(node, ast.AnnAssign):
+            node.annotation = ast.Name("object")
         elif isinstance(node, ast.FunctionDef):
             node.returns = None
     return ast.unparse(tree)
@@ -40,6 +44,7 @@ class Writer:
         self.query: Json = request["queries"][0]
         self.assertion: Json = request["assertion"]
         self.helpers: list[Any] = [self.framework.tensor, self.framework.to_numpy, passes.flatten]
+        self.owns = program.owned.is_anything()
 
     def use(self, helper: Any) -> str:
         if helper not in self.helpers:
@@ -73,6 +78,9 @@ class Writer:
         sources = {parameter: f"t[{source!a}]" for parameter, source in step.sources.items()}
         rest = {"xs": f"[{', '.join(sources.values())}]"} if step.is_variadic else sources
         rest.update({key: ascii(value) for key, value in step.attributes.items()})
+        if step.nests:
+            members = f"{self.use(passes.nested)}({{{', '.join(f'{key!a}: {value}' for key, value in rest.items())}}})"
+            rest = {head: f"{members}[{head!a}]" for head in dict.fromkeys(key.split(".")[0] for key in rest)}
         callee = f"op_{name}" if step.row else f"ops[{name!a}]"
         for key, default in binding.defaults.items():
             is_literal = default is None or type(default) in (bool, int, float, str)
@@ -88,6 +96,7 @@ class Writer:
         lines = ["t = dict(t)"]
         if self.program.is_users:
             lines += [f"{self.use(seed)}(int(draw))" for seed in (passes.seed_python, self.framework.seed) if seed]
+        lines += ["owned.start(t)"] if self.owns else []
         lines += [f"t[{name!a}] = t[{name!a}].clone()" for name in self.program.declared_writes]
         for k, step in enumerate(self.steps):
             lines.append(f"r{k} = {self.call(step, step.op, step.binding)}")
@@ -108,7 +117,7 @@ class Writer:
                 ]
             if step.outs:
                 lines.append(f"    dys = [sums.get(name, np.zeros_like(t[name])) for name in {step.outs!a}]")
-            binding = bind(op.function, list(step.sources), list(step.attributes), given_first=1)
+            binding = step.bind(op.function, given_first=1)
             lines += [
                 f"    got = {self.call(step, name, binding, f'{self.use(passes.shaped_like)}(r{k}, iter(dys))')}",
                 "    if not isinstance(got, dict):",
@@ -134,6 +143,15 @@ class Writer:
         """The data, and the expression for the results."""
         request, vjp = self.request, self.framework.vjp
         data = [f"t = {self.inputs(values)}", f"dys = {self.dys()}"]
+        if self.owns:
+            for helper in (owned.reachable, owned.Owned):
+                self.use(helper)
+            names = list(dict.fromkeys(step.op for step in self.steps if step.row is None))
+            root = f"ops[{names[0]!a}]" if len(self.steps) == 1 else f"{{name: ops[name] for name in {names!a}}}"
+            taken = [name for name in values if name not in self.program.owned.parameters]
+            data.append(
+                f"owned = {self.use(type(self.program.owned))}({root}, {taken!a})\nt = owned.bind(t, {request['wrt']!a})"
+            )
         if request["order"] == 0:
             return data, "f(t)"
         data.append(f"wrt = {request['wrt']!a}")
@@ -145,8 +163,10 @@ class Writer:
                 f"other = {self.inputs(edited(values, request['companion']['edits'], self.payload))}",
                 f"other_dys = {self.dys()}",
             ]
+            data += ["other.update({name: t[name] for name in owned.parameters if name in t})"] if self.owns else []
             points, dys = ("[other, t]", "[other_dys, dys]") if own else ("[t, other]", "[dys, other_dys]")
             if vjp:
+                self.use(passes.gradients)
                 return data, f"{self.use(passes.interleaved)}(vjp, f, {points}, wrt, {dys}, {own})"
             return (
                 data,

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from .errors import CannotStart
 from .framework import Framework, Function, Native, Row, same_name
+from .tensorflow_owned import TensorFlowOwned
 
 PREAMBLE = """
 import numpy as np
@@ -185,6 +186,10 @@ def sparse_parts(gradient: Native) -> tuple[Native, Native, list[int]] | None:
 def create(device: str) -> Framework:
     if device == "cuda" and not tf.config.list_physical_devices("GPU"):
         raise CannotStart("--device cuda was asked for, but TensorFlow sees no GPU")
+    return describe(device)
+
+
+def describe(device: str) -> Framework:
     rows = ROWS
     if device == "cuda":
         # On a GPU, a bad index is documented to give zeros or to be ignored.
@@ -201,6 +206,7 @@ def create(device: str) -> Framework:
         to_numpy=to_numpy,
         vjp=vjp,
         sparse_parts=sparse_parts,
+        owned=TensorFlowOwned,
         seed=seed,
         needs_no_seed=needs_no_seed,
         constant_outputs=constant_outputs,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .channel import Json
+from .errors import Unsupported
 
 Array = NDArray[Any]
 WIRE_NAMES = {np.dtype(name): name for name in ("float64", "float32", "float16", "int32", "int64", "bool")}
@@ -57,7 +58,9 @@ def encode(array: Array, is_bfloat16: bool, payload: bytearray) -> Json:
         name = "float64" if array.dtype.kind == "f" else "int64"
         array = array.astype(name)
     else:
-        raise TypeError(f"the result has dtype {array.dtype}; only real numbers and bools can be checked")
+        raise (Unsupported if array.dtype.kind == "c" else TypeError)(
+            f"the result has dtype {array.dtype}; only real numbers and bools can be checked"
+        )
     payload += bytes(-len(payload) % 8)
     description = {"dtype": name, "shape": shape, "offset": len(payload)}
     payload += array.tobytes()

@@ -9,6 +9,7 @@ import torch
 
 from .errors import CannotStart
 from .framework import ALL_DTYPES, Framework, Function, Native, Row, same_name, same_padding
+from .torch_owned import TorchOwned
 
 DEVICE = "cpu"
 PREAMBLE = """
@@ -245,7 +246,7 @@ def vjp(
 
 
 def seed(number: int) -> None:
-    (torch if DEVICE == "cuda" else torch.default_generator).manual_seed(number)
+    (torch.default_generator if DEVICE == "cpu" else torch).manual_seed(number)
 
 
 def draws_random(f: Function) -> bool:
@@ -281,12 +282,16 @@ def sparse_parts(gradient: Native) -> tuple[Native, Native, list[int]] | None:
 
 
 def create(device: str) -> Framework:
-    global DEVICE
-    DEVICE = device
     if device == "cuda" and not torch.cuda.is_available():
         raise CannotStart("--device cuda was asked for, but PyTorch sees no GPU")
     # The first backward call imports much of torch, which belongs to start-up and not to a case's time.
     vjp(lambda x: [x * x], [torch.ones(1)], [torch.ones(1)])
+    return describe(device)
+
+
+def describe(device: str) -> Framework:
+    global DEVICE
+    DEVICE = device
     preamble = f"{PREAMBLE}DEVICE = {device!r}\n"
     if device == "cuda":
         preamble += "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False\n"
@@ -302,6 +307,7 @@ def create(device: str) -> Framework:
         sparse_parts=sparse_parts,
         row_dtypes=tuple(dtype for dtype in ALL_DTYPES if dtype != "int32"),
         has_mutable_tensors=True,
+        owned=TorchOwned,
         seed=seed,
         draws_random=draws_random,
         constant_outputs=constant_outputs,

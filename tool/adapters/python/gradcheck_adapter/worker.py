@@ -44,17 +44,21 @@ class Worker:
         self.values: dict[str, Value] = {}
         self.program = Program([], framework, user_ops)
         self.has_adjusted = False
+        self.first_error: BaseException | None = None
 
     def serve(self, channel: Channel) -> None:
         # Steps past the edge of a domain are routine here.
-        np.seterr(all="ignore")
-        warnings.simplefilter("ignore")
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.converse(channel)
+
+    def converse(self, channel: Channel) -> None:
         channel.send(self.greeting())
         while frame := channel.receive():
             request, payload = frame
             out = bytearray()
             if request["request"] == "load":
-                reply = self.load(request, payload)
+                reply = self.load(request, payload, out)
             elif request["request"] == "run":
                 reply = {"answers": [self.answer(request, query, payload, out) for query in request["queries"]]}
             else:
@@ -97,9 +101,10 @@ class Worker:
             **framework.traits,
         }
 
-    def load(self, request: Json, payload: bytes) -> Json:
+    def load(self, request: Json, payload: bytes, out: bytearray) -> Json:
         self.values = {name: decode(tensor, payload) for name, tensor in request["inputs"].items()}
         self.has_adjusted = False
+        self.program.owned.restore()
         try:
             self.program = Program(request["nodes"], self.framework, self.user_ops)
         except Unsupported as error:
@@ -113,7 +118,29 @@ class Worker:
         for accuracy in [self.framework.accuracy, *(step.row.accuracy for step in steps if step.row)]:
             if accuracy:
                 reply["accuracy"] = accuracy
+        owned = self.program.owned
+        parameters = owned.parameters.keys()
+        # A parameter is one tensor of its own, and no argument of the function.
+        if any(
+            source in parameters and source != name or name in parameters and source != name
+            for node in request["nodes"]
+            for name, source in node["inputs"].items()
+        ):
+            return {"unsupported": "a parameter cannot share its tensor with another input"}
+        if request.get("parameters") and parameters and not parameters & self.values.keys():
+            reply["parameters"] = self.offer_parameters(out)
         return reply
+
+    def offer_parameters(self, out: bytearray) -> Json:
+        owned, named = self.program.owned, dict(self.program.owned.parameters)
+        try:
+            inputs = self.fresh_inputs(list(named))
+            owned.keep_used(lambda: self.program(inputs))
+        except Exception:
+            return {}  # The forward pass that follows will say what is wrong.
+        finally:
+            owned.restore()
+        return {name: self.encode(owned.value(name), out) for name in owned.parameters if name in named}
 
     def write_script(self, request: Json, payload: bytes) -> Json:
         if request["assertion"]["kind"] not in ("crash", "timeout") and self.program.is_users:
@@ -141,7 +168,10 @@ class Worker:
 
     def attempt(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
         answer: Json = {}
-        call = Call(self.program, self.values, request, query, payload)
+        try:
+            call = Call(self.program, self.values, request, query, payload)
+        except ValueError as error:
+            return {"error": {"kind": "unsupported", "message": str(error)}}
         try:
             gradients: list[Native] = []
             if request["order"] > 0:
@@ -159,17 +189,20 @@ class Worker:
             return {"error": {"kind": "unsupported", "message": str(error)}}
         except (Exception, SystemExit) as error:
             answer = {"error": self.failure(error, request["order"])}
+            self.first_error = self.first_error or (None if query["edits"] else error)
         if self.program.other_meaning:
             answer["other_meaning"] = self.program.other_meaning
         if self.framework.has_mutable_tensors and not query["edits"]:
             answer.update(self.account_for_writes(call))
         return answer
 
-    def fresh_inputs(self) -> Tensors:
-        return {name: self.framework.tensor(*value) for name, value in self.values.items()}
+    def fresh_inputs(self, wrt: list[str]) -> Tensors:
+        return self.program.owned.bind(
+            {name: self.framework.tensor(*value) for name, value in self.values.items()}, wrt
+        )
 
     def inspect(self, wrt: list[str]) -> Json:
-        framework, inputs = self.framework, self.fresh_inputs()
+        framework, inputs = self.framework, self.fresh_inputs(wrt)
         if not wrt:
             return {"random": bool(framework.draws_random and framework.draws_random(lambda: self.program(inputs)))}
         # If recording fails, the backward pass that follows will say so.
@@ -188,8 +221,12 @@ class Worker:
         known, follows_write = self.program.declared_writes, self.framework.follows_write
         count = len(known)
         for name in dict.fromkeys(names):
-            if follows_write and self.program.is_users and name in self.values and name not in known:
-                inputs = self.fresh_inputs()
+            if (
+                follows_write
+                and self.program.is_users
+                and name in self.values.keys() - known - self.program.owned.parameters.keys()
+            ):
+                inputs = self.fresh_inputs([])
                 with contextlib.suppress(Exception):
                     if follows_write(
                         lambda x, name=name, inputs=inputs: self.program({**inputs, name: x}), inputs[name]

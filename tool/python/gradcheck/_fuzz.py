@@ -1,0 +1,94 @@
+"""`fuzz`: a family of shapes, from Python."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gradcheck_adapter.binding import parameters_of
+from gradcheck_adapter.channel import Json
+
+from . import _engine, _state
+from ._arguments import Arguments, is_tensor
+from ._live import flags_in, live, place_of_caller, tensor_spec
+from ._result import Result
+
+
+def shape_in(text: Any) -> Any:
+    return (
+        [int(size) if size.isdigit() else size for size in text.replace(",", " ").split()]
+        if isinstance(text, str)
+        else list(text)
+    )
+
+
+def family_of(given: Any) -> Json:
+    """`"B T D"`, a list of sizes, or a tensor of a spec."""
+    if not isinstance(given, Mapping):
+        return {"shape": shape_in(given)}
+    return {key: shape_in(value) if key == "shape" else value for key, value in given.items()}
+
+
+def always(spec: Json) -> Callable[[str], Json]:
+    return lambda _: spec
+
+
+def fuzz(
+    fn: Callable[..., Any],
+    inputs: Mapping[str, Any],
+    /,
+    *,
+    dims: Mapping[str, Any] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    framework: str | None = None,
+    vjp: Callable[..., Any] | None = None,
+    runs: int | None = None,
+    time: float | None = None,
+    **options: Any,
+) -> list[Result]:
+    """Searches the family of `inputs` and `dims` for failing cases, and returns one shrunk result for each fault.
+
+    An input is a shape such as "B T D", a tensor of a spec, or a live tensor, which stays as it is."""
+    options = {key: value for key, value in options.items() if value is not None}
+    flags = flags_in(options)
+    skip = options.pop("skip", [])
+    flags += [f"--skip={name}" for name in ([skip] if isinstance(skip, str) else skip)]
+    flags += ([f"--time={time}"] if time else []) + ([f"--runs={runs or 200}"] if runs or not time else [])
+    fixed = {name: tensor for name, tensor in inputs.items() if is_tensor(tensor)}
+    framework = framework or ("numpy" if vjp else Arguments(fn, (), fixed).framework(fn))
+    if framework is None:
+        raise TypeError(f"shapes do not say which framework to use; pass framework= one of {', '.join(_state.NAMES)}")
+    given = {**dict.fromkeys(inputs), **fixed, **(kwargs or {})}
+    # By position as far as the signature allows, as for a function of a file.
+    order = [p.name for p in parameters_of(fn) or [] if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    args = tuple(
+        given.pop(name) for name in order[: next((k for k, name in enumerate(order) if name not in given), len(order))]
+    )
+    with live(fn, args, given, vjp, framework) as call, tempfile.TemporaryDirectory() as folder:
+        varying = inputs.keys() - fixed.keys()
+        sized = {name for name, value in call.attributes.items() if isinstance(value, dict) and value.keys() == {"dim"}}
+        attributes = {name: value for name, value in call.attributes.items() if name not in varying}
+        call.attributes = {name: value for name, value in attributes.items() if name not in sized}
+        spec: Json = {"name": call.op, "op": call.op, "attrs": attributes, "dims": dims, **options}
+        spec["inputs"] = {name: family_of(inputs[name]) for name in inputs if name in varying}
+        for k, (name, tensor) in enumerate({**call.tensors, **call.parameters()}.items()):
+            spec["inputs"][name] = tensor_spec(*call.value_of(tensor), os.path.join(folder, f"{k}.npy"))
+        if call.parameters() and not any(flag.startswith("--dtype") for flag in flags):
+            flags.append(f"--dtype={call.value_of(next(iter(call.parameters().values())))[1]}")
+        report = _engine.report_of(
+            ["fuzz", *flags],
+            {key: value for key, value in spec.items() if value is not None},
+            call.worker().serve,
+            folder,
+        )
+        found = [json.loads(Path(folder, case["file"]).read_text(encoding="utf-8")) for case in report["cases"]]
+    if not found and not report["summary"]["pass"]:
+        raise ValueError(
+            f"no case of the family was verified ({report['summary']}); run `check` on one member to see why"
+        )
+    place = place_of_caller()
+    return [Result.of(report, case, place, always(saved)) for case, saved in zip(report["cases"], found)]

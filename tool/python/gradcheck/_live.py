@@ -1,0 +1,170 @@
+"""A live call as a case: its spec, and the op that serves it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gradcheck_adapter.channel import Json
+from gradcheck_adapter.framework import ALL_DTYPES, Framework, Function
+from gradcheck_adapter.owned import Owned
+from gradcheck_adapter.passes import flatten
+from gradcheck_adapter.program import UserOp
+from gradcheck_adapter.tensors import Array
+from gradcheck_adapter.worker import Worker
+
+from . import _state
+from ._arguments import Arguments, dtype_of, home_of, is_json, is_tensor
+
+MOST_INLINE = 20_000  # Elements. A larger tensor goes to a .npy file.
+FLAGS = ("order", "mode", "seed", "dtype", "timeout", "max_elements")
+
+
+class NotCheckable(TypeError):
+    """The call holds something that gradcheck cannot differentiate."""
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)
+    owner = getattr(function, "__self__", None)
+    if owner is not None and getattr(function, "__name__", "") in ("apply", "forward", "__call__"):
+        function = owner
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def place_of_caller() -> tuple[str, int]:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def flags_in(options: dict[str, Any]) -> list[str]:
+    """Takes the options that are flags of the command line out of `options`. The rest are keys of the spec."""
+    given = {key: options.pop(key) for key in FLAGS if options.get(key) is not None}
+    if "dtype" in given:
+        dtype = given["dtype"]
+        given["dtype"] = getattr(dtype, "__name__", None) or str(getattr(dtype, "name", dtype)).split(".")[-1]
+    return [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
+
+
+def tensor_spec(array: Array, dtype: str, path: str) -> Json:
+    if array.size <= MOST_INLINE:
+        return {"shape": list(array.shape), "dtype": dtype, "data": array.ravel().tolist()}
+    np.save(path, array)
+    return {"file": os.path.basename(path), "dtype": dtype}
+
+
+def is_float(tensor: Any) -> bool:
+    return "float" in dtype_of(tensor)
+
+
+def is_dense(tensor: Any) -> bool:
+    return home_of(tensor) != "torch" or (str(tensor.layout) == "torch.strided" and not tensor.is_nested)
+
+
+class Live:
+    def __init__(self, framework: Framework, function: Function, arguments: Arguments, vjp: Function | None) -> None:
+        self.framework, self.arguments, self.vjp = framework, arguments, vjp
+        self.op = name_of(function)
+        homes = (framework.name, "numpy") if framework.name == "jax" else (framework.name,)
+        own = {name: leaf for name, leaf in arguments.leaves.items() if is_tensor(leaf) and home_of(leaf) in homes}
+        self.tensors = {name: leaf for name, leaf in own.items() if dtype_of(leaf) in ALL_DTYPES and is_dense(leaf)}
+        for name, leaf in own.items():
+            if name not in self.tensors and getattr(leaf, "requires_grad", "complex" in dtype_of(leaf)):
+                raise NotCheckable(f"{name} is complex or sparse, and gradcheck differentiates only dense real tensors")
+        others = {name: leaf for name, leaf in arguments.leaves.items() if name not in own}
+        self.attributes = {name: leaf for name, leaf in others.items() if is_json(leaf)}
+        self.unsaved = [name for name in arguments.given - self.tensors.keys() - self.attributes.keys()]
+        roots = [function, {name: leaf for name, leaf in others.items() if name not in self.attributes}]
+        self.owned: Owned = (framework.owned or Owned)(roots if roots[1] else function, list(arguments.leaves))
+
+    def find_parameters(self, tensors: dict[str, Any]) -> None:
+        """Runs the function once, to see which parameters it uses."""
+
+        def run() -> list[Any]:
+            self.owned.start({})
+            fresh = {name: self.framework.tensor(*self.value_of(tensor)) for name, tensor in tensors.items()}
+            return flatten(self.arguments.call(fresh))
+
+        # An op that throws will do so again in the check, which reports it.
+        with contextlib.suppress(Exception):
+            self.owned.bind({}, list(self.owned.parameters))
+            self.owned.keep_used(run)
+        self.owned.restore()
+        # An argument may be one of them, and the function may then reach it either way.
+        for name, tensor in self.tensors.items():
+            for own_name in [key for key, parameter in self.owned.parameters.items() if parameter is tensor]:
+                self.owned.parameters[name] = self.owned.parameters.pop(own_name)
+
+    def value_of(self, tensor: Any) -> tuple[Array, str]:
+        return np.array(self.framework.to_numpy(tensor)), dtype_of(tensor)
+
+    def parameters(self) -> dict[str, Any]:
+        return {name: self.owned.value(name) for name in self.owned.parameters if name not in self.tensors}
+
+    def default_wrt(self) -> list[str]:
+        floats = [name for name, tensor in self.tensors.items() if is_float(tensor)]
+        return [name for name in floats if getattr(self.tensors[name], "requires_grad", False)] or floats
+
+    def worker(self) -> Worker:
+        def forward(**inputs: Any) -> Any:
+            return self.arguments.call({name: tensor for name, tensor in inputs.items() if name not in self.attributes})
+
+        def backward(upstream: Any, /, **inputs: Any) -> dict[str, Any]:
+            floats = [name for name, tensor in inputs.items() if is_tensor(tensor) and is_float(tensor)]
+            floats.sort(key=list(self.arguments.leaves).index)
+            returned = self.arguments.call(
+                {name: inputs[name] for name in inputs.keys() - self.attributes.keys()}, self.vjp, upstream
+            )
+            if isinstance(returned, dict) and returned.keys() <= inputs.keys():
+                return returned
+            found = [
+                item
+                for part in (returned if isinstance(returned, (list, tuple)) else [returned])
+                for item in flatten(part, True) or [None]
+            ]
+            found = found if len(found) == len(floats) else [item for item in found if item is not None]
+            if len(found) != len(floats):
+                raise TypeError(
+                    f"vjp must return one gradient for each of {', '.join(floats)}, but returned {len(found)}"
+                )
+            return dict(zip(floats, found))
+
+        ops = {self.op: UserOp(forward, owned=self.owned)}
+        if self.vjp:
+            ops[f"{self.op}_vjp"] = UserOp(backward)
+        return Worker(self.framework, ops, "")
+
+
+@contextlib.contextmanager
+def live(
+    function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None, vjp: Function | None, name: str | None
+) -> Iterator[Live]:
+    if not callable(function):
+        raise TypeError(f"the first argument must be the function to check, not {type(function).__name__}")
+    arguments = Arguments(function, args, kwargs or {})
+    name = name or arguments.framework(function) or ("numpy" if vjp else None)
+    if name is None and not any(map(is_tensor, arguments.leaves.values())):
+        raise TypeError("there is no float tensor among the arguments; Python numbers are constants")
+    if name is None:
+        raise TypeError("NumPy has no autodiff: pass the backward pass as vjp=, or name a framework=")
+    if (name == "numpy") != (vjp is not None):
+        raise TypeError(
+            "vjp= goes with NumPy arrays, and only with them; a framework's own gradient is checked as it is"
+        )
+    holders = [
+        *arguments.leaves.values(),
+        *(function.parameters() if name == "torch" and hasattr(function, "parameters") else []),
+    ]
+    devices = [str(leaf.device) for leaf in holders if name == "torch" and home_of(leaf) == name and is_tensor(leaf)]
+    with _state.borrowed(name, next((device for device in devices if device != "cpu"), "cpu")) as framework:
+        call = Live(framework, function, arguments, vjp)
+        try:
+            yield call
+        finally:
+            call.owned.restore()

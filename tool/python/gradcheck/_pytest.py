@@ -1,0 +1,112 @@
+"""The pytest plugin. It does nothing unless one of its flags is given."""
+
+from __future__ import annotations
+
+import collections
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+import pytest
+
+from ._imports import after_import
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("gradcheck")
+    group.addoption("--gradcheck-watch", action="store_true", help="check each custom gradient that the tests use")
+    group.addoption(
+        "--gradcheck-replace", action="store_true", help="use gradcheck in place of torch's and JAX's checkers"
+    )
+    group.addoption("--gradcheck-options", metavar="FILE", help="for --gradcheck-watch: spec keys by op name")
+    try:
+        group.addoption("--options", dest="gradcheck_options", metavar="FILE", help="the same")
+    except ValueError:
+        pass  # Another plugin has that name.
+
+
+def replace_in(module: str, names: list[str], ours: str) -> None:
+    def replace() -> None:
+        drop_in = importlib.import_module(f".{ours}", __package__)
+        for name in names:
+            for holder in filter(None, map(sys.modules.get, [module, f"{module}.gradcheck"])):
+                setattr(holder, name, getattr(drop_in, name))
+
+    after_import(ours if ours == "torch" else module, replace)
+
+
+class Session:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+        self.tally: collections.Counter[str] = collections.Counter()
+        self.recorder: Any = None
+        self.report = ""
+        self.folder = ""
+        namespace = config.known_args_namespace
+        if namespace.gradcheck_replace:
+            replace_in("torch.autograd", ["gradcheck", "gradgradcheck"], "torch")
+            replace_in("jax.test_util", ["check_grads"], "jax")
+        if namespace.gradcheck_watch:
+            from . import _watch
+
+            self.folder = tempfile.mkdtemp(prefix="gradcheck-")
+            config.add_cleanup(lambda: shutil.rmtree(self.folder, ignore_errors=True))
+            self.recorder = _watch.start(self.folder, json.dumps({"flags": {}, "options": {}}))
+
+    def engine(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        from ._engine import program
+
+        return subprocess.run([program(), "watch", *arguments], capture_output=True, text=True, check=False)
+
+    def pytest_sessionstart(self) -> None:
+        if path := self.recorder and self.config.option.gradcheck_options:
+            read = self.engine("--options", os.path.join(self.config.invocation_params.dir, path), "--print-settings")
+            if read.returncode != 0:
+                raise pytest.UsageError(read.stderr.strip())
+            self.recorder.settings = json.loads(read.stdout)
+        if self.recorder and hasattr(self.config, "workerinput"):
+            self.recorder.folder = self.config.workerinput["gradcheck_folder"]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["gradcheck_folder"] = self.folder
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        self.tally.update(getattr(node, "workeroutput", {}).get("gradcheck_tally", {}))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        from ._drop_in import tally
+
+        self.tally.update(tally)
+        if self.recorder and session.exitstatus != pytest.ExitCode.INTERRUPTED:
+            self.recorder.check_all()
+        if hasattr(self.config, "workeroutput"):
+            self.config.workeroutput["gradcheck_tally"] = dict(self.tally)
+        elif self.recorder:
+            self.recorder.pending.clear()
+            done = self.engine("--collect", self.folder)
+            self.report = done.stdout + done.stderr
+            if done.returncode in (1, 2) and session.exitstatus == pytest.ExitCode.OK:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section("gradcheck")
+        if self.config.option.gradcheck_replace:
+            counts = ", ".join(f"{count} {what}" for what, count in self.tally.items())
+            terminalreporter.line(f"in place of the frameworks' checkers: {counts or 'no call'}")
+        terminalreporter.write(self.report)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Before any conftest.py, which may import a checker or define an op."""
+    namespace = early_config.known_args_namespace
+    if namespace.gradcheck_watch or namespace.gradcheck_replace:
+        early_config.pluginmanager.register(Session(early_config), "gradcheck-session")

@@ -1,0 +1,135 @@
+"""torch.autograd.Function, and the ops of torch.library."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from typing import Any
+
+import torch
+from gradcheck_adapter.passes import flatten
+
+from .recorder import NotReplayable, Recorder, Sighting
+
+
+def copy(tensor: Any) -> Any:
+    if not isinstance(tensor, torch.Tensor):
+        return tensor.copy()
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
+def refuse_collectives(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Runs both passes once, and stops them at the door of torch.distributed."""
+    from .._arguments import Arguments, is_tensor
+
+    met = []
+
+    def guard(frame: Any, event: str, callee: Any) -> None:
+        module = getattr(callee, "__module__", None) if event == "c_call" else frame.f_globals.get("__name__")
+        op = frame.f_locals.get("self") if module == "torch._ops" and frame.f_code.co_name == "__call__" else None
+        if event in ("call", "c_call") and (
+            str(module).startswith(("torch.distributed", "torch._C._distributed")) or "c10d" in str(op)
+        ):
+            met.append(module)
+            raise NotReplayable
+
+    arguments = Arguments(function, args, kwargs)
+    inputs = {name: copy(leaf) for name, leaf in arguments.leaves.items() if is_tensor(leaf)}
+    profile = sys.getprofile()
+    # The first backward pass of a process imports parts of torch.distributed.
+    torch.ones(1, requires_grad=True).backward(torch.ones(1))
+    try:
+        with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
+            sys.setprofile(guard)
+            writable = {name: x.clone() if isinstance(x, torch.Tensor) else x for name, x in inputs.items()}
+            outputs = [y for y in flatten(arguments.call(writable)) if y.requires_grad]
+            torch.autograd.grad(
+                outputs,
+                [x for x in inputs.values() if getattr(x, "requires_grad", False)],
+                [torch.ones_like(y) for y in outputs],
+                allow_unused=True,
+            )
+    except Exception:
+        pass  # The check will meet it again.
+    finally:
+        sys.setprofile(profile)
+    if met:
+        raise NotReplayable("it calls torch.distributed, and a collective is never replayed")
+
+
+def install(recorder: Recorder) -> None:
+    def record(op: str, function: Any, source: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        tensors = [
+            x
+            for x in flatten([[a for a in args if isinstance(a, (torch.Tensor, list, tuple))], kwargs])
+            if isinstance(x, torch.Tensor)
+        ]
+        if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
+            return
+        sighting = Sighting(op, "torch", function, source, functools.partial(refuse_collectives, function))
+        if torch._C._are_functorch_transforms_active() or any(
+            type(x) not in (torch.Tensor, torch.nn.Parameter) or x.is_meta for x in tensors
+        ):
+            return recorder.skip(sighting, "its inputs were traced, or wrapped by torch.func or a subclass")
+        with recorder.harmless(sighting):
+            recorder.record(sighting, args, kwargs, copy)
+
+    plain_apply = torch.autograd.Function.apply.__func__
+
+    @functools.wraps(plain_apply)
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        is_torchs = cls.__module__.startswith("torch.") and not cls.__module__.startswith("torch.distributed")
+        if not torch.compiler.is_compiling() and recorder.is_on() and not is_torchs:
+            record(cls.__name__, cls.apply, getattr(cls.backward, "__wrapped__", cls.backward), args, kwargs)
+        return plain_apply(cls, *args, **kwargs)
+
+    torch.autograd.Function.apply = classmethod(apply)
+
+    library = sys.modules.get("torch._library.autograd")
+    plain_make = getattr(library, "make_autograd_impl", None)
+
+    def make_autograd_impl(op: Any, info: Any) -> Any:
+        kernel = plain_make(op, info)  # type: ignore[misc]
+
+        def watched(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            if (
+                recorder.is_on()
+                and info._backward_fn
+                and not getattr(info._backward_fn, "__module__", "").startswith("torch.")
+            ):
+                record(op._opname, by_schema(op), info._backward_fn, args, kwargs)
+            return kernel(keys, *args, **kwargs)
+
+        return watched
+
+    if plain_make:
+        vars(library)["make_autograd_impl"] = make_autograd_impl
+
+    plain_compile = torch.compile
+
+    @functools.wraps(plain_compile)
+    def compile(*args: Any, **kwargs: Any) -> Any:
+        recorder.skip(
+            Sighting("torch.compile", "torch", plain_compile, None),
+            "custom gradients in compiled code are not seen; set TORCH_COMPILE_DISABLE=1",
+        )
+        return plain_compile(*args, **kwargs)
+
+    if os.environ.get("TORCH_COMPILE_DISABLE") != "1":
+        torch.compile = compile
+
+
+def by_schema(op: Any) -> Any:
+    """The op, as a function whose signature has the names of its schema."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return op(*args, **kwargs)
+
+    function.__name__ = op._opname
+    names = [argument.name for argument in op._schema.arguments if not argument.kwarg_only]
+    vars(function)["__signature__"] = inspect.Signature(
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    )
+    return function

@@ -1,0 +1,132 @@
+"""Drop-ins for torch.autograd.gradcheck and gradgradcheck."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import _drop_in, _state
+from ._api import check
+from ._live import NotCheckable
+
+__all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
+
+_TORCHS = sys.modules["torch.autograd.gradcheck"]
+_ORIGINALS = {1: _TORCHS.gradcheck, 2: _TORCHS.gradgradcheck}
+GradcheckError: type[Exception] = _TORCHS.GradcheckError
+_NOT_OURS = (
+    "check_batched_grad",
+    "check_batched_forward_grad",
+    "check_forward_ad",
+    "check_fwd_over_rev",
+    "check_grad_dtypes",
+    "nondet_tol",
+)
+
+
+def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, Any]) -> bool:
+    __tracebackhide__ = True
+    original = _ORIGINALS[order]
+    args = tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)
+    wrt = [k for k, x in enumerate(args) if isinstance(x, torch.Tensor) and x.requires_grad]
+    if not wrt or _drop_in.is_delegating():
+        return bool(original(func, inputs, **options))  # With nothing to differentiate, it raises.
+
+    reason = ", ".join(key for key in _NOT_OURS if options.get(key))
+    if not options.get("check_backward_ad", options.get("check_rev_over_rev")):
+        reason = reason or "reverse mode is switched off"
+    elif not options["nondet_tol"]:
+        dys = options.get("grad_outputs")
+        try:
+            result = check(
+                func,
+                *args,
+                wrt=wrt,
+                order=order,
+                skip=[] if options["check_undefined_grad"] else ["unused"],
+                dys=dys if dys is None or isinstance(dys, (tuple, list)) else [dys],
+            )
+        except (NotCheckable, ValueError) as error:
+            return bool(_drop_in.delegate(str(error), original, func, inputs, **options))
+        if result.verdict == "fail":
+            _drop_in.tally["fail"] += 1
+            finding = result.findings[0]
+            # Torch lets the function's own exception through.
+            if result._error and finding.traceback and not finding.way and finding.cause != "circumstance":
+                raise result._error
+            if options["raise_exception"]:
+                raise GradcheckError(str(result))
+            return False
+        reason = result.reason or reason
+    if reason:
+        return bool(_drop_in.delegate(reason, original, func, inputs, **options))
+    _drop_in.tally["pass"] += 1
+    return (
+        order == 2
+        or not options["check_undefined_grad"]
+        or _takes_undefined_gradients(func, args, options["raise_exception"])
+    )
+
+
+def _takes_undefined_gradients(func: Callable[..., Any], args: tuple[Any, ...], raises: bool) -> bool:
+    """A backward pass in which no output has a gradient is no way of ours, so torch's own test runs."""
+    try:
+        with _state.borrowed("torch"):
+            outputs = _TORCHS._differentiable_outputs(func(*args))
+            return not outputs or bool(_TORCHS._test_undefined_backward_mode(func, outputs, args))
+    except GradcheckError:
+        if raises:
+            raise
+        return False
+
+
+def gradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
+    fast_mode: bool = False,
+    masked: bool | None = None,
+) -> bool:
+    """Takes what torch's takes. The step and the tolerances count only where the call is left to torch."""
+    options = {key: value for key, value in locals().items() if key not in ("func", "inputs")}
+    __tracebackhide__ = True
+    return _run(1, func, inputs, options)
+
+
+def gradgradcheck(
+    func: Callable[..., Any],
+    inputs: Any,
+    grad_outputs: Any = None,
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    gen_non_contig_grad_outputs: bool = False,
+    raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_fwd_over_rev: bool = False,
+    check_rev_over_rev: bool = True,
+    fast_mode: bool = False,
+    masked: bool = False,
+) -> bool:
+    """Likewise, to second order."""
+    options = {key: value for key, value in locals().items() if key not in ("func", "inputs")}
+    __tracebackhide__ = True
+    return _run(2, func, inputs, options)

@@ -1,0 +1,184 @@
+"""The Python package on PyTorch. test_package.py runs this in PyTorch's environment."""
+
+import concurrent.futures
+import json
+import subprocess
+import sys
+
+import gradcheck
+import pytest
+import torch
+from gradcheck import torch as drop_ins
+from gradcheck._engine import program
+from torch import nn
+
+
+class Skewed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, dy):
+        return dy * 1.01
+
+
+class WrongBias(nn.Linear):
+    def forward(self, x):
+        return nn.functional.linear(x, self.weight, Skewed.apply(self.bias))
+
+
+def random(*shape, dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(sum(shape)), requires_grad=True)
+
+
+def test_a_failure_names_the_argument_and_prints_the_report():
+    result = gradcheck.check(lambda x, w: Skewed.apply(w) * x, random(3), random(3))
+    assert (result.verdict, result.wrt, bool(result)) == ("fail", ["x", "w"], False)
+    assert [(finding.kind, finding.input) for finding in result.findings] == [("wrong_gradient", "w")]
+    assert "torch_suite.py:" in str(result)
+    with pytest.raises(AssertionError, match=r"constant factor 1\.01"):
+        gradcheck.assert_grads(Skewed.apply, random(3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+def test_parameters_are_checked_under_their_own_names(dtype):
+    block = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), WrongBias(4, 2)).to(dtype)
+    result = gradcheck.check(block, random(5, 3, dtype=dtype))
+    assert result.wrt == ["input", "0.weight", "0.bias", "2.weight", "2.bias"]
+    assert [finding.input for finding in result.findings] == ["2.bias"]
+    assert gradcheck.check(block, random(5, 3, dtype=dtype), wrt=0).verdict == "pass"
+
+
+def test_a_closure_has_the_parameters_that_it_uses():
+    used, scale, unused = WrongBias(3, 2).double(), nn.Parameter(random(2)), nn.Linear(2, 2)
+    result = gradcheck.check(lambda x: used(x) * scale if unused else None, random(4, 3))
+    assert sorted(result.wrt) == ["bias", "scale", "weight", "x"]
+    assert [finding.input for finding in result.findings] == ["bias"]
+
+
+def test_integer_arguments_leave_only_the_parameters():
+    assert gradcheck.assert_grads(nn.Embedding(5, 3, sparse=True), torch.tensor([1, 1, 4])).wrt == ["weight"]
+
+
+def test_nested_arguments_and_results():
+    def f(pair, table, mode, *, scale):
+        return {"sum": pair[0] * Skewed.apply(table["w"]) * scale, "rest": [pair[1].sin(), None, mode, 3]}
+
+    result = gradcheck.check(f, (random(2), random(3)), {"w": random(2)}, object(), kwargs={"scale": 2.0})
+    assert [finding.input for finding in result.findings] == ["table.w"]
+
+
+def test_a_check_leaves_everything_as_it_was():
+    block = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.5), nn.ReLU(inplace=True))
+    x = random(6, 3, dtype=torch.float32)
+    block(x).sum().backward()
+    pending = block(x).sum()
+
+    def state():
+        gradients = [p.grad for p in (x, *block.parameters())]
+        return [t.clone() for t in (x, *block.state_dict().values(), *gradients, torch.get_rng_state())]
+
+    before, threads = state(), torch.get_num_threads()
+    with torch.no_grad():
+        gradcheck.assert_grads(block, x)
+        assert not torch.is_grad_enabled()
+    assert all(a.dtype == b.dtype and torch.equal(a, b) for a, b in zip(before, state(), strict=True))
+    assert torch.get_num_threads() == threads
+    pending.backward()
+
+
+def test_second_order_and_another_dtype():
+    class Once(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.slope = 2 * x.detach()
+            return x * x
+
+        @staticmethod
+        def backward(ctx, dy):
+            return dy * ctx.slope
+
+    assert gradcheck.check(Once.apply, random(3)).verdict == "pass"
+    assert gradcheck.check(Once.apply, random(3), order=2).verdict == "fail"
+    assert (
+        gradcheck.assert_grads(nn.Linear(3, 2), random(3, dtype=torch.float32), dtype=torch.float64).dtype == "float64"
+    )
+
+
+def test_a_saved_result_replays_with_its_parameters(tmp_path):
+    (tmp_path / "ops.py").write_text("from torch_suite import WrongBias as _Layer\nWrongBias = _Layer(3, 2)\n")
+    gradcheck.check(WrongBias(3, 2), random(4, 3, dtype=torch.float32)).save(tmp_path / "case.json")
+    (tmp_path / "plain.json").write_text('{"op": "WrongBias", "inputs": {"x": {"shape": [4, 3], "dtype": "float32"}}}')
+    command = [program(), "check", "case.json", "plain.json", "--target", "torch:ops.py", "--python", sys.executable]
+    done = subprocess.run([*command, "--format=json", "-j1"], cwd=tmp_path, capture_output=True, check=False)
+    cases = json.loads(done.stdout)["cases"]
+    assert [[finding["input"] for finding in case["findings"]] for case in cases] == [["bias"], ["bias"]]
+
+
+def test_a_function_named_like_an_op_of_the_catalogue_is_its_own():
+    def softmax(logits, temperature):
+        return (logits / temperature).softmax(0) * 2
+
+    def relu(x):
+        return x.clamp(min=0.1)
+
+    gradcheck.assert_grads(softmax, random(3, 4), 0.5)
+    gradcheck.assert_grads(relu, random(3, 4))
+
+
+def test_fuzz_finds_the_size_at_which_it_goes_wrong():
+    def blocked(x, w):
+        return (Skewed.apply(x) if x.shape[1] > 32 else x) @ w
+
+    failures = gradcheck.fuzz(blocked, {"x": "B T", "w": "T"}, dims={"T": [1, 70]}, framework="torch", runs=60)
+    assert [failure.findings[0].input for failure in failures] == ["x"]
+    assert gradcheck.fuzz(torch.matmul, {"input": "B T", "other": "T"}, framework="torch", runs=20) == []
+
+
+def test_threads_share_a_module():
+    layers = [nn.Linear(3, 2).double(), WrongBias(3, 2).double()] * 2
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        verdicts = list(pool.map(lambda layer: gradcheck.check(layer, random(3)).verdict, layers))
+    assert verdicts == ["pass", "fail"] * 2
+
+
+def test_the_drop_ins_answer_as_torch_does():
+    assert drop_ins.gradcheck(torch.mul, (random(3), random(1)), eps=1e-3, fast_mode=True) is True
+    assert drop_ins.gradgradcheck(torch.sin, random(3), random(3)) is True
+    assert drop_ins.gradcheck(Skewed.apply, random(3), raise_exception=False) is False
+    with pytest.raises(torch.autograd.gradcheck.__globals__["GradcheckError"], match="constant factor"):
+        drop_ins.gradcheck(Skewed.apply, [random(3)])
+    with pytest.raises(ZeroDivisionError):
+        drop_ins.gradcheck(lambda x: x * (1 // 0), [random(3)])
+    with pytest.raises(ValueError, match="at least one input"):
+        drop_ins.gradcheck(torch.sin, [torch.ones(2)])
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "options"),
+    [
+        (lambda x: x.to_dense(), torch.eye(2, dtype=torch.float64).to_sparse().requires_grad_(), {"masked": True}),
+        (torch.sin, random(2, dtype=torch.complex128), {}),
+        (lambda x: x * 1j, random(2), {}),
+        (lambda x: x.to_sparse().to_dense(), random(2), {"check_batched_grad": False, "nondet_tol": 1e-9}),
+    ],
+)
+def test_what_we_cannot_check_goes_to_torch(function, x, options):
+    with pytest.warns(UserWarning, match="leaves this to"):
+        assert drop_ins.gradcheck(function, [x], **options)
+        assert not drop_ins.gradcheck(lambda x: Skewed.apply(function(x)), [x], raise_exception=False, **options)
+
+
+def test_forward_mode_goes_to_torch():
+    with pytest.warns(UserWarning, match="check_forward_ad"):
+        assert drop_ins.gradcheck(torch.sin, [random(2)], check_forward_ad=True)
+
+
+def test_bad_use_is_named():
+    with pytest.raises(TypeError, match="no float argument"):
+        gradcheck.check(torch.neg, torch.arange(3))
+    with pytest.raises(ValueError, match="there is no float tensor 'y'; there are x"):
+        gradcheck.check(lambda x: x, random(2), wrt="y")
+    with pytest.raises(ValueError, match="tolerance"):
+        gradcheck.check(torch.sin, random(2), tolerance=1)

@@ -1,0 +1,74 @@
+"""The Python package, its pytest plugin, and the ways in that the README opens with."""
+
+import json
+import os
+import re
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import PROGRAM, ROOT, interpreter, must, shell
+
+INSIDE = Path(__file__).parent / "inside"
+ENVIRONMENT = {**os.environ, "PYTHONPATH": f"{ROOT / 'build/python'}:{INSIDE}", "OMP_NUM_THREADS": "1"}
+USERS_TESTS = """
+import pytest, torch
+from torch.autograd import gradcheck
+
+class Lazy(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x * 2)
+    backward = staticmethod(lambda ctx, dy: dy * 2.001)
+
+def test_sine():
+    assert gradcheck(torch.sin, torch.randn(3, dtype=torch.float64, requires_grad=True))
+
+def test_lazy():
+    assert gradcheck(Lazy.apply, torch.randn(3, dtype=torch.float64, requires_grad=True))
+"""
+
+
+def run_pytest(framework, folder, *arguments):
+    command = [interpreter(framework), "-m", "pytest", "-q", "-c", os.devnull, "-p", "no:cacheprovider"]
+    return shell(*command, "--rootdir", folder, *arguments, cwd=folder, env=ENVIRONMENT)
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow", "mlx", "numpy"])
+def test_suite(framework):
+    done = run_pytest(framework, INSIDE, f"{framework}_suite.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "skipped" not in done.stdout
+
+
+def test_torchs_own_module_tests_agree():
+    printed = must(interpreter("torch"), ROOT / "scripts/judges/module_db.py", "--every", 8, env=ENVIRONMENT)
+    counts = json.loads(printed)
+    assert counts["pass"] > 30
+    assert counts["caught"] > 5
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "expected"),
+    [
+        ([], 0, "2 passed"),
+        (["--gradcheck-replace", "-n", 2], 1, "in place of the frameworks' checkers: 1 (pass|fail), 1 (pass|fail)"),
+        (["--gradcheck-watch", "-n", 1], 1, r"fail: wrong gradient of Lazy with respect to x(?s:.*)2 passed"),
+    ],
+)
+def test_the_pytest_plugin(tmp_path, flags, status, expected):
+    (tmp_path / "test_users.py").write_text(USERS_TESTS)
+    done = run_pytest("torch", tmp_path, *flags)
+    assert re.search(expected, done.stdout), done.stdout + done.stderr
+    assert (done.returncode, "= gradcheck =" in done.stdout) == (status, bool(flags))
+
+
+def test_the_wheel_holds_the_package_and_its_entry_points(tmp_path):
+    # Without CMake, which would compile the program once more.
+    build = ["-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-C", "wheel.cmake=false", "-w", tmp_path]
+    must(interpreter("numpy"), *build, ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path)
+    version = must(PROGRAM, "--version").split()[-1]
+    assert "pytest11" in (tmp_path / f"gradcheck-{version}.dist-info/entry_points.txt").read_text()
+    code = "import gradcheck, numpy; gradcheck.assert_grads(numpy.negative, numpy.ones(2), vjp=lambda dy, x: -dy)"
+    must(interpreter("numpy"), "-c", code, cwd=tmp_path, env={**os.environ, "GRADCHECK_PROGRAM": PROGRAM})
+    assert (tmp_path / "gradcheck/py.typed").exists()
