@@ -23,6 +23,7 @@ def test_transcripts(page, tmp_path):
     environment = {
         **os.environ,
         "PATH": f"{PROGRAM.parent}:{python}:{os.environ['PATH']}",
+        "PYTHONPATH": str(PROGRAM.parent / "python"),
         "GRADCHECK_FUZZ_DIR": "fuzz-work",
     }
     for language, text in blocks(page):

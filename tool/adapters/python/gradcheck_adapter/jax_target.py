@@ -30,7 +30,8 @@ def indexing(call: str, large: str, needs: str = "True") -> Row:
 
 def segment(name: str, count: str = "num_segments", takes: str = "True", agrees: str = "True") -> Row:
     call = f"jax.ops.segment_{name}(x, segment_ids, {count})"
-    return Row(call, negative=("drop",), large=("drop",), takes=f"segment_ids.ndim == 1 and {takes}", agrees=agrees)
+    flat = "segment_ids.ndim == 1"
+    return Row(call, negative=("drop",), large=("drop",), takes=f"{flat} and {takes}", agrees=f"{flat} and {agrees}")
 
 
 def reduction(name: str) -> Row:

@@ -124,6 +124,7 @@ ROWS = {
     "depthwise_conv2d": Row(
         "tf.nn.depthwise_conv2d(x, filter, [1, *strides, 1], padding.upper(), dilations=dilations)",
         takes="all(filter.shape) and strides[0] == strides[1] and [1, 1] in (strides, dilations)",
+        agrees="[1, 1] in (strides, dilations)",
     ),
     **same_name("tf.nn", "max_pool=max_pool2d avg_pool=avg_pool2d", "x, window, strides, padding.upper()"),
     "resize_bilinear": Row(
