@@ -45,6 +45,20 @@ Assessment prepare(Session& session, Case& checked, Loaded& loaded) {
   return result;
 }
 
+/// A target may offer a way for only some of its ops. Returns those that the case then goes without.
+Ways skip_ways_not_offered(Case& checked, const TargetInfo& info, const CheckOptions& options) {
+  Ways missed;
+  for (const Node& node : checked.nodes) {
+    const auto op = info.ops.find(node.op);
+    for (const Way way : info.ways) {
+      if (op == info.ops.end() || !op->second.ways || op->second.ways->contains(way)) continue;
+      const bool applies = !checked.expect.error && (way != Way::alias || checked.wrt.size() > 1);
+      if (checked.skipped.insert(way).second && applies && !options.skipped.contains(way)) missed.insert(way);
+    }
+  }
+  return missed;
+}
+
 void add_closing_notes(const CaseCheck& state, Assessment& result) {
   for (const std::string& input : state.session.declared_writes)
     result.add_note(fmt::format("the op changes {} in place, and the framework knows it", input));
@@ -84,6 +98,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   Loaded loaded;
   Assessment prepared = attempt([&] { return prepare(session, checked, loaded); });
   CaseCheck state(session, checked, options, loaded.accuracy);
+  state.not_run = skip_ways_not_offered(checked, target.info(), options);
   Assessment& result = state.so_far = std::move(prepared);
   using Layers = std::span<const Layer>;
   for (const Layer layer : checked.expect.error ? Layers(layers_of_a_bad_input) : Layers(layers)) {

@@ -52,7 +52,7 @@ void add_index_features(const Case& described, const ValueRules& rules, Features
     if (tensor.dtype() == DType::int64) features.insert(Trait::int64);
     const Index depth = rules[i].bounds ? std::max(rules[i].bounds->rank(), 1) : 1;
     std::set<std::vector<Index>> seen;
-    for (Index at = 0; at + depth <= tensor.size(); at += depth) {
+    for (Index at = 0; at + depth <= tensor.size() && !features.contains(Trait::repeats); at += depth) {
       if (!seen.emplace(&tensor.integers()[at], &tensor.integers()[at] + depth).second)
         features.insert(Trait::repeats);
     }

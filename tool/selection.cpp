@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include <charconv>
+
 #include "checkers/case/generator.h"
 #include "checkers/case/spellings.h"
 #include "tool/destinations.h"
@@ -29,6 +31,16 @@ bool uses_op(const Spec& spec, const std::vector<std::string>& patterns) {
   } catch (const InputError&) {
     return true;  // Reading it will report what is wrong.
   }
+}
+
+/// The number in `FAMILY[number]`.
+std::optional<Index> member_number(const std::string& name, const std::string& family) {
+  Index number = -1;
+  if (name.size() > family.size())
+    std::from_chars(name.data() + family.size() + 1, name.data() + name.size(), number);
+  return number >= 0 && name == CaseFamily::member_name(family, std::to_string(number))
+             ? std::optional(number)
+             : std::nullopt;
 }
 
 }  // namespace
@@ -66,14 +78,19 @@ Selection::Selection(const Settings& settings, const Targets& targets)
   errors = std::move(list.errors);
   for (Spec& spec : list.specs) {
     throw_if_interrupted();
-    if (settings.ops.empty() || uses_op(spec, settings.ops)) jobs.push_back({std::move(spec)});
+    if (!settings.ops.empty() && !uses_op(spec, settings.ops)) continue;
+    if (is_family(spec)) {
+      add_members(spec);
+    } else {
+      jobs.push_back({std::move(spec)});
+    }
   }
   if (!settings.cases.empty()) {
     // A name that exists is meant literally, even if it holds * or [.
     std::vector<std::string> globs = settings.cases;
     for (const Job& job : jobs) std::erase(globs, job.spec.name);
     std::erase_if(jobs, [&](const Job& job) {
-      return std::ranges::find(settings.cases, job.spec.name) == settings.cases.end() &&
+      return !job.family && std::ranges::find(settings.cases, job.spec.name) == settings.cases.end() &&
              std::ranges::none_of(globs,
                                   [&](const std::string& glob) { return matches_glob(glob, job.spec.name); });
     });
@@ -94,8 +111,59 @@ Selection::Selection(const Settings& settings, const Targets& targets)
   }
 }
 
+Index Selection::runs_of_each() const { return settings_.runs.value_or(targets_.is_native() ? 100 : 25); }
+
+bool Selection::wants_bad_index(Index number) const {
+  return number % 3 == 2 && (targets_.is_native() || settings_.bad_indices);
+}
+
+/// Those that `--case` keeps. It may name the whole family, or a member past `--runs`.
+void Selection::add_members(const Spec& spec) {
+  const Index runs = settings_.command == "fuzz" ? 1 : runs_of_each();
+  if (runs > static_cast<Index>(max_run_cases) - std::ssize(jobs))
+    throw InputError(fmt::format("--runs takes the run over the limit of {} cases", max_run_cases));
+  const auto name_of_member = [&](Index number) {
+    return CaseFamily::member_name(spec.name, std::to_string(number));
+  };
+  std::set<Index> numbers;
+  for (const std::string& pattern : settings_.cases.empty() ? std::vector{spec.name} : settings_.cases) {
+    const std::optional<Index> named = member_number(pattern, spec.name);
+    if (named) numbers.insert(*named);
+    const bool takes_all =
+        matches_glob(pattern, spec.name) || pattern == CaseFamily::member_name(spec.name, "*");
+    for (Index number = 0; number < runs && !named; ++number) {
+      if (takes_all || matches_glob(pattern, name_of_member(number))) numbers.insert(number);
+    }
+  }
+  if (numbers.empty()) return;
+  try {
+    const auto family = std::make_shared<const CaseFamily>(spec, read_options_);
+    const auto is_offered = [&](const Node& node) { return targets_.info().ops.contains(node.op); };
+    for (const Index number : numbers) {
+      jobs.push_back(
+          {{name_of_member(number), spec.file, spec.source, spec.combination}, nullptr, number, 0, family});
+      // One case is enough to say that the target lacks the op.
+      if (!std::ranges::all_of(family->example().nodes, is_offered)) break;
+    }
+  } catch (const InputError& error) {
+    errors.push_back(error);
+  }
+}
+
+Case Selection::make_member(const Job& job) const {
+  Draw draw(stable_hash(job.spec.name, settings_.options.seed));
+  const CaseFamily& family = *job.family;
+  // Every third member is left for a bad index, so the others take the family's own numbers.
+  Case made = job.number % 3 == 2 ? family.drawn(draw, false)
+                                  : family.numbered(job.number - job.number / 3, draw, false);
+  made.name = job.spec.name;
+  if (wants_bad_index(job.number) && !made.expect.error && targets_.info().takes_bad_indices(made))
+    plant_bad_index(made, draw);
+  return made;
+}
+
 void Selection::add_generated() {
-  const Index runs = settings_.runs.value_or(targets_.is_native() ? 100 : 25);
+  const Index runs = runs_of_each();
   const std::vector<const Op*> ops = ops_matching(settings_.ops);
   if (runs > static_cast<Index>(max_run_cases / ops.size()))
     throw InputError(fmt::format("--runs takes the run over the limit of {} cases", max_run_cases));
@@ -108,6 +176,7 @@ void Selection::add_generated() {
 }
 
 Case Selection::make(const Job& job) const {
+  if (job.family) return make_member(job);
   if (job.op == nullptr) return read_case(job.spec, read_options_);
   constexpr Index plain_cases = 2;
   Draw draw(stable_hash(job.spec.name, settings_.options.seed));
@@ -115,7 +184,7 @@ Case Selection::make(const Job& job) const {
     Case made = generate_case(*job.op, draw, job.number >= plain_cases);
     made.name = job.spec.name;
     if (settings_.dtype) convert_floats(made, *settings_.dtype);
-    if (job.number % 3 == 2 && (targets_.is_native() || settings_.bad_indices)) plant_bad_index(made, draw);
+    if (wants_bad_index(job.number)) plant_bad_index(made, draw);
     return made;
   } catch (const OpError& error) {
     throw InputError(fmt::format("cannot generate {}: {}", job.spec.name, error.what()));
@@ -130,6 +199,7 @@ std::string Selection::rerun(const Job& job) const {
   } else {
     const std::string& file = *job.spec.file;
     source = shell_word(file.size() > 1 && file.starts_with('-') ? "./" + file : file);
+    if (job.family && settings_.bad_indices) source += " --bad-indices";
   }
   return fmt::format("gradcheck check {} --case{}{}{}", source, job.spec.name.starts_with('-') ? '=' : ' ',
                      shell_word(job.spec.name), flags_);

@@ -1,16 +1,17 @@
 #pragma once
 
-#include "checkers/case/spec_file.h"
+#include "checkers/case/family/case_family.h"
 #include "tool/targets.h"
 
 namespace gradcheck {
 
-/// A case to run, from a spec or from a generator. Its tensors are made when it is its turn.
+/// A case to run, from a spec, a family or a generator. Its tensors are made when it is its turn.
 struct Job {
   Spec spec;
   const Op* op = nullptr;  ///< Set for a generated case.
-  Index number = 0;        ///< Which generated case of the op.
+  Index number = 0;        ///< Which case of the op or the family.
   Index position = 0;
+  std::shared_ptr<const CaseFamily> family = {};
 };
 
 /// The cases that a command line asks for.
@@ -29,7 +30,11 @@ class Selection {
   std::string run_id;
 
  private:
+  [[nodiscard]] Index runs_of_each() const;
+  [[nodiscard]] bool wants_bad_index(Index number) const;
   void add_generated();
+  void add_members(const Spec& spec);
+  [[nodiscard]] Case make_member(const Job& job) const;
 
   const Settings& settings_;
   const Targets& targets_;

@@ -67,6 +67,14 @@ std::vector<int> Case::float_inputs() const {
   return found;
 }
 
+std::optional<std::pair<int, Violation>> Case::broken_index_rule() const {
+  for (const auto& rule : index_rules) {
+    if (const std::optional<Violation> violation = find_violation(inputs[rule.first], rule.second))
+      return std::pair(rule.first, *violation);
+  }
+  return std::nullopt;
+}
+
 DType Case::precision() const {
   DType least = DType::float64;
   for (const int i : float_inputs()) least = less_precise(least, inputs[i].dtype());

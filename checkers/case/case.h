@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "checkers/case/index_rule.h"
 #include "checkers/case/ways.h"
 #include "ops/catalogue.h"
 
@@ -48,6 +49,16 @@ struct Expectation {
   std::optional<ErrorKind> error;
 };
 
+class SizeFamily;
+
+/// The family that a case was drawn from, which shrinking and fuzzing stay inside.
+struct Membership {
+  std::shared_ptr<const SizeFamily> family;
+  std::map<std::string, Index, std::less<>> sizes;
+  /// No spec states the family: it is what a plain one suggests.
+  bool is_guess = false;
+};
+
 /// One concrete thing to check. A single op is a graph of one node.
 struct Case {
   std::string name;
@@ -69,6 +80,8 @@ struct Case {
   /// The relative accuracy of a forward pass that stops early; 0 for one that does not.
   double accuracy = 0;
   Ways skipped;
+  std::map<int, IndexRule> index_rules;  ///< By input number.
+  std::optional<Membership> membership;
   /// What had to change to suit the target, for the report.
   std::vector<std::string> notes;
 
@@ -81,6 +94,8 @@ struct Case {
   [[nodiscard]] std::string op_label() const;
   [[nodiscard]] Index element_count() const;
   [[nodiscard]] std::vector<int> float_inputs() const;
+  /// The first input that breaks its index rule.
+  [[nodiscard]] std::optional<std::pair<int, Violation>> broken_index_rule() const;
   /// The least precise dtype among the float inputs.
   [[nodiscard]] DType precision() const;
 };

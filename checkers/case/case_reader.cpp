@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "checkers/case/family/size_family.h"
 #include "checkers/case/reference.h"
 #include "checkers/case/spellings.h"
 #include "checkers/case/tensor_reader.h"
@@ -13,12 +14,6 @@
 namespace gradcheck {
 namespace {
 
-/// A member that is present and not null.
-const Json* optional_member(const Json& json, std::string_view name) {
-  const Json* const member = json.find(name);
-  return member != nullptr && !member->is_null() ? member : nullptr;
-}
-
 /// One name, or a list of them.
 Json::Array names_in(const Json& json, std::string_view key) {
   return json.is_text() ? Json::Array{json} : json.array(key);
@@ -26,23 +21,25 @@ Json::Array names_in(const Json& json, std::string_view key) {
 
 class CaseReader {
  public:
-  CaseReader(const Spec& spec, const ReadOptions& options)
+  CaseReader(const Spec& spec, const ReadOptions& options, const MemberChoice& choice)
       : options_(options),
+        choice_(choice),
         json_(spec.json()),
         folder_(std::filesystem::path(*spec.file).parent_path()),
-        seed_(stable_hash(spec.name, options.seed)) {
+        is_family_(SizeFamily::is_in(json_)) {
     case_.name = spec.name;
     case_.file = *spec.file;
     case_.line = json_.line();
   }
 
   Case read() && {
-    json_.allow_only({"name", "note", "op", "inputs", "attrs", "wrt", "dy", "dys", "expect", "numeric",
-                      "order", "overwrites", "accuracy", "skip", "graph", "sweep", "$schema"},
-                     "");
-    if (const Json* note = optional_member(json_, "note")) case_.note = note->text("note");
-    if (const Json* numeric = optional_member(json_, "numeric")) case_.numeric = numeric->flag("numeric");
-    if (const Json* order = optional_member(json_, "order")) {
+    json_.allow_only(
+        {"name", "note", "op", "inputs", "attrs", "wrt", "dy", "dys", "expect", "numeric", "order",
+         "overwrites", "accuracy", "skip", "graph", "dims", "member_of", "sweep", "$schema"},
+        "");
+    if (const Json* note = json_.given("note")) case_.note = note->text("note");
+    if (const Json* numeric = json_.given("numeric")) case_.numeric = numeric->flag("numeric");
+    if (const Json* order = json_.given("order")) {
       if (order->integer("order") != 1 && order->integer("order") != 2)
         order->fail("order", "the order must be 1 or 2");
       case_.order = static_cast<int>(order->integer("order"));
@@ -53,10 +50,12 @@ class CaseReader {
     read_wrt();
     read_dys();
     read_allowances();
-    if (const Json* expect = optional_member(json_, "expect")) read_expectation(*expect);
+    if (const Json* expect = json_.given("expect")) read_expectation(*expect);
     if (!case_.numeric && case_.expect.gradients.empty())
       json_.at("numeric").fail("numeric", "false needs expect.grads, or nothing would be checked");
     fill_and_validate();
+    check_index_rules();
+    if (const Json* origin = json_.given("member_of")) read_membership(*origin);
     return std::move(case_);
   }
 
@@ -128,9 +127,11 @@ class CaseReader {
 
   void add_node(Node node, const Json& json, const std::string& prefix) {
     node.op = json.at("op").text(prefix + "op");
-    if (const Json* attributes = optional_member(json, "attrs")) {
+    if (const Json* attributes = json.given("attrs")) {
       for (const auto& attribute : attributes->object(prefix + "attrs"))
-        node.attributes[attribute.first] = attribute.second.attribute(attribute.first);
+        node.attributes[attribute.first] =
+            is_family_ ? sized_attribute(attribute.second, prefix + "attrs." + attribute.first, choice_.sizes)
+                       : attribute.second.attribute(attribute.first);
     }
     const bool users_own = options_.is_user_op(node.op);
     if (const Op* op = users_own ? find_op(node.op) : find_op_by_any_spelling(node.op)) {
@@ -206,7 +207,7 @@ class CaseReader {
         kinds[argument.slot] = node.reference->signature.kind(argument.parameter);
       }
     }
-    if (const Json* wrt = optional_member(json_, "wrt")) {
+    if (const Json* wrt = json_.given("wrt")) {
       for (const Json& name : names_in(*wrt, "wrt")) {
         std::optional<InputKind>& kind = kinds[input_named(name.text("wrt"), name, "wrt")];
         kind = kind.value_or(InputKind::real);
@@ -221,7 +222,8 @@ class CaseReader {
     const ElementBudget budget;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const std::string key = "inputs." + inputs[i].first;
-      TensorSpec spec = read_tensor(inputs[i].second, key, kinds[i], folder_);
+      TensorSpec spec = read_tensor(inputs[i].second, key, kinds[i], folder_, choice_.sizes);
+      if (spec.index_rule) case_.index_rules[static_cast<int>(i)] = *spec.index_rule;
       if (spec.tensor.is_float()) {
         const DType dtype = options_.dtype.value_or(spec.tensor.dtype());
         const Tensor written = spec.tensor.converted_to(DType::float64);
@@ -238,7 +240,7 @@ class CaseReader {
   }
 
   void read_wrt() {
-    const Json* const wrt = optional_member(json_, "wrt");
+    const Json* const wrt = json_.given("wrt");
     if (wrt == nullptr) {
       case_.wrt = case_.float_inputs();
       return;
@@ -255,19 +257,19 @@ class CaseReader {
 
   /// The keys that say what is no fault.
   void read_allowances() {
-    if (const Json* overwrites = optional_member(json_, "overwrites")) {
+    if (const Json* overwrites = json_.given("overwrites")) {
       for (const Json& item : names_in(*overwrites, "overwrites")) {
         const std::string& name = item.text("overwrites");
         case_.overwrites.insert(name == "dy" ? name
                                              : case_.input_names[input_named(name, item, "overwrites")]);
       }
     }
-    if (const Json* accuracy = optional_member(json_, "accuracy")) {
+    if (const Json* accuracy = json_.given("accuracy")) {
       case_.accuracy = accuracy->number("accuracy");
       if (!(case_.accuracy > 0 && case_.accuracy < 1))
         accuracy->fail("accuracy", "the accuracy is a share between 0 and 1, such as 1e-6");
     }
-    if (const Json* skip = optional_member(json_, "skip")) {
+    if (const Json* skip = json_.given("skip")) {
       for (const Json& item : names_in(*skip, "skip")) {
         const std::optional<Way> way = way_named(item.text("skip"));
         if (!way)
@@ -281,8 +283,8 @@ class CaseReader {
   /// The tensors under the key `one` or `many`, with their keys. Null stands for no tensor.
   static std::optional<Json::Object> one_or_many(const Json& json, const std::string& prefix, const char* one,
                                                  const char* many) {
-    const Json* const single = optional_member(json, one);
-    const Json* const several = optional_member(json, many);
+    const Json* const single = json.given(one);
+    const Json* const several = json.given(many);
     if (single != nullptr && several != nullptr)
       several->fail(prefix + many, fmt::format(R"(give "{}" or "{}", not both)", one, many));
     if (single != nullptr) return Json::Object{{prefix + one, *single}};
@@ -298,11 +300,12 @@ class CaseReader {
     if (!dys) return;
     case_.dys.emplace();
     for (const auto& dy : *dys) {
-      const TensorSpec spec =
-          dy.second.is_null() ? TensorSpec() : read_tensor(dy.second, dy.first, InputKind::real, folder_);
+      const TensorSpec spec = dy.second.is_null()
+                                  ? TensorSpec()
+                                  : read_tensor(dy.second, dy.first, InputKind::real, folder_, choice_.sizes);
       const bool open = !dy.second.is_null() && !spec.tensor;
       if (!spec.tensor.is_float()) dy.second.fail(dy.first, "an upstream gradient must be a float tensor");
-      const Tensor values = open ? fill_tensor(spec, {}, stable_hash(dy.first, seed_)) : spec.tensor;
+      const Tensor values = open ? fill_tensor(spec, {}, stable_hash(dy.first, choice_.seed)) : spec.tensor;
       if (!std::ranges::all_of(values.floats(), [](double v) { return std::isfinite(v); }))
         dy.second.fail(dy.first, "an upstream gradient must be finite");
       case_.dys->push_back(values);
@@ -312,7 +315,7 @@ class CaseReader {
 
   [[nodiscard]] Tensor read_expected(const Json& json, const std::string& key,
                                      std::optional<InputKind> kind) const {
-    Tensor tensor = read_tensor(json, key, kind, folder_).tensor;
+    Tensor tensor = read_tensor(json, key, kind, folder_, choice_.sizes).tensor;
     if (!tensor && tensor.size() > 0) json.fail(key, "an expected tensor needs its data");
     return tensor ? tensor : Tensor::zeros(tensor.shape(), tensor.dtype());
   }
@@ -327,11 +330,11 @@ class CaseReader {
             output.second.is_null() ? Tensor() : read_expected(output.second, output.first, std::nullopt));
       }
     }
-    if (const Json* gradients = optional_member(json, "grads")) {
+    if (const Json* gradients = json.given("grads")) {
       for (const auto& gradient : gradients->object("expect.grads"))
         read_expected_gradient(gradient.first, gradient.second);
     }
-    if (const Json* error = optional_member(json, "error")) {
+    if (const Json* error = json.given("error")) {
       for (const ErrorKind kind : {ErrorKind::index_out_of_range, ErrorKind::invalid_argument}) {
         if (name_of(kind) == error->text("expect.error")) expect.error = kind;
       }
@@ -363,8 +366,8 @@ class CaseReader {
   void fill_input(int input, const ValueRule& rule) {
     if (input >= std::ssize(case_.inputs) || case_.inputs[input]) return;
     try {
-      case_.inputs[input] =
-          fill_tensor(input_specs_[input], rule, stable_hash(case_.input_names[input], seed_));
+      case_.inputs[input] = fill_tensor(input_specs_[input], rule,
+                                        stable_hash(case_.input_names[input], choice_.seed), choice_.style);
     } catch (const OpError& error) {
       const auto& member = inputs_[input];
       member.second.fail("inputs." + member.first, error.what());
@@ -405,16 +408,45 @@ class CaseReader {
     try {
       check_dys_fit(*case_.dys, *outputs);
     } catch (const InputError& error) {
-      const char* const key = optional_member(json_, "dy") != nullptr ? "dy" : "dys";
+      const char* const key = json_.given("dy") != nullptr ? "dy" : "dys";
       json_.at(key).fail(key, error.what());
     }
   }
 
+  void check_index_rules() const {
+    for (const auto& [input, rule] : case_.index_rules) {
+      const Tensor& values = case_.inputs[input];
+      if (case_.expect.error || obeys(values, rule)) continue;
+      const std::optional<Violation> violation = find_violation(values, rule);
+      inputs_[input].second.fail(
+          "inputs." + inputs_[input].first,
+          violation ? describe(*violation, inputs_[input].first, values, rule) +
+                          R"(; for a bad index on purpose, add "expect": {"error": "index_out_of_range"})"
+                    : fmt::format("the first offset must be 0, and the last {}", rule.size));
+    }
+  }
+
+  /// A case that was edited since it was drawn is a member no more, and is still a case.
+  void read_membership(const Json& json) {
+    json.allow_only({"sizes", "guessed", "dims", "inputs", "attrs", "graph", "dys"}, "member_of");
+    Membership membership;
+    for (const auto& size : json.at("sizes", "member_of").object("member_of.sizes"))
+      membership.sizes[size.first] = size.second.integer("member_of.sizes." + size.first);
+    if (const Json* guessed = json.given("guessed")) membership.is_guess = guessed->flag("member_of.guessed");
+    try {
+      membership.family = std::make_shared<const SizeFamily>(json);
+    } catch (const InputError& error) {
+      throw InputError(error.what(), error.line, "member_of." + error.key);
+    }
+    if (membership.family->holds(case_, membership.sizes)) case_.membership = std::move(membership);
+  }
+
   const ReadOptions& options_;
+  const MemberChoice& choice_;
   Json json_;
   Json::Object inputs_;
   std::filesystem::path folder_;
-  std::uint64_t seed_;
+  bool is_family_;
   Case case_;
   std::map<std::string, int> slots_;
   std::vector<TensorSpec> input_specs_;
@@ -425,8 +457,12 @@ class CaseReader {
 }  // namespace
 
 Case read_case(const Spec& spec, const ReadOptions& options) {
+  return read_member(spec, options, {{}, stable_hash(spec.name, options.seed)});
+}
+
+Case read_member(const Spec& spec, const ReadOptions& options, const MemberChoice& choice) {
   try {
-    return CaseReader(spec, options).read();
+    return CaseReader(spec, options, choice).read();
   } catch (const InputError& error) {
     throw error.in_file(*spec.file);
   } catch (const OpError& error) {

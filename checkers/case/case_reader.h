@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "checkers/case/case.h"
+#include "checkers/case/family/size_expression.h"
 #include "checkers/case/spec_file.h"
 
 namespace gradcheck {
@@ -19,5 +20,15 @@ struct ReadOptions {
 /// Makes a spec concrete, generating what it leaves open. Throws InputError, also for a case that its
 /// op rejects when the spec expects no error.
 Case read_case(const Spec& spec, const ReadOptions& options);
+
+/// What makes one case of a family.
+struct MemberChoice {
+  Sizes sizes;
+  std::uint64_t seed = 0;
+  ValueStyle style = ValueStyle::plain;
+};
+
+/// The same for a spec that may have size names.
+Case read_member(const Spec& spec, const ReadOptions& options, const MemberChoice& choice);
 
 }  // namespace gradcheck

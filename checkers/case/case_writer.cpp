@@ -1,5 +1,6 @@
 #include "checkers/case/case_writer.h"
 
+#include "checkers/case/family/size_family.h"
 #include "checkers/io/json_writer.h"
 
 namespace gradcheck {
@@ -57,6 +58,15 @@ void put_tensors(const Tensors& tensors, const Layouts& layouts, const std::stri
   }
 }
 
+Attribute origin_of(const Membership& membership) {
+  Json::Object sizes;
+  for (const auto& size : membership.sizes) sizes.emplace_back(size.first, Json(size.second, 0));
+  Json::Object origin = membership.family->outline;
+  origin.emplace_back("sizes", Json::of(std::move(sizes)));
+  if (membership.is_guess) origin.emplace_back("guessed", Json(true, 0));
+  return Json::of(std::move(origin)).attribute("");
+}
+
 }  // namespace
 
 std::string write_spec(const Case& written) {
@@ -71,6 +81,8 @@ std::string write_spec(const Case& written) {
   for (std::size_t k = 0; k < written.inputs.size(); ++k) {
     const std::size_t i = written.is_single_op() ? written.nodes[0].arguments[k].slot : k;
     json["inputs"][written.input_names[i]] = json_tensor(written.inputs[i], written.layouts.of_input(i));
+    if (const auto rule = written.index_rules.find(static_cast<int>(i)); rule != written.index_rules.end())
+      json["inputs"][written.input_names[i]][rule->second.key()] = rule->second.size;
   }
   if (written.is_single_op()) put_attributes(written.nodes[0], json);
   if (written.wrt != written.float_inputs()) {
@@ -88,6 +100,7 @@ std::string write_spec(const Case& written) {
   if (!written.overwrites.empty()) json["overwrites"] = written.overwrites;
   if (written.accuracy > 0) json["accuracy"] = written.accuracy;
   for (const Way way : written.skipped) json["skip"].push_back(name_of(way));
+  if (written.membership) json["member_of"] = json_attribute(origin_of(*written.membership));
   return dump_readable(json);
 }
 

@@ -8,6 +8,7 @@ namespace gradcheck {
 namespace {
 
 constexpr Index two_to_the_32 = Index{1} << 32;
+constexpr Index most_generated_elements = 300'000;
 
 void collect_integers(Attribute& attribute, std::vector<Index*>& found) {
   if (auto* integer = std::get_if<Index>(&attribute.value)) found.push_back(integer);
@@ -56,6 +57,28 @@ bool spoil_index(Tensor& indices, const ValueRule& rule, Draw& draw) {
   return true;
 }
 
+/// For an op outside the catalogue, only the spec says what an index is.
+bool spoil_declared_index(Case& spoiled, Draw& draw) {
+  std::vector<int> candidates;
+  for (const auto& rule : spoiled.index_rules) {
+    if (spoiled.inputs[rule.first].size() > 0) candidates.push_back(rule.first);
+  }
+  if (candidates.empty()) return false;
+  const int input = candidates[draw.below(std::ssize(candidates))];
+  return spoil_one(spoiled.inputs[input], spoiled.index_rules.at(input), draw);
+}
+
+/// Sends all but a few of the indices to one place.
+void crowd_indices(Tensor& indices, const ValueRule& rule, Draw& draw) {
+  const Index depth = rule.bounds->rank();
+  const std::span<Index> values = indices.writable_integers();
+  const bool spares_some = draw.one_in(2);
+  for (Index at = depth; depth > 0 && at + depth <= indices.size(); at += depth) {
+    if (!spares_some || !draw.one_in(32)) std::copy_n(values.begin(), depth, values.begin() + at);
+  }
+  if (rule.sorted) std::ranges::sort(values);
+}
+
 Node make_node(std::string_view op, std::vector<Node::Argument> arguments, Attributes attributes = {}) {
   const Op* const reference = find_op(op);
   return {reference->name(),
@@ -75,9 +98,19 @@ Node generic_node(int slot, Draw& draw, bool keep_shape) {
 
 }  // namespace
 
-Case generate_case(const Op& op, Draw& draw, bool edges) {
-  Sketch sketch(draw, op.signature, edges);
+Case generate_case(const Op& op, Draw& draw, bool edges, Reach reach) {
+  Sketch sketch(draw, op.signature, edges, reach);
   op.generate(sketch);
+  // A fuzzer's bytes would be spent long before the last index of a long axis.
+  std::optional<Draw> seeded;
+  if (reach != Reach::usual) {
+    seeded.emplace(draw.seed());
+    for (const Tensor& input : sketch.inputs) {
+      if (input.size() > most_generated_elements)
+        reject(ErrorKind::limit_exceeded, "an input of shape {} is too large to be worth a check",
+               input.shape());
+    }
+  }
   Case made;
   Node& node = made.nodes.emplace_back();
   node.op = op.name();
@@ -89,7 +122,9 @@ Case generate_case(const Op& op, Draw& draw, bool edges) {
   node.arguments.reserve(rules.size());
   for (int i = 0; i < std::ssize(rules); ++i) {
     made.input_names.push_back(op.signature.variadic ? fmt::format("x{}", i) : op.signature.inputs[i].name);
-    made.inputs[i] = generate_values(made.inputs[i], rules[i], sketch.style, draw);
+    made.inputs[i] = generate_values(made.inputs[i], rules[i], sketch.style, seeded ? *seeded : draw);
+    if (reach == Reach::many_repeats && rules[i].bounds && !rules[i].distinct)
+      crowd_indices(made.inputs[i], rules[i], *seeded);
     node.arguments.push_back({made.input_names.back(), i});
   }
   made.wrt = sketch.wrt.empty() ? made.float_inputs() : sketch.wrt;
@@ -103,7 +138,9 @@ bool plant_bad_index(Case& spoiled, Draw& draw) {
     if (rules[i].bounds && rules[i].bounds->rank() > 0 && spoiled.inputs[i].size() > 0)
       candidates.push_back(i);
   }
-  if (candidates.empty()) {
+  if (candidates.empty() && !spoiled.has_reference()) {
+    if (!spoil_declared_index(spoiled, draw)) return false;
+  } else if (candidates.empty()) {
     if (!plant_bad_window(spoiled, draw)) return false;
   } else {
     const int input = candidates[draw.below(std::ssize(candidates))];

@@ -7,9 +7,9 @@
 namespace gradcheck {
 
 /// A valid call of the op, in float64. Without `edges`, sizes are small and values plain.
-Case generate_case(const Op& op, Draw& draw, bool edges = true);
+Case generate_case(const Op& op, Draw& draw, bool edges = true, Reach reach = Reach::usual);
 
-/// Puts one index out of range, in one of the ways that kernels miss, and expects the rejection.
+/// Makes one index or offset bad, in one of the ways that kernels miss, and expects the rejection.
 /// Returns false, leaving the case as it was, if it has no index to spoil.
 bool plant_bad_index(Case& spoiled, Draw& draw);
 

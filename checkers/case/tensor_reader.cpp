@@ -63,9 +63,10 @@ DType widest(InputKind kind) {
   return kind == InputKind::integer ? DType::int64 : DType::boolean;
 }
 
-Shape read_shape(const Json& json, const std::string& key) {
+Shape read_shape(const Json& json, const std::string& key, const Sizes& sizes) {
   Shape shape;
-  for (const Json& size : json.array(key)) shape.push_back(size.integer(key));
+  for (const Json& size : json.array(key))
+    shape.push_back(size.is_text() ? SizeExpression(size, key).value(sizes) : size.integer(key));
   return shape;
 }
 
@@ -100,10 +101,38 @@ void check_range(const Json& range, const std::string& key, DType dtype) {
   }
 }
 
+std::optional<IndexRule> read_index_rule(const Json& json, const std::string& key, const Sizes& sizes) {
+  std::optional<IndexRule> rule;
+  for (const IndexRule::Kind kind : {IndexRule::Kind::indices, IndexRule::Kind::offsets}) {
+    const char* const word = IndexRule{kind}.key();
+    const Json* const bound = json.given(word);
+    if (bound == nullptr) continue;
+    if (rule || json.find("range") != nullptr)
+      json.fail(key, R"(give only one of "index_into", "offsets_into" and "range")");
+    rule = {kind, SizeExpression(*bound, key + "." + word).value(sizes)};
+    if (rule->size < 0) bound->fail(key + "." + word, "a size cannot be negative");
+  }
+  return rule;
+}
+
+void check_index_rule(const TensorSpec& spec, const Json& json, const std::string& tensor_key) {
+  const IndexRule& rule = *spec.index_rule;
+  const std::string key = tensor_key + "." + rule.key();
+  const DType dtype = spec.tensor.dtype();
+  if (!is_integer(dtype)) json.fail(key, fmt::format("this needs int32 or int64, not {}", name_of(dtype)));
+  if (!fits(rule.highest(), dtype))
+    json.fail(key, fmt::format("{} does not fit in {}", rule.highest(), name_of(dtype)));
+  if (!rule.admits(spec.tensor.shape()) && (!spec.tensor || rule.is_offsets()))
+    json.fail(key, fmt::format("no valid values exist for the shape {} and the size {}", spec.tensor.shape(),
+                               rule.size));
+}
+
 TensorSpec read_object(const Json& json, const std::string& key, std::optional<InputKind> kind,
-                       const std::filesystem::path& folder) {
-  json.allow_only({"shape", "dtype", "data", "range", "file", "layout"}, key);
+                       const std::filesystem::path& folder, const Sizes& sizes) {
+  json.allow_only({"shape", "dtype", "data", "range", "index_into", "offsets_into", "file", "layout"}, key);
   TensorSpec spec;
+  spec.index_rule = read_index_rule(json, key, sizes);
+  if (spec.index_rule) kind = kind.value_or(InputKind::integer);
   std::optional<DType> dtype;
   if (const Json* name = json.find("dtype")) {
     dtype = parse_dtype(name->text(key + ".dtype"));
@@ -118,7 +147,7 @@ TensorSpec read_object(const Json& json, const std::string& key, std::optional<I
   const Json* const given_shape = json.find("shape");
   const Json* const data = json.find("data");
   const Json* const file = json.find("file");
-  const Shape shape = given_shape != nullptr ? read_shape(*given_shape, key + ".shape") : Shape();
+  const Shape shape = given_shape != nullptr ? read_shape(*given_shape, key + ".shape", sizes) : Shape();
   if (data != nullptr && file != nullptr) json.fail(key, R"(give "data" or "file", not both)");
 
   if (file != nullptr) {
@@ -147,6 +176,7 @@ TensorSpec read_object(const Json& json, const std::string& key, std::optional<I
     check_range(*range, key + ".range", spec.tensor.dtype());
     spec.range = *range;
   }
+  if (spec.index_rule) check_index_rule(spec, json, key);
   return spec;
 }
 
@@ -164,9 +194,9 @@ Tensor integers_between(const Tensor& placeholder, Index low, Index high, const 
 }  // namespace
 
 TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
-                       const std::filesystem::path& folder) {
+                       const std::filesystem::path& folder, const Sizes& sizes) {
   try {
-    if (json.is_object()) return read_object(json, key, kind, folder);
+    if (json.is_object()) return read_object(json, key, kind, folder, sizes);
     const Numbers numbers(json, key);
     TensorSpec spec;
     spec.tensor = numbers.to_tensor(numbers.shape, widest(kind.value_or(numbers.written_kind())), key);
@@ -176,21 +206,23 @@ TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<I
   }
 }
 
-Tensor fill_tensor(const TensorSpec& spec, ValueRule rule, std::uint64_t seed) {
+Tensor fill_tensor(const TensorSpec& spec, ValueRule rule, std::uint64_t seed, ValueStyle style) {
   Draw draw(seed);
   const Shape& shape = spec.tensor.shape();
-  if (spec.layout == Layout::broadcast && shape.rank() > 0 && shape[0] > 1) {
+  if (spec.layout == Layout::broadcast && shape.rank() > 0 && shape[0] > 1 &&
+      !(spec.index_rule && spec.index_rule->is_offsets())) {
     TensorSpec row = spec;
     row.tensor = Tensor::placeholder(shape.with(0, 1), spec.tensor.dtype());
-    return broadcast_to(fill_tensor(row, rule, seed), shape);
+    return broadcast_to(fill_tensor(row, rule, seed, style), shape);
   }
+  if (spec.index_rule) return draw_valid(spec.tensor, *spec.index_rule, draw);
   if (spec.range) {
     const Json::Array& ends = spec.range->array("range");
     if (!spec.tensor.is_float())
       return integers_between(spec.tensor, ends[0].integer("range"), ends[1].integer("range"), rule, draw);
     rule.domain = {.low = ends[0].number("range"), .high = ends[1].number("range")};
   }
-  return generate_values(spec.tensor, rule, ValueStyle::plain, draw);
+  return generate_values(spec.tensor, rule, style, draw);
 }
 
 }  // namespace gradcheck

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "checkers/case/case.h"
-#include "checkers/io/json.h"
+#include "checkers/case/family/size_expression.h"
 
 namespace gradcheck {
 
@@ -11,15 +11,17 @@ namespace gradcheck {
 struct TensorSpec {
   Tensor tensor;  ///< A placeholder if the spec gives no data.
   std::optional<Json> range;
+  std::optional<IndexRule> index_rule;
   Layout layout = Layout::contiguous;
 };
 
 /// `kind` is what the tensor must be if it names no dtype; without it, the way its numbers are
 /// written decides. `folder` is where a "file" is looked for.
 TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
-                       const std::filesystem::path& folder);
+                       const std::filesystem::path& folder, const Sizes& sizes);
 
-/// Values for a tensor without data: inside its own range if it has one, else by the op's rule.
-Tensor fill_tensor(const TensorSpec& spec, ValueRule rule, std::uint64_t seed);
+/// Values for a tensor without data: by its own range or index rule if it has one, else by the op's rule.
+Tensor fill_tensor(const TensorSpec& spec, ValueRule rule, std::uint64_t seed,
+                   ValueStyle style = ValueStyle::plain);
 
 }  // namespace gradcheck

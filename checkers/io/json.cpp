@@ -25,6 +25,10 @@ std::string joined(std::string_view key, std::string_view name) {
 
 }  // namespace
 
+Json Json::of(std::string text) { return {std::make_shared<const std::string>(std::move(text)), 0}; }
+Json Json::of(Array items) { return {std::make_shared<const Array>(std::move(items)), 0}; }
+Json Json::of(Object members) { return {std::make_shared<const Object>(std::move(members)), 0}; }
+
 void Json::fail(std::string_view key, const std::string& cause) const {
   throw InputError(cause, line_, std::string(key));
 }
@@ -98,6 +102,11 @@ const Json* Json::find(std::string_view name) const {
     if (member.first == name) return &member.second;
   }
   return nullptr;
+}
+
+const Json* Json::given(std::string_view name) const {
+  const Json* const member = find(name);
+  return member != nullptr && !member->is_null() ? member : nullptr;
 }
 
 const Json& Json::at(std::string_view name, std::string_view key) const {

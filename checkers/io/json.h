@@ -30,6 +30,9 @@ class Json {
 
   Json() = default;
   Json(Value value, int line) : value_(std::move(value)), line_(line) {}
+  static Json of(std::string text);
+  static Json of(Array items);
+  static Json of(Object members);
 
   [[nodiscard]] int line() const { return line_; }
   [[nodiscard]] bool is_null() const { return holds<std::monostate>(); }
@@ -51,6 +54,8 @@ class Json {
 
   /// Null if this is no object, or has no such member.
   [[nodiscard]] const Json* find(std::string_view name) const;
+  /// The same, but a member that is null counts as absent.
+  [[nodiscard]] const Json* given(std::string_view name) const;
   [[nodiscard]] const Json& at(std::string_view name, std::string_view key = {}) const;
   /// Refuses any other member, so that a misspelt key is never ignored.
   void allow_only(std::initializer_list<std::string_view> names, std::string_view key) const;

@@ -178,6 +178,11 @@ class RejectionCheck {
 
 }  // namespace
 
-Assessment check_bad_input(CaseCheck& check) { return RejectionCheck(check.session, check.checked).run(); }
+Assessment check_bad_input(CaseCheck& check) {
+  const Case& checked = check.checked;
+  if (!checked.has_reference() && checked.broken_index_rule() && !reference_refusal(checked))
+    return check_broken_index_rule(check);
+  return RejectionCheck(check.session, checked).run();
+}
 
 }  // namespace gradcheck

@@ -61,6 +61,10 @@ Assessment check_second_order(CaseCheck& check);
 /// index; where it promises nothing, it must not silently read or write another element.
 Assessment check_bad_input(CaseCheck& check);
 
+/// The same for an op that only its spec's index rules describe. An op that promises nothing may take the
+/// index, but its gradient must then agree with what its forward pass did.
+Assessment check_broken_index_rule(CaseCheck& check);
+
 /// Verifies a subject's gradient, in the mode that was asked for, and names the cause of what it finds.
 Assessment verify_and_explain(CaseCheck& check, const Subject& subject, const Trial& trial);
 

@@ -34,6 +34,14 @@ bool TargetInfo::runs_users_op(const Case& checked) const {
   return std::ranges::any_of(checked.nodes, [&](const Node& node) { return is_users_own(node.op); });
 }
 
+bool TargetInfo::takes_bad_indices(const Case& checked) const {
+  return std::ranges::all_of(checked.nodes, [&](const Node& node) {
+    const auto op = ops.find(node.op);
+    return op != ops.end() && std::ranges::count(op->second.negative_index, IndexPolicy::undefined) == 0 &&
+           std::ranges::count(op->second.large_index, IndexPolicy::undefined) == 0;
+  });
+}
+
 Tensors edited(Tensors inputs, const Point& point) {
   for (const Edit& edit : point) {
     Tensor& input = inputs[edit.input];

@@ -21,6 +21,7 @@ struct OpSupport {
   std::vector<DType> dtypes;  ///< Empty for those of the target.
   std::vector<IndexPolicy> negative_index;
   std::vector<IndexPolicy> large_index;
+  std::optional<Ways> ways = {};  ///< Those of the target's that this op can run, if not all.
 };
 
 struct TargetInfo {
@@ -44,6 +45,8 @@ struct TargetInfo {
 
   [[nodiscard]] bool is_users_own(std::string_view op) const;
   [[nodiscard]] bool runs_users_op(const Case& checked) const;
+  /// False if an op of the case leaves valid indices to its caller.
+  [[nodiscard]] bool takes_bad_indices(const Case& checked) const;
 };
 
 /// New values for some elements of an input, or for all of it if there are no `indices`.

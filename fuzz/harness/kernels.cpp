@@ -4,36 +4,70 @@
 #include "checkers/case/generator.h"
 #include "checkers/case/reference.h"
 #include "checkers/check.h"
+#include "checkers/targets/plugin/crash_report.h"
 #include "checkers/targets/plugin/kernel_target.h"
-#include "fuzz/harness/choices.h"
+#include "fuzz/harness/family_choices.h"
 #include "ops/limits.h"
+
+// What the user's program and the sanitizers may or may not define.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-redundant-declaration)
+extern "C" {
+[[gnu::weak]] const gradcheck_traits_list* gradcheck_get_traits();
+[[gnu::weak]] const char* const* gradcheck_default_specs();
+[[gnu::weak]] void __asan_set_error_report_callback(void (*callback)(const char*));
+[[gnu::weak]] void* __asan_get_report_address();
+[[gnu::weak]] void __lsan_disable();
+[[gnu::weak]] void __lsan_enable();
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-redundant-declaration)
 
 namespace gradcheck {
 namespace {
 
+constexpr Index usual_element_limit = 1 << 16;
+constexpr ReachOdds reach_odds{.high_rank = 8, .many_repeats = 32, .long_axis = 512};
+/// For the check of one member. One that has seen a mismatch may go on.
+constexpr Seconds member_check_time(2);
+
 KernelTarget& target() try {
-  static KernelTarget linked(gradcheck_get_plugin(), {Placement::heap});
+  static KernelTarget linked(
+      {gradcheck_get_plugin(), gradcheck_get_traits != nullptr ? gradcheck_get_traits() : nullptr},
+      {Placement::heap});
   return linked;
 } catch (const TargetUnavailable& error) {
   fmt::print(stderr, "gradcheck: {}\n", error.what());
   std::_Exit(2);
 }
 
+const CaseFamilies& families() {
+  static const CaseFamilies loaded = load_families(
+      gradcheck_default_specs != nullptr ? gradcheck_default_specs() : nullptr, target().info());
+  return loaded;
+}
+
 const std::vector<const Op*>& ops() {
   static const std::vector<const Op*> chosen = [] {
-    set_element_limit(1 << 16);
+    // A family may call a kernel that has a catalogue op's name with other arguments.
+    std::set<std::string> described;
+    for (const CaseFamily& family : families()) {
+      for (const Node& node : family.example().nodes) {
+        if (node.reference == nullptr) described.insert(node.op);
+      }
+    }
     std::vector<const Op*> known;
     for (const auto& kernel : target().info().ops) {
+      if (described.contains(kernel.first)) continue;
       if (const Op* op = find_op(kernel.first)) {
         known.push_back(op);
       } else {
-        fmt::print(stderr,
-                   "gradcheck: {} is not in the catalogue and has no generator; fuzz it with `gradcheck fuzz "
-                   "SPEC --target plugin:LIB.so`\n",
-                   kernel.first);
+        fmt::print(
+            stderr,
+            "gradcheck: {} is left out: it is not in the catalogue, so it needs a family in the file that "
+            "$GRADCHECK_SPECS names\n",
+            kernel.first);
       }
     }
-    return chosen_ops(std::move(known));
+    return chosen_ops(std::move(known), !families().empty());
   }();
   return chosen;
 }
@@ -48,18 +82,59 @@ bool is_callable(Case& made) {
   return !made.expect.error || made.expect.error == ErrorKind::index_out_of_range;
 }
 
-void fuzz_one(Bytes input) {
-  std::optional<Decoded> decoded = decode_choices(input, ops());
-  if (!decoded || !is_callable(decoded->made)) return;
+std::optional<Case> catalogue_case(Bytes input) {
+  std::optional<Decoded> decoded = decode_choices(input, ops(), usual_element_limit);
+  if (!decoded || !is_callable(decoded->made)) return std::nullopt;
   Case& made = decoded->made;
   std::vector<DType> dtypes = target().info().ops.at(made.nodes[0].op).dtypes;
   std::erase_if(dtypes, [](DType dtype) { return !is_float(dtype); });
   if (!dtypes.empty()) convert_floats(made, dtypes[decoded->spare % dtypes.size()]);
   made.name = made.op_label() + "/fuzzed";
-  if (adapt_to_target(made, target().info())) return;
-  print_spec_if_asked(made);
-  const Outcome outcome = check(made, target(), {.thorough = false});
-  if (outcome.verdict != Verdict::fail) return;
+  return std::move(made);
+}
+
+/// A kernel that rejects an input by abort() cannot free what it holds at that moment.
+class LeaksExcused {
+ public:
+  explicit LeaksExcused(const Case& made)
+      : applies_(__lsan_disable != nullptr && made.expect.error &&
+                 std::ranges::any_of(made.nodes, [](const Node& node) {
+                   return target().kernel(node.op).has(GRADCHECK_ABORTS_TO_REJECT);
+                 })) {
+    if (applies_) __lsan_disable();
+  }
+  ~LeaksExcused() {
+    if (applies_) __lsan_enable();
+  }
+  LeaksExcused(const LeaksExcused&) = delete;
+  LeaksExcused& operator=(const LeaksExcused&) = delete;
+
+ private:
+  bool applies_;
+};
+
+/// libFuzzer knows only crashes, so any other verdict that is no pass is said once for each family.
+void mention_once(const CaseFamily& family, const Outcome& outcome, const std::string& reason) {
+  static std::set<std::pair<const CaseFamily*, Verdict>> mentioned;
+  if (mentioned.emplace(&family, outcome.verdict).second) {
+    fmt::print(stderr, "gradcheck: some cases of {} are not verified: {}\n  in {}\n", family.name(), reason,
+               outcome.description);
+  }
+}
+
+void fuzz_one(Bytes input) {
+  const CaseFamily* const family = named_family(input, families());
+  set_element_limit(default_element_limit);
+  std::optional<Case> made =
+      family != nullptr ? decode_member(input, *family, target().info()) : catalogue_case(input);
+  if (!made || adapt_to_target(*made, target().info())) return;
+  print_spec_if_asked(*made);
+  const LeaksExcused excuse(*made);
+  const Outcome outcome = check(*made, target(), {.timeout = member_check_time, .thorough = false});
+  if (outcome.verdict != Verdict::fail) {
+    if (family != nullptr && outcome.verdict != Verdict::pass) mention_once(*family, outcome, outcome.reason);
+    return;
+  }
   const Finding& finding = outcome.findings[0];
   std::string text = fmt::format("{}: {}", name_of(finding.kind), finding.message);
   if (finding.entry) {
@@ -67,7 +142,19 @@ void fuzz_one(Bytes input) {
                         bracketed(finding.entry->index), finding.entry->got, finding.entry->expected);
   }
   // A kernel that has no backward pass is still worth fuzzing.
-  if (finding.kind != FindingKind::missing_gradient) fail_oracle(made, text);
+  if (finding.kind != FindingKind::missing_gradient) fail_oracle(*made, text);
+  if (family != nullptr) mention_once(*family, outcome, finding.message);
+}
+
+/// libFuzzer's own limit of 20 minutes would make a hang look like slow fuzzing. Both limits grow with the
+/// largest member, which must not pass for a hang or for a lack of memory.
+std::vector<std::string> default_limits() {
+  constexpr double seconds_for_each_element = 1e-5;
+  constexpr double megabytes_for_each_element = 4e-4;
+  double elements = 0;
+  for (const CaseFamily& family : families()) elements = std::max(elements, largest_member(family));
+  return {fmt::format("-timeout={:.0f}", 10 + std::min(elements * seconds_for_each_element, 110.0)),
+          fmt::format("-rss_limit_mb={:.0f}", 2048 + elements * megabytes_for_each_element)};
 }
 
 }  // namespace
@@ -79,22 +166,38 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   try {
     gradcheck::fuzz_one({data, size});
   } catch (const gradcheck::OpError&) {
-    return 0;  // The check itself went over the harness's limit on elements.
+    return 0;  // The check itself went over the limit on elements.
+  } catch (const gradcheck::InputError& error) {
+    fmt::print(stderr, "gradcheck: {}\n", error.located());
+    std::_Exit(2);
   }
   return 0;
 }
 
 extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t capacity,
                                                unsigned seed) {
-  return gradcheck::mutate_choices(data, size, capacity, seed, gradcheck::ops());
+  using namespace gradcheck;
+  set_element_limit(default_element_limit);
+  Random random(seed);
+  const CaseFamily* family = named_family({data, size}, families());
+  if (!families().empty() && (random.below(8) == 0 || (family == nullptr && ops().empty()))) {
+    const std::size_t pick = random.below(families().size() + ops().size());
+    family = pick < families().size() ? &families()[pick] : nullptr;
+  }
+  return family != nullptr ? mutate_member(data, size, capacity, random, *family)
+                           : mutate_choices(data, size, capacity, random, ops(), reach_odds);
 }
 
-/// libFuzzer's own limit is 20 minutes, which would make a hang look like slow fuzzing.
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
-  static std::string timeout = "-timeout=5";
+  if (__asan_set_error_report_callback != nullptr)
+    __asan_set_error_report_callback(
+        [](const char*) { gradcheck::report_stray_access(__asan_get_report_address()); });
+  // The user's own flags come later, and win.
+  static std::vector<std::string> limits = gradcheck::default_limits();
   static std::vector<char*> arguments(*argv, *argv + *argc + 1);
-  arguments.insert(arguments.begin() + 1, timeout.data());
+  for (std::string& limit : limits) arguments.insert(arguments.begin() + 1, limit.data());
   *argv = arguments.data();
-  ++*argc;
+  *argc += static_cast<int>(limits.size());
+  gradcheck::ops();
   return 0;
 }

@@ -5,14 +5,16 @@
 #include "checkers/check.h"
 #include "checkers/targets/builtin.h"
 #include "fuzz/harness/choices.h"
-#include "ops/limits.h"
 
 namespace gradcheck {
 namespace {
 
+constexpr Index usual_element_limit = 1 << 11;
+/// A long axis takes as long as several hundred usual inputs.
+constexpr ReachOdds reach_odds{.high_rank = 128, .many_repeats = 512, .long_axis = 8192};
+
 const std::vector<const Op*>& ops() {
   static const std::vector<const Op*> chosen = [] {
-    set_element_limit(1 << 11);
     std::vector<const Op*> all;
     for (const Op& op : catalogue()) all.push_back(&op);
     return chosen_ops(std::move(all));
@@ -97,7 +99,7 @@ void check_fully(Case made, int order) {
 }
 
 void fuzz_one(Bytes input) {
-  const std::optional<Decoded> decoded = decode_choices(input, ops());
+  const std::optional<Decoded> decoded = decode_choices(input, ops(), usual_element_limit);
   if (!decoded) return;
   print_spec_if_asked(decoded->made);
   const Case& made = decoded->made;
@@ -126,5 +128,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
 extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t capacity,
                                                unsigned seed) {
-  return gradcheck::mutate_choices(data, size, capacity, seed, gradcheck::ops());
+  gradcheck::Random random(seed);
+  return gradcheck::mutate_choices(data, size, capacity, random, gradcheck::ops(), gradcheck::reach_odds);
 }

@@ -28,6 +28,8 @@ Clock::time_point Campaign::with_overtime(double share) const {
 void Campaign::run() {
   try {
     const Index lanes = std::ssize(lanes_);
+    parallel_for(std::min(lanes, settings_.runs),
+                 [&](Index k) { lanes_[k].source.survey(settings_.target(), settings_.deadline); });
     const Index per_round = (32 + lanes - 1) / lanes * lanes;
     while (started_ < settings_.runs && Clock::now() < settings_.deadline)
       round(std::min(per_round, settings_.runs - started_));
@@ -35,6 +37,12 @@ void Campaign::run() {
   } catch (const Interrupted&) {
     return;
   }
+}
+
+std::vector<std::string> Campaign::doubts() const {
+  std::vector<std::string> all;
+  for (const Lane& lane : lanes_) all.insert(all.end(), lane.source.doubts.begin(), lane.source.doubts.end());
+  return all;
 }
 
 void Campaign::round(Index count) {
@@ -52,15 +60,17 @@ void Campaign::round(Index count) {
   quick.thorough = quick.confirms = false;
   quick.deadline = settings_.deadline;
   std::vector<std::optional<Failing>> failures(count);
+  std::vector<std::optional<bool>> were_refused(count);
   parallel_for(count, [&](Index k) {
     if (!cases[k] || Clock::now() > settings_.deadline) return;
     Target& target = settings_.target();
     Outcome outcome = check(*cases[k], target, quick);
     if (outcome.verdict == Verdict::inconclusive && Clock::now() > settings_.deadline) return;
     // Nothing says that a mutated input is valid for an unknown op, so the op may refuse it.
-    if (lanes_[k % lanes].source.is_mutating_unknown_op() &&
+    if (lanes_[k % lanes].source.may_be_refused(*cases[k]) &&
         fails_alike(outcome, FindingKind::forward_throws))
       outcome.verdict = Verdict::unsupported;
+    were_refused[k] = outcome.verdict == Verdict::unsupported;
     ++verdicts[static_cast<std::size_t>(outcome.verdict)];
     std::optional<Case>& canary = canaries_[thread_number()];
     if (outcome.verdict == Verdict::pass && !cases[k]->expect.error && target.info().unsafe_memory)
@@ -71,13 +81,14 @@ void Campaign::round(Index count) {
       if (may_have_spoilt &&
           (cases[k]->expect.error || !canary || check(*canary, target, quick).verdict != Verdict::pass))
         target.refresh();
-      failures[k] = Failing{std::move(*cases[k]), std::move(outcome)};
+      failures[k] = Failing{*cases[k], std::move(outcome)};
       // With a case of its own in the round, a lane need not wait for the others.
       if (count <= lanes) triage(lanes_[k], *std::exchange(failures[k], std::nullopt));
     }
     settings_.on_progress();
   });
   for_each_lane([&](Lane& lane, Index k) {
+    if (were_refused[k]) lane.source.learn(*cases[k], *were_refused[k]);
     if (failures[k]) triage(lane, std::move(*failures[k]));
   });
   throw_if_interrupted();

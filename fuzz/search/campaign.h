@@ -25,6 +25,8 @@ class Campaign {
 
   /// Returns when the runs or the time are used up, or after Ctrl-C.
   void run();
+  /// What could not be told about the seeds.
+  [[nodiscard]] std::vector<std::string> doubts() const;
 
   /// How many cases ended in each verdict.
   std::array<std::atomic<Index>, 4> verdicts{};

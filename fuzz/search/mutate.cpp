@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "checkers/case/family/size_draws.h"
 #include "fuzz/shrink/reductions.h"
 #include "ops/values.h"
 
@@ -20,6 +21,8 @@ void change_a_size(Case& changed, Draw& draw) {
     return is_integer(t.dtype()) && t.size() > 0 && std::ranges::max(t.integers()) < size;
   };
   if (new_size == 0 && std::ranges::any_of(changed.inputs, is_index_of_it)) return;
+  // The reference says for nothing whether equal sizes may differ.
+  const bool tries_apart = changed.has_reference() && draw.one_in(2);
   for (Tensor& input : changed.inputs) {
     // Integers below the old size may be indices along this axis.
     if (is_index_of_it(input) && new_size < size) {
@@ -27,9 +30,34 @@ void change_a_size(Case& changed, Draw& draw) {
       for (Index& value : input.writable_integers()) value %= new_size;
     }
     for (int axis = 0; axis < input.rank(); ++axis) {
-      if (input.shape()[axis] == size) input = resized(input, axis, new_size);
+      if (input.shape()[axis] == size && (!tries_apart || draw.one_in(2)))
+        input = resized(input, axis, new_size);
     }
   }
+}
+
+/// Another member of the seed's family. Often only some sizes change, so that a refusal has few suspects.
+std::optional<Case> change_sizes(const Case& member, Index most_elements, Draw& draw) {
+  const SizeFamily& family = *member.membership->family;
+  std::optional<Sizes> wishes = draw_sizes(family, draw, most_elements);
+  if (!wishes) return std::nullopt;
+  const bool keeps_some = draw.one_in(2);
+  for (auto& size : *wishes) {
+    if (keeps_some && draw.one_in(2)) size.second = member.membership->sizes.at(size.first);
+  }
+  wishes = family.nearest(*wishes);
+  if (!wishes || family.elements_at(*wishes).value_or(0) >
+                     static_cast<double>(most_elements + 2 * member.element_count()))
+    return std::nullopt;
+  return with_sizes(member, *wishes);
+}
+
+Tensor new_indices(const Tensor& old, const Tensor& shown, const IndexRule& rule, Draw& draw) {
+  Tensor values = draw_valid(old, rule, draw);
+  // No probe can show that an op does not rely on an order.
+  if (rule.is_guess && !rule.is_offsets() && shown.size() > 2 && std::ranges::is_sorted(shown.integers()))
+    std::ranges::sort(values.writable_integers());
+  return values;
 }
 
 Tensor new_values(const Tensor& old, const Tensor& shown, ValueStyle style, Draw& draw) {
@@ -62,19 +90,32 @@ void draw_layouts(Case& changed, Draw& draw) {
     layout = draw.pick({Layout::contiguous, Layout::transposed, Layout::strided});
 }
 
-Case mutate(const Case& seed, Draw& draw) {
+std::optional<Case> mutate(const Case& seed, Index most_elements, Draw& draw) {
   Case changed = seed;
-  changed.dys.reset();
   changed.expect = {};
   changed.layouts = {};
-  for (Index rounds = changed.inputs.empty() ? 0 : draw.below(3); rounds > 0; --rounds)
-    change_a_size(changed, draw);
+  if (!seed.membership || seed.membership->is_guess) changed.dys.reset();
+  if (seed.membership) {
+    std::optional<Case> other = change_sizes(changed, most_elements, draw);
+    if (!other) return std::nullopt;
+    changed = std::move(*other);
+  } else if (seed.index_rules.empty()) {
+    for (Index rounds = changed.inputs.empty() ? 0 : draw.below(3); rounds > 0; --rounds)
+      change_a_size(changed, draw);
+  }
   const ValueStyle style = draw.pick(
       {ValueStyle::plain, ValueStyle::plain, ValueStyle::plain, ValueStyle::zeros, ValueStyle::ties});
   for (std::size_t i = 0; i < changed.inputs.size(); ++i) {
-    if (changed.inputs[i].is_float() || draw.one_in(2))
+    const SizeFamily::Generated* const generated =
+        seed.membership ? seed.membership->family->rule_for(seed, i) : nullptr;
+    if (seed.membership && (generated == nullptr || generated->has_data)) continue;
+    if (const auto rule = changed.index_rules.find(static_cast<int>(i)); rule != changed.index_rules.end()) {
+      changed.inputs[i] = new_indices(changed.inputs[i], seed.inputs[i], rule->second, draw);
+    } else if (changed.inputs[i].is_float() || draw.one_in(2)) {
       changed.inputs[i] = new_values(changed.inputs[i], seed.inputs[i], style, draw);
+    }
   }
+  if (changed.broken_index_rule()) return std::nullopt;
   if (draw.one_in(4)) draw_layouts(changed, draw);
   return changed;
 }

@@ -3,6 +3,7 @@
 #include "checkers/case/generator.h"
 #include "checkers/case/reference.h"
 #include "fuzz/search/mutate.h"
+#include "fuzz/search/suggested_family.h"
 
 namespace gradcheck {
 namespace {
@@ -25,6 +26,17 @@ bool is_about_emptiness(const Feature& feature) {
   return feature.trait == Trait::empty || feature.trait == Trait::empty_tensor;
 }
 
+Response forward_response(const Case& tried, Target& target) {
+  try {
+    if (target.load(tried).unsupported) return Response::refuses;
+    const std::optional<Failure> failure = target.run({.queries = {Query()}})[0].failure;
+    if (!failure) return Response::runs;
+    return failure->kind == Failure::Kind::unwritten_output ? Response::breaks : Response::refuses;
+  } catch (const TargetLost&) {
+    return Response::breaks;
+  }
+}
+
 }  // namespace
 
 Source::Source(const Op& op, const SourceSettings& settings, const TargetInfo& info)
@@ -36,21 +48,82 @@ Source::Source(Case seed, const SourceSettings& settings, const TargetInfo& info
       info_(info),
       draw_(stable_hash(seed_->name, settings.seed)) {}
 
-std::optional<Case> Source::candidate() {
+Source::Source(std::shared_ptr<const CaseFamily> family, const SourceSettings& settings,
+               const TargetInfo& info)
+    : family_(std::move(family)),
+      settings_(settings),
+      info_(info),
+      draw_(stable_hash(family_->name(), settings.seed)) {}
+
+void Source::survey(Target& target, Clock::time_point deadline) {
+  if (!seed_ || seed_->has_reference() || seed_->membership || adapt_to_target(*seed_, info_)) return;
+  const ForwardProbe probe = [&](const Case& tried) {
+    throw_if_interrupted();
+    return Clock::now() > deadline ? Response::refuses : forward_response(tried, target);
+  };
+  Suggestion suggestion = suggest_family(*seed_, probe, info_.takes_bad_indices(*seed_));
+  seed_ = std::move(suggestion.member);
+  for (const std::string& doubt : suggestion.doubts) doubts.push_back(seed_->name + ": " + doubt);
+  if (info_.unsafe_memory) target.refresh();
+}
+
+bool Source::may_be_refused(const Case& made) const {
+  return seed_ && !made.has_reference() && (!made.membership || made.membership->is_guess);
+}
+
+void Source::learn(const Case& made, bool was_refused) {
+  if (may_be_refused(made) && !made.expect.error) refusals_.record(made, *seed_, was_refused);
+}
+
+/// By the count alone, since each takes far longer than a usual case.
+Reach Source::reach() const {
+  if (op_ == nullptr) return Reach::usual;
+  if (produced_ % 16 == 14) return Reach::high_rank;
+  if (produced_ % 32 == 22) return Reach::many_repeats;
+  return produced_ % 64 == 58 ? Reach::long_axis : Reach::usual;
+}
+
+std::optional<Case> Source::generated() {
+  Case made = generate_case(*op_, draw_, produced_ > 0, reach());
+  run_reference(made, made.inputs);
+  // Frameworks have other kernels for float32 than for float64.
+  const bool narrow = !info_.is_reference && !info_.is_users_own(op_->name()) && draw_.one_in(4);
+  if (settings_.dtype || narrow) convert_floats(made, settings_.dtype.value_or(DType::float32));
+  const Index twist = produced_ > 0 ? draw_.below(12) : 0;
+  if (twist >= 10) plant_bad_index(made, draw_);
+  if (twist == 9) grow_graph(made, draw_);
+  return made;
+}
+
+std::optional<Case> Source::mutated() {
+  if (produced_ == 0) return seed_;
+  // Enough for a 16-bit offset to wrap, where calls are cheap.
+  std::optional<Case> made = mutate(*seed_, info_.unsafe_memory ? 150'000 : 20'000, draw_);
+  if (!made || (may_be_refused(*made) && refusals_.predicts(*made, *seed_, draw_))) return std::nullopt;
+  if (made->has_reference()) run_reference(*made, made->inputs);
+  // A guessed index can only show a crash, which takes native code.
+  const auto is_stated = [](const auto& rule) { return !rule.second.is_guess; };
+  const bool knows_indices = info_.takes_bad_indices(*made) &&
+                             (info_.unsafe_memory || std::ranges::all_of(made->index_rules, is_stated));
+  if ((made->has_reference() || knows_indices) && draw_.one_in(6)) plant_bad_index(*made, draw_);
+  return made;
+}
+
+std::optional<Case> Source::candidate(bool is_first_try) {
   try {
-    if (seed_ && produced_ == 0) return seed_;
-    Case made = seed_ ? mutate(*seed_, draw_) : generate_case(*op_, draw_, produced_ > 0);
-    if (made.has_reference()) run_reference(made, made.inputs);
-    // Frameworks have other kernels for float32 than for float64.
-    const bool narrow =
-        op_ != nullptr && !info_.is_reference && !info_.is_users_own(op_->name()) && draw_.one_in(4);
-    if (op_ != nullptr && (settings_.dtype || narrow))
-      convert_floats(made, settings_.dtype.value_or(DType::float32));
-    const Index twist = made.has_reference() && produced_ > 0 ? draw_.below(12) : 0;
-    if (twist >= 10) plant_bad_index(made, draw_);
-    if (twist == 9 && op_ != nullptr) grow_graph(made, draw_);
-    if (adapt_to_target(made, info_)) return std::nullopt;
-    made.notes.clear();
+    std::optional<Case> made;
+    if (family_) {
+      const bool is_spoilt = produced_ % 3 == 2;
+      made = is_first_try && !is_spoilt ? family_->numbered(produced_ - produced_ / 3, draw_, true)
+                                        : family_->drawn(draw_, true);
+      if (is_spoilt && !made->expect.error && info_.takes_bad_indices(*made) &&
+          !settings_.skipped.classes.contains(Trait::bad_index))
+        plant_bad_index(*made, draw_);
+    } else {
+      made = seed_ ? mutated() : generated();
+    }
+    if (!made || adapt_to_target(*made, info_)) return std::nullopt;
+    made->notes.clear();
     return made;
   } catch (const OpError&) {
     return std::nullopt;
@@ -59,12 +132,12 @@ std::optional<Case> Source::candidate() {
 
 std::optional<Case> Source::next(const std::vector<Cause>& avoided) {
   // Every other case is left to chance, or the rare corners would crowd out the common ground.
-  const int wanted = produced_ % 2 == 1 ? 8 : 1;
+  const int wanted = produced_ % 2 == 1 && !family_ ? 8 : 1;
   std::optional<Case> best;
   Features best_features;
   double best_score = -1;
   for (int attempt = 0, found = 0; attempt < 32 && found < wanted; ++attempt) {
-    std::optional<Case> made = candidate();
+    std::optional<Case> made = candidate(attempt == 0);
     if (!made) continue;
     Features features = features_of(*made);
     const auto would_recur = [&](const Cause& cause) {
@@ -96,7 +169,10 @@ std::optional<Case> Source::next(const std::vector<Cause>& avoided) {
   }
   has_filled_case_ = has_filled_case_ || is_filled;
   emptiness_seen_.insert(emptiness(best_features));
-  if (best) best->name = fmt::format("{}/fuzz-{}", best->op_label(), produced_);
+  if (best) {
+    best->name = family_ ? CaseFamily::member_name(family_->name(), fmt::format("fuzz-{}", produced_))
+                         : fmt::format("{}/fuzz-{}", best->op_label(), produced_);
+  }
   ++produced_;
   return best;
 }

@@ -2,7 +2,9 @@
 
 #include <map>
 
+#include "checkers/case/family/case_family.h"
 #include "fuzz/cause.h"
+#include "fuzz/search/refusals.h"
 
 namespace gradcheck {
 
@@ -12,25 +14,38 @@ struct SourceSettings {
   Skipped skipped;
 };
 
-/// An endless, repeatable stream of cases for one op or one seed spec. It favours combinations of
+/// An endless, repeatable stream of cases for one op, one family or one seed spec. It favours combinations of
 /// features that it has not produced yet.
 class Source {
  public:
   Source(const Op& op, const SourceSettings& settings, const TargetInfo& info);
+  Source(std::shared_ptr<const CaseFamily> family, const SourceSettings& settings, const TargetInfo& info);
   Source(Case seed, const SourceSettings& settings, const TargetInfo& info);
 
+  /// For a plain seed of an unknown op: asks the target's forward pass which family the seed suggests.
+  void survey(Target& target, Clock::time_point deadline);
   /// Nothing if every candidate was of a skipped class. `avoided` are faults that cost a worker each time.
   std::optional<Case> next(const std::vector<Cause>& avoided);
-  [[nodiscard]] bool is_mutating_unknown_op() const { return seed_ && !seed_->has_reference(); }
+  /// Whether nothing says that this case of its own is valid, so that the op may refuse it.
+  [[nodiscard]] bool may_be_refused(const Case& made) const;
+  void learn(const Case& made, bool was_refused);
+
+  /// What the survey could not tell.
+  std::vector<std::string> doubts;
 
  private:
-  std::optional<Case> candidate();
+  std::optional<Case> candidate(bool is_first_try);
+  std::optional<Case> generated();
+  std::optional<Case> mutated();
+  [[nodiscard]] Reach reach() const;
 
   const Op* op_ = nullptr;
+  std::shared_ptr<const CaseFamily> family_;
   std::optional<Case> seed_;
   const SourceSettings& settings_;
   const TargetInfo& info_;
   Draw draw_;
+  Refusals refusals_;
   /// How often each pair of features was produced; a feature alone is paired with itself.
   std::map<std::pair<Feature, Feature>, int> seen_;
   /// Which of a case's tensors were empty.

@@ -21,6 +21,8 @@ std::optional<Case> part_of_graph(const Case& current, std::size_t first, std::s
   part.inputs.clear();
   part.input_names.clear();
   part.layouts = {};
+  part.index_rules.clear();
+  part.membership.reset();
   const std::vector<std::string> names = current.slot_names();
   const bool is_single = first == last;
   std::vector<int> sources;
@@ -30,6 +32,8 @@ std::optional<Case> part_of_graph(const Case& current, std::size_t first, std::s
           (!is_single && std::ranges::count(sources, argument.slot) > 0))
         continue;
       const Tensor& value = values[argument.slot];
+      if (const auto rule = current.index_rules.find(argument.slot); rule != current.index_rules.end())
+        part.index_rules[static_cast<int>(sources.size())] = rule->second;
       sources.push_back(argument.slot);
       part.inputs.push_back(value.is_float() ? value.converted_to(current.precision()) : value);
       part.input_names.push_back(is_single ? argument.parameter : names[argument.slot]);
@@ -197,7 +201,11 @@ bool offer_fewer_parts(const Case& current, const Offer& offer) {
   const bool has_expectation = current.expect.outputs || !current.expect.gradients.empty();
   if (current.numeric && has_expectation && offer_edit(current, offer, [](Case& c) { c.expect = {}; }))
     return true;
-  if (current.dys && current.expect.gradients.empty() && offer_edit(current, offer, [](Case& c) {
+  // A null in `dys` leaves an output out of the check, which would fail for another reason without it.
+  const bool leaves_one_out =
+      current.dys && !current.has_reference() && !std::ranges::all_of(*current.dys, &Tensor::operator bool);
+  if (current.dys && !(leaves_one_out && current.membership) && current.expect.gradients.empty() &&
+      offer_edit(current, offer, [](Case& c) {
         c.dys.reset();
         c.layouts.dys.clear();
       })) {

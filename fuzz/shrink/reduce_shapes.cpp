@@ -8,6 +8,8 @@
 namespace gradcheck {
 namespace {
 
+constexpr Index long_size = 1024;
+
 struct Axis {
   int input;
   int axis;
@@ -44,29 +46,13 @@ std::vector<std::uint64_t> subsets(std::size_t count) {
 
 bool has_bit(std::uint64_t mask, std::size_t k) { return (mask >> std::min<std::size_t>(k, 63) & 1) != 0; }
 
-/// Keeps valid indices valid, and bad ones bad by the same amount.
-void refit_indices(Case& edited, const ValueRules& before, Index old_size, Index new_size) {
-  const ValueRules after = input_rules(edited);
-  for (std::size_t i = 0; i < edited.inputs.size(); ++i) {
-    Tensor& tensor = edited.inputs[i];
-    if (!is_integer(tensor.dtype())) continue;
-    tensor = tensor.copy();
-    const bool is_known = before[i].bounds && after[i].bounds &&
-                          before[i].bounds->rank() == after[i].bounds->rank() && after[i].bounds->rank() > 0;
-    if (!is_known &&
-        (edited.has_reference() || tensor.size() == 0 || std::ranges::max(tensor.integers()) >= old_size))
-      continue;
-    for (Index k = 0; k < tensor.size(); ++k) {
-      const int axis = is_known ? static_cast<int>(k % after[i].bounds->rank()) : 0;
-      const Index was = is_known ? (*before[i].bounds)[axis] : old_size;
-      const Index now = is_known ? (*after[i].bounds)[axis] : new_size;
-      Index& value = tensor.writable_integers()[k];
-      if (value >= was && was > now && edited.expect.error) {
-        value -= value < INT32_MAX ? was - now : 0;
-      } else if (value >= now && now > 0 && !(edited.expect.error && value >= was)) {
-        value = after[i].sorted ? now - 1 : value % now;
-      }
-    }
+/// Declared bounds of the old size follow it.
+void refit_declared_indices(Case& edited, const Case& current, Index old_size, Index new_size) {
+  for (auto& [input, rule] : edited.index_rules) {
+    const Index bound = rule.size == old_size ? new_size : rule.size;
+    const bool is_bad = find_violation(current.inputs[input], rule).has_value();
+    edited.inputs[input] = refitted(edited.inputs[input], rule, bound, is_bad);
+    rule.size = bound;
   }
 }
 
@@ -85,7 +71,11 @@ bool offer_resized(const Case& current, Index size, Index new_size, Index start,
     if (*integers[k] == size) equal.push_back(k);
   }
   const ValueRules before = input_rules(current);
-  for (const std::uint64_t mask : subsets(axes.size() + equal.size())) {
+  std::vector<std::uint64_t> masks = subsets(axes.size() + equal.size());
+  // Nothing says which of the axes a declared bound belongs to, so it moves with all of them.
+  if (std::ranges::any_of(current.index_rules, [&](const auto& rule) { return rule.second.size == size; }))
+    masks.resize(std::min<std::size_t>(masks.size(), 1));
+  for (const std::uint64_t mask : masks) {
     try {
       Case edited = current;
       for (std::size_t k = 0; k < axes.size(); ++k) {
@@ -97,6 +87,7 @@ bool offer_resized(const Case& current, Index size, Index new_size, Index start,
         if (has_bit(mask, axes.size() + k)) *own[equal[k]] = new_size;
       }
       refit_indices(edited, before, size, new_size);
+      refit_declared_indices(edited, current, size, new_size);
       if (offer(std::move(edited))) return true;
     } catch (const OpError&) {
       continue;
@@ -161,6 +152,48 @@ bool offer_with_axis_gone(const Case& edited, int axis, int rank, const Offer& o
 
 }  // namespace
 
+void refit_indices(Case& edited, const ValueRules& before, Index old_size, Index new_size) {
+  const ValueRules after = input_rules(edited);
+  for (std::size_t i = 0; i < edited.inputs.size(); ++i) {
+    Tensor& tensor = edited.inputs[i];
+    if (!is_integer(tensor.dtype()) || edited.index_rules.contains(static_cast<int>(i))) continue;
+    tensor = tensor.copy();
+    const bool is_known = before[i].bounds && after[i].bounds &&
+                          before[i].bounds->rank() == after[i].bounds->rank() && after[i].bounds->rank() > 0;
+    if (!is_known &&
+        (edited.has_reference() || tensor.size() == 0 || std::ranges::max(tensor.integers()) >= old_size))
+      continue;
+    for (Index k = 0; k < tensor.size(); ++k) {
+      const int axis = is_known ? static_cast<int>(k % after[i].bounds->rank()) : 0;
+      const Index was = is_known ? (*before[i].bounds)[axis] : old_size;
+      const Index now = is_known ? (*after[i].bounds)[axis] : new_size;
+      Index& value = tensor.writable_integers()[k];
+      if (value >= was && was > now && edited.expect.error) {
+        value -= value < INT32_MAX ? was - now : 0;
+      } else if (value >= now && now > 0 && !(edited.expect.error && value >= was)) {
+        // What needs a long axis mostly needs an index near its end.
+        value = after[i].sorted || was > long_size ? now - 1 : value % now;
+      }
+    }
+  }
+}
+
+std::set<Index> sizes_below(Index size) {
+  if (size <= 1) return {};
+  std::set<Index> sizes{1, std::min<Index>(2, size - 1), size / 2};
+  if (size <= long_size) sizes.insert(size - 1);
+  // One step at a time would take too many checks, and faults begin at powers of two.
+  for (Index power = 32; size > 64 && power < size; power *= 2)
+    sizes.insert({power, std::min(power + 1, size - 1)});
+  return sizes;
+}
+
+std::set<Index> window_starts(Index size, Index smaller) {
+  if (size > long_size) return {0, size - smaller};
+  // Going round the end, the windows of size - 1 drop each slice in turn.
+  return {0, size - smaller, size / 2, size - 1};
+}
+
 Tensor resized(const Tensor& tensor, int axis, Index size, Index start) {
   const Shape& shape = tensor.shape();
   Tensor result = Tensor::zeros(shape.with(axis, size), tensor.dtype());
@@ -194,10 +227,8 @@ bool offer_smaller_sizes(const Case& current, const Offer& offer) {
   for (const Index* integer : integers_in(probe)) sizes.insert(*integer);
   for (const Index size : sizes) {
     if (size <= 1) break;
-    for (const Index smaller : std::set<Index>{1, 2, size / 2, size - 1}) {
-      if (smaller >= size) continue;
-      // Going round the end, the windows of size - 1 drop each slice in turn.
-      for (const Index start : std::set<Index>{0, size - smaller, size / 2, size - 1}) {
+    for (const Index smaller : sizes_below(size)) {
+      for (const Index start : window_starts(size, smaller)) {
         if (offer_resized(current, size, smaller, start, offer)) return true;
       }
     }

@@ -29,6 +29,16 @@ bool is_consistent(const Case& candidate) {
   }
 }
 
+/// Whether each declared index input is valid, except that a case with a bad one keeps a bad one.
+bool keeps_index_rules(const Case& candidate, const Case& current) {
+  return candidate.broken_index_rule().has_value() == current.broken_index_rule().has_value() &&
+         std::ranges::all_of(candidate.index_rules, [&](const auto& rule) {
+           const Tensor& values = candidate.inputs[rule.first];
+           return rule.second.admits(values.shape()) &&
+                  (obeys(values, rule.second) || find_violation(values, rule.second));
+         });
+}
+
 std::uint64_t fingerprint(const Case& candidate) {
   if (candidate.element_count() <= 256) return stable_hash(write_spec(candidate));
   Case outline = candidate;
@@ -55,16 +65,19 @@ class Shrinker {
   Failing run() && {
     const Offer offer = [this](Case candidate) { return attempt(std::move(candidate)); };
     try {
-      prefer_plain_dtypes();
-      for (bool progress = true; progress;) {
-        progress = false;
-        for (const auto pass : {offer_fewer_parts, offer_filled_axes, offer_smaller_sizes,
-                                offer_plainer_attributes, offer_lower_ranks, offer_rounder_values}) {
-          // Expected values belong to these very inputs.
-          while ((pass == offer_fewer_parts || !has_expected_values()) && try_pass(pass, offer))
-            progress = true;
-        }
+      if (best_.failed.membership) {
+        repeat({offer_fewer_parts, offer_smaller_members, offer_rounder_values}, offer);
+        // A guessed family need bind only native code, which may not refuse shapes that do not fit together.
+        if (!best_.failed.membership->is_guess || target_.info().unsafe_memory) return std::move(best_);
+        best_.failed.membership.reset();
+        if (!best_.failed.expect.error)
+          std::erase_if(best_.failed.index_rules,
+                        [](const auto& rule) { return rule.second.is_guess && !rule.second.is_offsets(); });
       }
+      prefer_plain_dtypes();
+      repeat({offer_fewer_parts, offer_filled_axes, offer_smaller_sizes, offer_plainer_attributes,
+              offer_lower_ranks, offer_rounder_values},
+             offer);
     } catch (const Interrupted&) {
       return std::move(best_);
     }
@@ -72,12 +85,24 @@ class Shrinker {
   }
 
  private:
+  using Pass = bool (*)(const Case&, const Offer&);
+
+  void repeat(std::initializer_list<Pass> passes, const Offer& offer) {
+    for (bool progress = true; progress;) {
+      progress = false;
+      for (const Pass pass : passes) {
+        // Expected values belong to these very inputs.
+        while ((pass == offer_fewer_parts || !has_expected_values()) && try_pass(pass, offer))
+          progress = true;
+      }
+    }
+  }
+
   [[nodiscard]] bool has_expected_values() const {
     return best_.failed.expect.outputs || !best_.failed.expect.gradients.empty();
   }
 
-  template <class Pass>
-  bool try_pass(const Pass& pass, const Offer& offer) {
+  bool try_pass(Pass pass, const Offer& offer) {
     try {
       return pass(Case(best_.failed), offer);
     } catch (const OpError&) {
@@ -95,6 +120,8 @@ class Shrinker {
   }
 
   bool attempt(Case candidate) {
+    if (!keeps_index_rules(candidate, best_.failed) || !stays_in_family(candidate, best_.failed))
+      return false;
     if (!is_consistent(candidate) || !tried_.insert(fingerprint(candidate)).second) return false;
     // A fault that needs an empty tensor is another, lesser one.
     if (!features_of(best_.failed).contains(Trait::empty) && features_of(candidate).contains(Trait::empty))
@@ -135,6 +162,7 @@ class Shrinker {
 Failing shrink(Failing start, Target& target, CheckOptions options, ShrinkLimits limits) {
   options.thorough = false;
 
+  start.failed.notes.clear();  // They describe the case as it was.
   start.failed.order = start.outcome.findings[0].order;
   options.order = 1;
   return Shrinker(std::move(start), target, options, limits).run();

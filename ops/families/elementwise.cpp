@@ -70,6 +70,13 @@ Tensor normal_cdf(X x) {
       [](X in, X) { return exp(in * in * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2); });
 }
 
+/// (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its digits where tanh is near -1.
+Tensor gelu_tanh(X x) {
+  constexpr double cubic = 0.044715;
+  constexpr double twice_root_of_two_over_pi = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * sigmoid((x + x * x * x * cubic) * twice_root_of_two_over_pi);
+}
+
 Tensor arcsine_slope(X x, X /*y*/) { return rsqrt((x + 1) * (-x + 1)); }
 Tensor is_positive(X x) {
   return mask_of(x, [](double v) { return v > 0; });
@@ -254,6 +261,9 @@ Family elementwise_ops() {
           [](X x, X) { return exp(select(is_positive(x), 0, x)); }),
       unary_op("gelu(x)", "`x` times the normal distribution function: the exact form.", stable,
                [](X x) { return x * normal_cdf(x); }),
+      unary_op("gelu_tanh(x)",
+               "`x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))`: the approximate form.", stable,
+               gelu_tanh),
   };
   for (OpDeclaration& op : with_attributes()) ops.push_back(std::move(op));
   return ops;

@@ -148,8 +148,8 @@ Index sketch_image(Sketch& s, const Shape& reach) {
   const bool same = s.draw.one_in(2);
   s.set("padding", same ? "same" : "valid");
   Shape image{std::min<Index>(s.small_size(), 2)};
-  const Index channels = std::min<Index>(s.size(), 17);
-  for (const Index extent : reach) image.push_back((same ? 0 : extent - 1) + std::min<Index>(s.size(1), 17));
+  const Index channels = s.size_up_to(17);
+  for (const Index extent : reach) image.push_back((same ? 0 : extent - 1) + s.size_up_to(17, 1));
   s.input("x", image + Shape{channels});
   return channels;
 }
@@ -163,7 +163,7 @@ void sketch_convolution(Sketch& s) {
   s.set("strides", s.draw.one_in(2) ? Shape{strides[0], strides[0]} : strides);
   const Index channels =
       sketch_image(s, {(window[0] - 1) * dilations[0] + 1, (window[1] - 1) * dilations[1] + 1});
-  s.input("filter", window + Shape{channels, std::min<Index>(s.size(), 17)});
+  s.input("filter", window + Shape{channels, s.size_up_to(17)});
 }
 
 Tensors conv2d(const Call& c) {
@@ -240,7 +240,7 @@ OpDeclaration resize_bilinear() {
           },
           [](Sketch& s) {
             const Index batch = std::min<Index>(s.small_size(), 2);
-            s.input("x", Shape{batch, s.small_size(1), std::min<Index>(s.size(1), 17), s.small_size(1)});
+            s.input("x", Shape{batch, s.small_size(1), s.size_up_to(17, 1), s.small_size(1)});
             s.set("size", Shape{s.draw.between(1, 7), s.draw.between(1, 7)});
             const Index convention = s.draw.below(3);
             if (convention > 0) s.set(convention == 1 ? "align_corners" : "half_pixel_centers", true);

@@ -41,7 +41,12 @@ std::vector<Source> sources_for(const Settings& settings, const SourceSettings& 
   if (!settings.paths.empty()) {
     const Selection selection(settings, targets);
     report.errors = selection.errors;
+    std::set<const CaseFamily*> families;
     for (const Job& job : selection.jobs) {
+      if (job.family) {
+        if (families.insert(job.family.get()).second) sources.emplace_back(job.family, shared, info);
+        continue;
+      }
       try {
         Case seed = selection.make(job);
         if (seed.is_single_op()) generated.insert(seed.nodes[0].reference);
@@ -76,6 +81,7 @@ void load_stored(const Settings& settings, Targets& targets, Findings& findings,
   std::vector<std::optional<Failing>> failures(stored.specs.size());
   std::mutex mutex;
   parallel_for(std::ssize(failures), [&](Index k) {
+    if (is_family(stored.specs[k])) return;  // A finding has numbers.
     try {
       Case read = read_case(stored.specs[k], options);
       Outcome outcome = check(read, targets.mine(), settings.options);
@@ -143,6 +149,7 @@ int run_fuzz(const Settings& settings) {
   campaign.emplace(std::move(sources), findings, std::move(plan));
   campaign->run();
   status.reset();
+  for (const std::string& doubt : campaign->doubts()) print_error(doubt);
 
   report.interrupted = stop_signal != 0;
   report.selected = runs_so_far();

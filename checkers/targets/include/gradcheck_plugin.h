@@ -13,9 +13,11 @@
 extern "C" {
 #endif
 
-#define GRADCHECK_ABI_VERSION 1
+/* Version 2 adds the traits below. It changes no structure, so plugins of version 1 still load. */
+#define GRADCHECK_ABI_VERSION 2
 #define GRADCHECK_MAX_RANK 16
 #define GRADCHECK_MAX_OUTPUTS 8
+#define GRADCHECK_MAX_SAVED 16
 
 /* Dtypes, which are also the bits of gradcheck_kernel.dtypes. A bool is one byte. */
 enum {
@@ -71,7 +73,8 @@ typedef struct gradcheck_call {
   gradcheck_tensor* outputs;
   int32_t output_count;
   /* For backward: one dy for each output, and one gradient for each input, of which it writes
-   * every element. `data` is null for integers and for gradients that are not wanted. */
+   * every element, or adds to it if its traits say so. `data` is null for integers and for gradients that are
+   * not wanted. */
   const gradcheck_tensor* dys;
   gradcheck_tensor* grads;
   const char* error; /* Why the kernel did not return GRADCHECK_OK. */
@@ -110,6 +113,70 @@ gradcheck_get_plugin(void);
                                             sizeof(kernels) / sizeof((kernels)[0])}; \
     return &plugin;                                                                  \
   }
+
+/* The bits of gradcheck_traits.flags. */
+enum {
+  /* backward reads what forward kept with gradcheck_save(), so it never runs without forward. */
+  GRADCHECK_SAVES_STATE = 1,
+  /* backward adds into its gradients. They arrive as zeros, and with other values to check that. */
+  GRADCHECK_ADDS_GRADIENTS = 2,
+  /* abort(), as from a failed assert(), is how it rejects an input. */
+  GRADCHECK_ABORTS_TO_REJECT = 4,
+  /* These should give the same gradient, and are checked: */
+  GRADCHECK_WAY_TWICE = 8,        /* a second backward after one forward, */
+  GRADCHECK_WAY_INTERLEAVED = 16, /* two calls of forward before their two of backward, */
+  GRADCHECK_WAY_ALIAS = 32        /* and one buffer for two inputs. */
+};
+
+/* How one kernel is really written. Optional. */
+typedef struct gradcheck_traits {
+  const char* kernel; /* Its name. */
+  uint32_t flags;
+  uint32_t alignment; /* Of every buffer, in bytes: a power of two up to 4096, or 0 for an element's size. */
+  /* Called once after each forward, when no backward will follow, to free what it took itself. May be null.
+   */
+  gradcheck_function release;
+} gradcheck_traits;
+
+typedef struct gradcheck_traits_list {
+  const gradcheck_traits* traits;
+  int32_t count;
+} gradcheck_traits_list;
+
+#ifdef __GNUC__
+__attribute__((visibility("default")))
+#endif
+const gradcheck_traits_list*
+gradcheck_get_traits(void);
+
+/* Defines gradcheck_get_traits() from an array of traits. */
+#define GRADCHECK_TRAITS(traits)                                                                \
+  const gradcheck_traits_list* gradcheck_get_traits(void) {                                     \
+    static const gradcheck_traits_list list = {(traits), sizeof(traits) / sizeof((traits)[0])}; \
+    return &list;                                                                               \
+  }
+
+/* What a gradcheck_call is the first member of. Use the two functions below. */
+typedef struct gradcheck_call_state {
+  gradcheck_call call;
+  void* (*allocate)(struct gradcheck_call_state* state, size_t bytes);
+  void* owner;
+  void* saved[GRADCHECK_MAX_SAVED];
+} gradcheck_call_state;
+
+/* For forward: memory that lasts until the call is released, guarded and aligned like a tensor's. It holds no
+ * zeros. Null unless the slot is in [0, GRADCHECK_MAX_SAVED). */
+static inline void* gradcheck_save(gradcheck_call* call, int slot, size_t bytes) {
+  gradcheck_call_state* state = (gradcheck_call_state*)call;
+  if (slot < 0 || slot >= GRADCHECK_MAX_SAVED) return NULL;
+  state->saved[slot] = state->allocate(state, bytes);
+  return state->saved[slot];
+}
+
+/* For backward and release: what forward saved in the slot, or null. */
+static inline void* gradcheck_saved(const gradcheck_call* call, int slot) {
+  return slot >= 0 && slot < GRADCHECK_MAX_SAVED ? ((const gradcheck_call_state*)call)->saved[slot] : NULL;
+}
 
 static inline int gradcheck_reject(gradcheck_call* call, const char* why) {
   call->error = why;

@@ -3,26 +3,56 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdint>
 #include <cstdlib>
+#include <cstring>
+#include <mutex>
 #include <new>
 
 namespace gradcheck {
+namespace {
 
-KernelBuffer::KernelBuffer(std::size_t bytes, Placement placement) {
+constexpr std::size_t guard_bytes = std::size_t{1} << 20;  // Wide, since a bad index skips whole rows.
+constexpr std::array<char, 8> poison_bytes{'\xfd', '\x7f', '\xfd', '\x7f', '\xfd', '\x7f', '\xfd', '\x7f'};
+
+std::mutex live_buffers_mutex;
+std::list<const KernelBuffer*> live_buffers;
+
+void fill_with_poison(char* memory, std::size_t count) {
+  std::size_t done = std::min(count, poison_bytes.size());
+  std::memcpy(memory, poison_bytes.data(), done);
+  for (; done < count; done *= 2) std::memcpy(memory + done, memory, std::min(done, count - done));
+}
+
+}  // namespace
+
+KernelBuffer::KernelBuffer(Label named, std::size_t bytes, Placement placement, std::size_t alignment)
+    : label(named), size_(bytes) {
   if (placement == Placement::heap) {
-    data_ = start_ = static_cast<char*>(std::malloc(bytes > 0 ? bytes : 1));
-    if (data_ == nullptr) throw std::bad_alloc();
-    return;
+    void* memory = nullptr;
+    if (posix_memalign(&memory, std::max(alignment, alignof(std::max_align_t)), bytes > 0 ? bytes : 1) != 0)
+      throw std::bad_alloc();
+    data_ = start_ = static_cast<char*>(memory);
+  } else {
+    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    const std::size_t usable = (bytes + page - 1) / page * page;
+    void* const memory =
+        mmap(nullptr, usable + 2 * guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc();  // NOLINT(performance-no-int-to-ptr)
+    start_ = static_cast<char*>(memory);
+    mapped_ = usable + 2 * guard_bytes;
+    mprotect(start_ + guard_bytes, usable, PROT_READ | PROT_WRITE);
+    data_ = start_ + guard_bytes;
+    if (placement == Placement::before_guard) {
+      gap_ = (usable - bytes) % alignment;
+      data_ += usable - bytes - gap_;
+      fill_with_poison(data_ + bytes, gap_);
+    }
   }
-  constexpr std::size_t guard = std::size_t{1} << 20;  // Wide, since a bad index skips whole rows.
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const std::size_t usable = (bytes + page - 1) / page * page;
-  void* const memory = mmap(nullptr, usable + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();  // NOLINT(performance-no-int-to-ptr)
-  start_ = static_cast<char*>(memory);
-  mapped_ = usable + 2 * guard;
-  mprotect(start_ + guard, usable, PROT_READ | PROT_WRITE);
-  data_ = start_ + guard + (placement == Placement::before_guard ? usable - bytes : 0);
+  const std::lock_guard lock(live_buffers_mutex);
+  listed_ = live_buffers.insert(live_buffers.end(), this);
 }
 
 KernelBuffer::~KernelBuffer() {
@@ -31,6 +61,44 @@ KernelBuffer::~KernelBuffer() {
   } else {
     std::free(start_);
   }
+  const std::lock_guard lock(live_buffers_mutex);
+  live_buffers.erase(listed_);
+}
+
+void KernelBuffer::poison() const { fill_with_poison(data_, size_); }
+
+std::ptrdiff_t KernelBuffer::find_poison(std::size_t element_size) const {
+  for (std::size_t from = 0; from < size_;) {
+    const void* const found = memmem(data_ + from, size_ - from, poison_bytes.data(), element_size);
+    if (found == nullptr) break;
+    const std::size_t at = static_cast<const char*>(found) - data_;
+    if (at % element_size == 0) return static_cast<std::ptrdiff_t>(at / element_size);
+    from = at + 1;
+  }
+  return -1;
+}
+
+const char* KernelBuffer::find_overrun() const {
+  for (std::size_t i = 0; i < gap_; ++i) {
+    if (data_[size_ + i] != poison_bytes[i % 2]) return data_ + size_ + i;
+  }
+  return nullptr;
+}
+
+const KernelBuffer* KernelBuffer::nearest_to(const char* address) {
+  // On the heap, what lies further away may as well be the kernel's own memory.
+  constexpr std::uintptr_t heap_reach = 16;
+  const auto at = reinterpret_cast<std::uintptr_t>(address);
+  const KernelBuffer* nearest = nullptr;
+  std::uintptr_t least = UINTPTR_MAX;
+  for (const KernelBuffer* buffer : live_buffers) {
+    const auto first = reinterpret_cast<std::uintptr_t>(buffer->data_);
+    const std::uintptr_t distance = at < first ? first - at : at - std::min(at, first + buffer->size_);
+    if (distance >= least || distance > (buffer->mapped_ > 0 ? guard_bytes : heap_reach)) continue;
+    least = distance;
+    nearest = buffer;
+  }
+  return nearest;
 }
 
 }  // namespace gradcheck

@@ -1,17 +1,17 @@
 #include "checkers/targets/plugin/kernel_call.h"
 
 #include <bit>
+#include <csignal>
 #include <cstring>
 
 #include "checkers/case/reference.h"
 #include "checkers/io/binary_tensor.h"
+#include "checkers/targets/plugin/abort_trap.h"
+#include "checkers/targets/plugin/crash_report.h"
 #include "ops/limits.h"
 
 namespace gradcheck {
 namespace {
-
-/// Repeated, these bytes are a NaN of every float dtype that no computation makes. Adding to it keeps it.
-constexpr std::array<unsigned char, 2> poison{0xfd, 0x7f};
 
 DType dtype_of(const gradcheck_tensor& tensor) {
   require(tensor.dtype > 0 && tensor.dtype <= GRADCHECK_BOOL &&
@@ -29,6 +29,15 @@ Tensor read_back(const gradcheck_tensor& tensor) {
   return tensor.data == nullptr ? Tensor() : unpack(tensor.data, shape_of(tensor), dtype_of(tensor));
 }
 
+bool still_holds(const void* memory, const Tensor& original) {
+  const std::size_t size = packed_size(original);
+  if (size == 0) return true;
+  if (original.dtype() == DType::float64) return std::memcmp(original.floats().data(), memory, size) == 0;
+  std::string bytes(size, '\0');
+  pack(original, bytes.data());
+  return std::memcmp(bytes.data(), memory, size) == 0;
+}
+
 void flatten(const Attribute& attribute, bool nested, std::vector<std::int64_t>& integers) {
   if (const auto* integer = attribute.as<Index>()) integers.push_back(*integer);
   if (const auto* flag = attribute.as<bool>()) integers.push_back(*flag ? 1 : 0);
@@ -38,31 +47,21 @@ void flatten(const Attribute& attribute, bool nested, std::vector<std::int64_t>&
   }
 }
 
-std::optional<Failure> find_unwritten(const std::vector<gradcheck_tensor>& tensors, Failure::Kind kind,
-                                      std::string_view prefix) {
-  for (const gradcheck_tensor& tensor : tensors) {
-    if (tensor.data == nullptr || dtype_of(tensor) == DType::boolean) continue;
-    const auto bytes = static_cast<Index>(byte_size(dtype_of(tensor)));
-    for (Index i = 0; i < tensor.size; ++i) {
-      const unsigned char* const element = static_cast<const unsigned char*>(tensor.data) + i * bytes;
-      Index same = 0;
-      while (same < bytes && element[same] == poison[same % 2]) ++same;
-      if (same < bytes) continue;
-      return Failure{kind,
-                     fmt::format("{}{}{} was never written, or was added to without being set to zero first",
-                                 prefix, tensor.name, bracketed(shape_of(tensor).coordinates(i)))};
-    }
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
-KernelCall::KernelCall(const gradcheck_kernel& kernel, const Node& node, Tensors arguments,
-                       Placement placement)
+KernelCall::KernelCall(const Kernel& kernel, const Node& node, Tensors arguments, Placement placement)
     : kernel_(kernel), node_(node), arguments_(std::move(arguments)), placement_(placement) {
-  for (std::size_t k = 0; k < arguments_.size(); ++k)
-    inputs_.push_back(holding(node.arguments[k].parameter.c_str(), arguments_[k]));
+  for (std::size_t k = 0; k < arguments_.size(); ++k) {
+    const char* const name = node.arguments[k].parameter.c_str();
+    const std::size_t first =
+        std::ranges::find(node.arguments, node.arguments[k].slot, &Node::Argument::slot) -
+        node.arguments.begin();
+    gradcheck_tensor input = first < k && kernel.has(GRADCHECK_WAY_ALIAS)
+                                 ? inputs_[first]
+                                 : holding("the input ", name, arguments_[k]);
+    input.name = name;
+    inputs_.push_back(input);
+  }
   for (const auto& entry : node.attributes) {
     std::vector<std::int64_t>& integers = attribute_integers_.emplace_back();
     flatten(entry.second, false, integers);
@@ -73,34 +72,91 @@ KernelCall::KernelCall(const gradcheck_kernel& kernel, const Node& node, Tensors
                            real != nullptr ? *real : static_cast<double>(is_scalar ? integers[0] : 0),
                            integers.data(), std::ssize(integers)});
   }
-  call_.inputs = inputs_.data();
-  call_.input_count = static_cast<std::int32_t>(inputs_.size());
-  call_.attrs = attributes_.data();
-  call_.attr_count = static_cast<std::int32_t>(attributes_.size());
+  state_.allocate = allocate_saved;
+  state_.owner = this;
+  state_.call.inputs = inputs_.data();
+  state_.call.input_count = static_cast<std::int32_t>(inputs_.size());
+  state_.call.attrs = attributes_.data();
+  state_.call.attr_count = static_cast<std::int32_t>(attributes_.size());
 }
 
-gradcheck_tensor KernelCall::poisoned(const char* name, const Shape& shape, DType dtype) {
+KernelCall::~KernelCall() {
+  if (needs_release_ && kernel_.traits.release != nullptr)
+    invoke(kernel_.traits.release, "release", Failure::Kind::gradient_threw);
+}
+
+void* KernelCall::allocate_saved(gradcheck_call_state* state, std::size_t bytes) {
+  KernelCall& call = *static_cast<KernelCall*>(state->owner);
+  call.has_saved_ = true;
+  const KernelBuffer& buffer =
+      call.buffers_.emplace_back(KernelBuffer::Label{"the saved state", ""}, bytes, call.placement_,
+                                 std::max<std::size_t>(call.kernel_.traits.alignment, 1));
+  buffer.poison();
+  return buffer.data();
+}
+
+gradcheck_tensor KernelCall::unset(const char* role, const char* name, const Shape& shape, DType dtype) {
   charge_elements(shape);
-  const std::size_t bytes = shape.size() * byte_size(dtype);
-  char* const data = buffers_.emplace_back(bytes, placement_).data();
-  for (std::size_t i = 0; i < bytes; ++i) data[i] = static_cast<char>(poison[i % 2]);
-  gradcheck_tensor tensor{name, data, plugin_dtype(dtype), shape.rank(), {}, shape.size()};
+  const KernelBuffer& buffer =
+      buffers_.emplace_back(KernelBuffer::Label{role, name}, shape.size() * byte_size(dtype), placement_,
+                            std::max<std::size_t>(kernel_.traits.alignment, 1));
+  gradcheck_tensor tensor{name, buffer.data(), plugin_dtype(dtype), shape.rank(), {}, shape.size()};
   std::ranges::copy(shape, tensor.shape);
   return tensor;
 }
 
-gradcheck_tensor KernelCall::holding(const char* name, const Tensor& values) {
-  const gradcheck_tensor tensor = poisoned(name, values.shape(), values.dtype());
+gradcheck_tensor KernelCall::poisoned(const char* role, const char* name, const Shape& shape, DType dtype) {
+  const gradcheck_tensor tensor = unset(role, name, shape, dtype);
+  buffers_.back().poison();
+  return tensor;
+}
+
+gradcheck_tensor KernelCall::holding(const char* role, const char* name, const Tensor& values) {
+  const gradcheck_tensor tensor = unset(role, name, values.shape(), values.dtype());
   pack(values, tensor.data);
   return tensor;
 }
 
-std::optional<Failure> KernelCall::invoke(gradcheck_function function, Failure::Kind kind) {
-  call_.error = nullptr;
-  const int status = function(&call_);
+std::optional<Failure> KernelCall::find_unwritten(const std::vector<gradcheck_tensor>& tensors,
+                                                  Failure::Kind kind, std::string_view prefix) const {
+  for (const gradcheck_tensor& tensor : tensors) {
+    if (tensor.data == nullptr || dtype_of(tensor) == DType::boolean) continue;
+    const auto buffer = std::ranges::find(buffers_, tensor.data, &KernelBuffer::data);
+    const Index element = buffer != buffers_.end() ? buffer->find_poison(byte_size(dtype_of(tensor))) : -1;
+    if (element < 0) continue;
+    return Failure{
+        kind, fmt::format("{}{}{} was never written, or was added to without being set to zero first", prefix,
+                          tensor.name, bracketed(shape_of(tensor).coordinates(element)))};
+  }
+  return std::nullopt;
+}
+
+std::optional<Failure> KernelCall::invoke(gradcheck_function function, const char* function_name,
+                                          Failure::Kind kind) {
+  const RunningKernel running(kernel_.name, function_name);
+  state_.call.error = nullptr;
+  std::optional<int> status;
+  try {
+    status = kernel_.has(GRADCHECK_ABORTS_TO_REJECT) ? call_trapping_abort(function, &state_.call)
+                                                     : function(&state_.call);
+  } catch (const std::exception& error) {
+    return Failure{kind, fmt::format("the kernel threw a C++ exception: {}", error.what())};
+  } catch (...) {
+    return Failure{kind, "the kernel threw a C++ exception that is no std::exception"};
+  }
+  for (const KernelBuffer& buffer : buffers_) {
+    // It would have hit the guard but for the alignment, and is reported in the same way.
+    if (const char* stray = buffer.find_overrun()) {
+      report_stray_access(stray);
+      std::signal(SIGSEGV, SIG_DFL);
+      std::raise(SIGSEGV);
+    }
+  }
+  if (!status) return Failure{kind, "the kernel called abort()"};
   if (status == GRADCHECK_OK) return std::nullopt;
-  return Failure{status == GRADCHECK_UNSUPPORTED ? Failure::Kind::unsupported : kind,
-                 call_.error != nullptr ? call_.error : fmt::format("the kernel returned {}", status)};
+  return Failure{
+      status == GRADCHECK_UNSUPPORTED ? Failure::Kind::unsupported : kind,
+      state_.call.error != nullptr ? state_.call.error : fmt::format("the kernel returned {}", *status)};
 }
 
 std::optional<Failure> KernelCall::describe_outputs() {
@@ -109,36 +165,41 @@ std::optional<Failure> KernelCall::describe_outputs() {
       const auto first_float = std::ranges::find_if(arguments_, &Tensor::is_float);
       for (const Tensor& output : op->run(Call(op->signature, arguments_, node_.attributes,
                                                node_.op == "slice" ? IndexMode::clamp : IndexMode::drop))) {
-        outputs_.push_back(
-            poisoned("y", output.shape(), output.is_float() ? first_float->dtype() : output.dtype()));
+        outputs_.push_back(poisoned("the output ", "y", output.shape(),
+                                    output.is_float() ? first_float->dtype() : output.dtype()));
       }
     } else {
       std::array<gradcheck_tensor, GRADCHECK_MAX_OUTPUTS> described{};
       if (!inputs_.empty()) described[0] = inputs_[0];
-      call_.outputs = described.data();
-      call_.output_count = 1;
-      std::optional<Failure> failure = kernel_.describe_outputs != nullptr
-                                           ? invoke(kernel_.describe_outputs, Failure::Kind::forward_threw)
-                                           : std::nullopt;
-      call_.outputs = nullptr;
+      state_.call.outputs = described.data();
+      state_.call.output_count = 1;
+      std::optional<Failure> failure =
+          kernel_.describe_outputs != nullptr
+              ? invoke(kernel_.describe_outputs, "describe_outputs", Failure::Kind::forward_threw)
+              : std::nullopt;
+      state_.call.outputs = nullptr;
       if (failure) return failure;
-      require(call_.output_count >= 0 && call_.output_count <= GRADCHECK_MAX_OUTPUTS,
-              "{} is not a number of outputs", call_.output_count);
-      for (int k = 0; k < call_.output_count; ++k)
-        outputs_.push_back(poisoned("y", shape_of(described[k]), dtype_of(described[k])));
+      require(state_.call.output_count >= 0 && state_.call.output_count <= GRADCHECK_MAX_OUTPUTS,
+              "{} is not a number of outputs", state_.call.output_count);
+      for (int k = 0; k < state_.call.output_count; ++k)
+        outputs_.push_back(poisoned("the output ", "y", shape_of(described[k]), dtype_of(described[k])));
     }
   } catch (const OpError& error) {
     return Failure{
         Failure::Kind::unsupported,
         fmt::format("the outputs have no shape, so the kernel cannot be called: {}", error.what())};
   }
-  call_.outputs = outputs_.data();
-  call_.output_count = static_cast<std::int32_t>(outputs_.size());
+  state_.call.outputs = outputs_.data();
+  state_.call.output_count = static_cast<std::int32_t>(outputs_.size());
   return std::nullopt;
 }
 
 std::optional<Failure> KernelCall::forward() {
-  const std::optional<Failure> failure = invoke(kernel_.forward, Failure::Kind::forward_threw);
+  needs_release_ = true;
+  const std::optional<Failure> failure = invoke(kernel_.forward, "forward", Failure::Kind::forward_threw);
+  if (has_saved_ && !kernel_.has(GRADCHECK_SAVES_STATE))
+    return Failure{Failure::Kind::unsupported,
+                   "the kernel calls gradcheck_save(), so its traits need GRADCHECK_SAVES_STATE"};
   return failure ? failure : find_unwritten(outputs_, Failure::Kind::unwritten_output, "");
 }
 
@@ -147,25 +208,36 @@ void KernelCall::skip_forward() {
     std::memset(output.data, 0, output.size * byte_size(dtype_of(output)));
 }
 
-std::optional<Failure> KernelCall::backward(const Tensors& dys, const std::vector<bool>& wanted) {
+std::optional<Failure> KernelCall::backward(const Tensors& dys, const std::vector<bool>& wanted,
+                                            double start) {
   if (kernel_.backward == nullptr)
     return Failure{Failure::Kind::no_gradient,
                    fmt::format("the kernel {} has no backward function", kernel_.name)};
+  dy_values_.clear();
+  dys_.clear();
+  gradients_.clear();
   for (std::size_t k = 0; k < outputs_.size(); ++k) {
     const DType dtype = dtype_of(outputs_[k]);
     const Tensor dy = dys[k] ? dys[k].converted_to(dtype) : Tensor::zeros(shape_of(outputs_[k]), dtype);
     dy_values_.push_back(dy);
-    dys_.push_back(holding("dy", dy));
+    dys_.push_back(holding("the upstream gradient ", "dy", dy));
     if (!is_float(dtype)) dys_.back().data = nullptr;
   }
   for (std::size_t k = 0; k < inputs_.size(); ++k) {
-    gradients_.push_back(wanted[k] ? poisoned(inputs_[k].name, arguments_[k].shape(), arguments_[k].dtype())
-                                   : inputs_[k]);
-    if (!wanted[k]) gradients_.back().data = nullptr;
+    const char* const role = "the gradient of ";
+    const Tensor& input = arguments_[k];
+    if (!wanted[k]) {
+      gradients_.emplace_back(inputs_[k]).data = nullptr;
+    } else if (kernel_.has(GRADCHECK_ADDS_GRADIENTS)) {
+      gradients_.push_back(
+          holding(role, inputs_[k].name, Tensor::filled(input.shape(), start, input.dtype())));
+    } else {
+      gradients_.push_back(poisoned(role, inputs_[k].name, input.shape(), input.dtype()));
+    }
   }
-  call_.dys = dys_.data();
-  call_.grads = gradients_.data();
-  const std::optional<Failure> failure = invoke(kernel_.backward, Failure::Kind::gradient_threw);
+  state_.call.dys = dys_.data();
+  state_.call.grads = gradients_.data();
+  const std::optional<Failure> failure = invoke(kernel_.backward, "backward", Failure::Kind::gradient_threw);
   return failure ? failure : find_unwritten(gradients_, Failure::Kind::unwritten_gradient, "d");
 }
 
@@ -181,9 +253,7 @@ std::vector<std::string> KernelCall::mutated() const {
   std::vector<std::string> names;
   const auto compare = [&](const std::vector<gradcheck_tensor>& passed, const Tensors& originals) {
     for (std::size_t k = 0; k < passed.size(); ++k) {
-      std::string bytes(packed_size(originals[k]), '\0');
-      pack(originals[k], bytes.data());
-      if (passed[k].data != nullptr && std::memcmp(bytes.data(), passed[k].data, bytes.size()) != 0)
+      if (passed[k].data != nullptr && !still_holds(passed[k].data, originals[k]))
         names.emplace_back(passed[k].name);
     }
   };

@@ -10,31 +10,47 @@ namespace gradcheck {
 
 constexpr std::int32_t plugin_dtype(DType dtype) { return 1 << static_cast<int>(dtype); }
 
+/// A plugin's kernel, with the traits that it declares: all zeros if it declares none.
+struct Kernel : gradcheck_kernel {
+  gradcheck_traits traits;
+
+  [[nodiscard]] bool has(std::uint32_t flag) const { return (traits.flags & flag) != 0; }
+};
+
 /// One node's arguments as a plugin sees them, in buffers of their own.
 class KernelCall {
  public:
-  KernelCall(const gradcheck_kernel& kernel, const Node& node, Tensors arguments, Placement placement);
+  KernelCall(const Kernel& kernel, const Node& node, Tensors arguments, Placement placement);
+  ~KernelCall();
+  KernelCall(const KernelCall&) = delete;
+  KernelCall& operator=(const KernelCall&) = delete;
 
   /// Sizes the outputs. It must succeed before anything else is called.
   std::optional<Failure> describe_outputs();
   std::optional<Failure> forward();
   /// Fills the outputs with zeros, in place of a forward pass.
   void skip_forward();
-  std::optional<Failure> backward(const Tensors& dys, const std::vector<bool>& wanted);
+  /// Each call has new buffers for dy and the gradients. For a kernel that adds into its gradients, they
+  /// start at `start`.
+  std::optional<Failure> backward(const Tensors& dys, const std::vector<bool>& wanted, double start = 0);
 
   [[nodiscard]] Tensors outputs() const;
   /// Absent unless it was wanted.
   [[nodiscard]] Tensor gradient(std::size_t argument) const;
   /// The parameters, and `dy`, whose memory the kernel changed.
   [[nodiscard]] std::vector<std::string> mutated() const;
-  [[nodiscard]] const gradcheck_call& raw() const { return call_; }
+  [[nodiscard]] const gradcheck_call& raw() const { return state_.call; }
 
  private:
-  gradcheck_tensor holding(const char* name, const Tensor& values);
-  gradcheck_tensor poisoned(const char* name, const Shape& shape, DType dtype);
-  std::optional<Failure> invoke(gradcheck_function function, Failure::Kind kind);
+  static void* allocate_saved(gradcheck_call_state* state, std::size_t bytes);
+  gradcheck_tensor unset(const char* role, const char* name, const Shape& shape, DType dtype);
+  gradcheck_tensor holding(const char* role, const char* name, const Tensor& values);
+  gradcheck_tensor poisoned(const char* role, const char* name, const Shape& shape, DType dtype);
+  std::optional<Failure> invoke(gradcheck_function function, const char* function_name, Failure::Kind kind);
+  [[nodiscard]] std::optional<Failure> find_unwritten(const std::vector<gradcheck_tensor>& tensors,
+                                                      Failure::Kind kind, std::string_view prefix) const;
 
-  const gradcheck_kernel& kernel_;
+  const Kernel& kernel_;
   const Node& node_;
   Tensors arguments_;
   Tensors dy_values_;
@@ -43,7 +59,9 @@ class KernelCall {
   std::deque<std::vector<std::int64_t>> attribute_integers_;
   std::vector<gradcheck_attr> attributes_;
   std::vector<gradcheck_tensor> inputs_, outputs_, dys_, gradients_;
-  gradcheck_call call_{};
+  gradcheck_call_state state_{};
+  bool has_saved_ = false;
+  bool needs_release_ = false;
 };
 
 }  // namespace gradcheck

@@ -17,13 +17,15 @@ constexpr std::array<std::string_view, 7> c_types{"double",  "float",   "uint16_
 
 constexpr std::string_view helpers = R"(#include <gradcheck_plugin.h>
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 /* A copy on the heap, where the sanitizer guards it. Without data, every element is NaN. */
 static void* buffer(const void* data, size_t bytes) {
-  unsigned char* memory = malloc(bytes ? bytes : 1);
+  void* memory = NULL;
+  if (posix_memalign(&memory, ALIGNMENT, bytes ? bytes : 1) != 0) exit(2);
   if (data) return memcpy(memory, data, bytes);
   return memset(memory, 0xff, bytes);
 }
@@ -49,6 +51,50 @@ static int has_nan(const gradcheck_tensor* tensors, int count) {
   }
   return 0;
 }
+)";
+
+constexpr std::string_view saving_helper = R"(
+static void* allocate(gradcheck_call_state* state, size_t bytes) {
+  (void)state;
+  return buffer(NULL, bytes);
+}
+)";
+
+constexpr std::string_view filling_helper = R"(
+static void fill(gradcheck_call* call, int byte) {
+  for (int k = 0; k < call->input_count; ++k) {
+    const gradcheck_tensor* t = &call->grads[k];
+    const int width = t->dtype == GRADCHECK_FLOAT64 ? 8 : t->dtype == GRADCHECK_FLOAT32 ? 4 : 2;
+    if (t->data) memset(t->data, byte, t->size * width);
+  }
+}
+)";
+
+constexpr std::string_view abort_helper = R"(
+/* The kernel declares that this is how it rejects an input. */
+static void on_abort(int number) {
+  (void)number;
+  _exit(0);
+}
+)";
+
+/// With a dy of zeros, a backward pass that adds leaves its gradients as they were.
+constexpr std::string_view accumulation_test = R"(  if (has_nan(grads, call->input_count)) return 1;
+  for (int k = 0; k < call->output_count; ++k) {
+    const int width = dys[k].dtype == GRADCHECK_FLOAT64 ? 8 : dys[k].dtype == GRADCHECK_FLOAT32 ? 4 : 2;
+    if (dys[k].data) memset(dys[k].data, 0, dys[k].size * width);
+  }
+  fill(call, 0x40);
+  if (kernel->forward(call) != GRADCHECK_OK || kernel->backward(call) != GRADCHECK_OK) return 1;
+  for (int k = 0; k < call->input_count; ++k) {
+    const uint64_t bytes = 0x4040404040404040;
+    const gradcheck_tensor start = {"", buffer(&bytes, sizeof bytes), grads[k].dtype, 0, {0}, 1};
+    for (int64_t i = 0; grads[k].data && i < grads[k].size; ++i) {
+      if (at(&grads[k], i) != at(&start, 0))
+        return !!printf("got %g in d%s[%ld] for a dy of zeros, expected the %g that it held\n", at(&grads[k], i), grads[k].name, (long)i, at(&start, 0));
+    }
+  }
+  return 0;
 )";
 
 /// Escapes all but plain characters, so that no name can end the string or a comment.
@@ -93,14 +139,20 @@ std::string c_tensor(const gradcheck_tensor& like, std::string_view name, const 
                      like.size);
 }
 
-std::string c_tensors(const Case& loaded, const gradcheck_call& call, const Request& request) {
+/// Declares `call` and its arrays at a point. `suffix` ends each name.
+std::string c_tensors(const Case& loaded, const Kernel& kernel, const gradcheck_call& call,
+                      const Request& request, const Point& point, std::string_view suffix) {
   const Node& node = loaded.nodes[0];
-  const Tensors arguments = arguments_of(node, edited(loaded.inputs, request.queries[0].point));
-  std::string inputs, gradients, outputs, dys, attributes;
+  const Tensors arguments = arguments_of(node, edited(loaded.inputs, point));
+  std::string inputs, gradients, outputs, dys, attributes, sharing;
   for (int k = 0; k < call.input_count; ++k) {
     inputs += c_tensor(call.inputs[k], call.inputs[k].name, arguments[k]);
     gradients += c_tensor(call.inputs[k], call.inputs[k].name, {},
                           std::ranges::count(request.wrt, node.arguments[k].slot) > 0);
+    const auto first = std::ranges::find(node.arguments, node.arguments[k].slot, &Node::Argument::slot) -
+                       node.arguments.begin();
+    if (first < k && kernel.has(GRADCHECK_WAY_ALIAS))
+      sharing += fmt::format("  inputs{0}[{1}].data = inputs{0}[{2}].data;\n", suffix, k, first);
   }
   for (int k = 0; k < call.output_count; ++k) {
     outputs += c_tensor(call.outputs[k], "y", {});
@@ -116,18 +168,45 @@ std::string c_tensors(const Case& loaded, const gradcheck_call& call, const Requ
                               attribute.text != nullptr ? c_string(attribute.text) : "NULL",
                               c_number(attribute.number), integers, attribute.count);
   }
-  const auto array = [](std::string_view type, std::string_view name, const std::string& rows) {
-    return fmt::format("  gradcheck_{} {}[] = {{\n{}  }};\n", type, name,
+  const auto array = [&](std::string_view type, std::string_view name, const std::string& rows) {
+    return fmt::format("  gradcheck_{} {}{}[] = {{\n{}  }};\n", type, name, suffix,
                        rows.empty() ? "      {0},\n" : rows);
   };
+  const std::string members =
+      fmt::format("{{inputs{0}, {1}, attrs{0}, {2}, outputs{0}, {3}, dys{0}, grads{0}, NULL}}", suffix,
+                  call.input_count, call.attr_count, call.output_count);
+  const std::string whole =
+      kernel.has(GRADCHECK_SAVES_STATE)
+          ? fmt::format("(gradcheck_call_state){{{}, allocate, NULL, {{NULL}}}}.call", members)
+          : "(gradcheck_call)" + members;
   return array("tensor", "inputs", inputs) + array("attr", "attrs", attributes) +
          array("tensor", "outputs", outputs) + array("tensor", "dys", dys) +
-         array("tensor", "grads", gradients) +
-         fmt::format("  gradcheck_call call = {{inputs, {}, attrs, {}, outputs, {}, dys, grads, NULL}};\n",
-                     call.input_count, call.attr_count, call.output_count);
+         array("tensor", "grads", gradients) + sharing +
+         fmt::format("  gradcheck_call* call{} = &{};\n", suffix, whole);
 }
 
-std::string c_test(const Case& loaded, const Request& request, const Json& assertion) {
+/// The passes, in the order in which the request runs them.
+std::string c_passes(const Kernel& kernel, const Request& request) {
+  const Manner& manner = request.manner;
+  const std::string_view next = "  if (status == GRADCHECK_OK) status = ";
+  std::vector<std::string_view> calls{"call"};
+  if (manner.companion) calls.insert(manner.companion_first ? calls.begin() : calls.end(), "call2");
+  std::string code = "  int status = GRADCHECK_OK;\n";
+  for (const std::string_view call : calls) {
+    if (!request.skips_forward) code += fmt::format("{}kernel->forward({});\n", next, call);
+  }
+  if (request.order() == 0) return code;
+  if (manner.twice) calls.emplace_back("call");
+  for (const std::string_view call : calls) {
+    if (kernel.has(GRADCHECK_ADDS_GRADIENTS)) code += fmt::format("  fill({}, 0);\n", call);
+    code += fmt::format(
+        "{0}kernel->backward ? kernel->backward({1}) : gradcheck_unsupported({1}, \"no backward\");\n", next,
+        call);
+  }
+  return code;
+}
+
+std::string c_test(const Case& loaded, const Kernel& kernel, const Request& request, const Json& assertion) {
   const std::string& kind = assertion.at("kind").text("kind");
   const Json::Array& terms = assertion.at("terms").array("terms");
   std::string code;
@@ -136,25 +215,33 @@ std::string c_test(const Case& loaded, const Request& request, const Json& asser
   if (wants_error && terms.empty())
     return code + "  puts(\"got no error, expected GRADCHECK_REJECTED\");\n  return 1;\n";
   code +=
-      "  if (status != GRADCHECK_OK) {\n    printf(\"got the error '%s', expected none\\n\", call.error ? "
-      "call.error : \"\");\n    return 1;\n  }\n";
+      "  if (status != GRADCHECK_OK) {\n    printf(\"got the error '%s', expected none\\n\", call->error ? "
+      "call->error : \"\");\n    return 1;\n  }\n";
   if (kind == "mutates_input") {
     return code +
            "  for (int k = 0; k < count; ++k) {\n    if (memcmp(watched[k]->data, before[k], bytes[k]) != 0) "
            "return !!printf(\"got a changed %s, expected it unchanged\\n\", watched[k]->name);\n  }\n  "
            "return 0;\n";
   }
+  if (terms.empty() && kind == "wrong_gradient" && kernel.has(GRADCHECK_ADDS_GRADIENTS))
+    return code + std::string(accumulation_test);
   if (terms.empty())
-    return code + fmt::format("  return has_nan({}) != 0;\n",
-                              request.order() > 0 ? "grads, call.input_count" : "outputs, call.output_count");
+    return code + fmt::format("  return has_nan({}) != 0;\n", request.order() > 0
+                                                                  ? "grads, call->input_count"
+                                                                  : "outputs, call->output_count");
   code += "  double got = 0;\n";
   for (const Json& term : terms) {
-    Index tensor = term.at("tensor").integer("tensor");
-    if (request.order() > 0)
-      tensor = std::ranges::find(loaded.nodes[0].arguments, request.wrt[tensor], &Node::Argument::slot) -
-               loaded.nodes[0].arguments.begin();
-    code += fmt::format("  got += {} * at(&{}[{}], {});\n", term.at("sign").number("sign"),
-                        request.order() > 0 ? "grads" : "outputs", tensor, term.at("index").integer("index"));
+    const Index tensor = term.at("tensor").integer("tensor");
+    const auto add = [&](std::string_view array, Index place) {
+      code += fmt::format("  got += {} * at(&{}[{}], {});\n", term.at("sign").number("sign"), array, place,
+                          term.at("index").integer("index"));
+    };
+    if (request.order() == 0) add("outputs", tensor);
+    // An input that is passed twice has the sum of two gradients.
+    const std::vector<Node::Argument>& arguments = loaded.nodes[0].arguments;
+    for (Index k = 0; request.order() > 0 && k < std::ssize(arguments); ++k) {
+      if (arguments[k].slot == request.wrt[tensor]) add("grads", k);
+    }
   }
   return code + fmt::format(
                     "  printf(\"got %.17g, expected %.17g\\n\", got, (double){});\n  return !(got >= {} && "
@@ -168,8 +255,8 @@ constexpr std::string_view snapshot = R"(  const gradcheck_tensor* watched[64];
   void* before[64];
   size_t bytes[64];
   int count = 0;
-  for (int k = 0; k < call.input_count + (int)(sizeof dys / sizeof *dys) && count < 64; ++k) {
-    const gradcheck_tensor* t = k < call.input_count ? &inputs[k] : &dys[k - call.input_count];
+  for (int k = 0; k < call->input_count + (int)(sizeof dys / sizeof *dys) && count < 64; ++k) {
+    const gradcheck_tensor* t = k < call->input_count ? &inputs[k] : &dys[k - call->input_count];
     const int wide = GRADCHECK_FLOAT64 | GRADCHECK_INT64, word = GRADCHECK_FLOAT32 | GRADCHECK_INT32;
     if (!t->data) continue;
     bytes[count] = t->size * (t->dtype & wide ? 8 : t->dtype & word ? 4 : t->dtype == GRADCHECK_BOOL ? 1 : 2);
@@ -180,9 +267,16 @@ constexpr std::string_view snapshot = R"(  const gradcheck_tensor* watched[64];
 
 }  // namespace
 
-std::string write_kernel_script(const Case& loaded, const gradcheck_call& call, const Request& request,
-                                const std::string& assertion) {
+std::string write_kernel_script(const Case& loaded, const Kernel& kernel, const gradcheck_call& call,
+                                const Request& request, const std::string& assertion) {
   const Json parsed = parse_json(assertion);
+  const bool may_abort = kernel.has(GRADCHECK_ABORTS_TO_REJECT) && parsed.at("rejects").flag("rejects");
+  std::string functions =
+      fmt::format("#define _POSIX_C_SOURCE 200809L\n#define ALIGNMENT {}\n{}",
+                  std::max<std::size_t>(kernel.traits.alignment, alignof(std::max_align_t)), helpers);
+  if (kernel.has(GRADCHECK_SAVES_STATE)) functions += saving_helper;
+  if (kernel.has(GRADCHECK_ADDS_GRADIENTS)) functions += filling_helper;
+  if (may_abort) functions += abort_helper;
   std::string code = fmt::format(
       "/* {}\n * Build it with the kernel's source:  cc -g -fsanitize=address,undefined "
       "-fno-sanitize-recover=all repro.c kernels.c -lm\n"
@@ -190,18 +284,14 @@ std::string write_kernel_script(const Case& loaded, const gradcheck_call& call, 
       "const char* __asan_default_options(void) {{ return \"detect_leaks=0\"; }}\n\nint main(void) {{\n"
       "  const gradcheck_kernel* kernel = gradcheck_get_plugin()->kernels;\n  while (strcmp(kernel->name, "
       "{}) != 0) ++kernel;\n{}",
-      c_string(parsed.at("title").text("title")), helpers, c_string(loaded.nodes[0].op),
-      c_tensors(loaded, call, request));
+      c_string(parsed.at("title").text("title")), functions, c_string(loaded.nodes[0].op),
+      c_tensors(loaded, kernel, call, request, request.queries[0].point, ""));
+  if (request.manner.companion)
+    code += c_tensors(loaded, kernel, call, request, *request.manner.companion, "2");
   if (parsed.at("kind").text("kind") == "mutates_input") code += snapshot;
   code += "  alarm(10); /* A hang ends here. */\n";
-  code +=
-      request.skips_forward ? "  int status = GRADCHECK_OK;\n" : "  int status = kernel->forward(&call);\n";
-  if (request.order() > 0) {
-    code +=
-        "  if (status == GRADCHECK_OK) status = kernel->backward ? kernel->backward(&call) : "
-        "gradcheck_unsupported(&call, \"no backward\");\n";
-  }
-  return code + c_test(loaded, request, parsed) + "}\n";
+  if (may_abort) code += "  signal(SIGABRT, on_abort);\n";
+  return code + c_passes(kernel, request) + c_test(loaded, kernel, request, parsed) + "}\n";
 }
 
 }  // namespace gradcheck

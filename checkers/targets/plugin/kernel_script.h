@@ -1,13 +1,12 @@
 #pragma once
 
-#include "checkers/targets/include/gradcheck_plugin.h"
-#include "checkers/targets/target.h"
+#include "checkers/targets/plugin/kernel_call.h"
 
 namespace gradcheck {
 
-/// A C program that makes one call of a plugin's kernel and tests `assertion`. `call` has its
+/// A C program that calls a plugin's kernel and tests `assertion`. `call` has its
 /// inputs, attributes and output shapes.
-std::string write_kernel_script(const Case& loaded, const gradcheck_call& call, const Request& request,
-                                const std::string& assertion);
+std::string write_kernel_script(const Case& loaded, const Kernel& kernel, const gradcheck_call& call,
+                                const Request& request, const std::string& assertion);
 
 }  // namespace gradcheck

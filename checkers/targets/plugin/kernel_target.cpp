@@ -1,8 +1,9 @@
 #include "checkers/targets/plugin/kernel_target.h"
 
+#include <bit>
+
 #include "checkers/case/reference.h"
 #include "checkers/targets/plugin/kernel_script.h"
-#include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
 namespace {
@@ -15,7 +16,7 @@ OpSupport support_of(const gradcheck_kernel& kernel) {
         fmt::format("the kernel {} has the unknown index policy {}", kernel.name, kernel.index_policy));
   }
   const IndexPolicy policy = policies[kernel.index_policy];
-  OpSupport support{kernel.name, true, {}, {policy}, {policy == wrap ? raise : policy}};
+  OpSupport support{kernel.name, true, {}, {policy}, {policy == wrap ? raise : policy}, Ways()};
   for (int bit = 0; bit <= static_cast<int>(DType::boolean); ++bit) {
     if ((kernel.dtypes >> bit & 1) != 0) support.dtypes.push_back(static_cast<DType>(bit));
   }
@@ -26,84 +27,82 @@ OpSupport support_of(const gradcheck_kernel& kernel) {
 
 }  // namespace
 
-KernelTarget::KernelTarget(const gradcheck_plugin* plugin, std::vector<Placement> placements)
-    : placements_(std::move(placements)) {
-  if (plugin == nullptr) throw TargetUnavailable("gradcheck_get_plugin() returned null");
-  if (plugin->abi_version != GRADCHECK_ABI_VERSION) {
-    throw TargetUnavailable(
-        fmt::format("the plugin was built for ABI version {}, and this gradcheck has version {}; rebuild it "
-                    "with the matching gradcheck_plugin.h",
-                    plugin->abi_version, GRADCHECK_ABI_VERSION));
+KernelTarget::KernelTarget(const Plugin& plugin, std::vector<Placement> placements)
+    : placements_(std::move(placements)), file_name_(plugin.file_name) {
+  const gradcheck_plugin* const listed = plugin.kernels;
+  if (listed == nullptr) throw TargetUnavailable("gradcheck_get_plugin() returned null");
+  if (listed->abi_version < 1 || listed->abi_version > GRADCHECK_ABI_VERSION) {
+    throw TargetUnavailable(fmt::format(
+        "the plugin was built for ABI version {}, and this gradcheck has versions 1 to {}; rebuild it "
+        "with the matching gradcheck_plugin.h",
+        listed->abi_version, GRADCHECK_ABI_VERSION));
   }
   using enum DType;
   info_.name = "plugin";
-  info_.version = plugin->version != nullptr ? plugin->version : "";
+  info_.version = listed->version != nullptr && *listed->version != 0 ? listed->version : file_name_;
   info_.dtypes = {float64, float32, float16, bfloat16, int32, int64, boolean};
   info_.unsafe_memory = info_.standalone_backward = true;
-  for (int k = 0; k < plugin->kernel_count; ++k) {
-    const gradcheck_kernel& kernel = plugin->kernels[k];
+  for (int k = 0; k < listed->kernel_count; ++k) {
+    const gradcheck_kernel& kernel = listed->kernels[k];
     if (kernel.name == nullptr || kernel.forward == nullptr)
       throw TargetUnavailable(fmt::format("kernel {} lacks a name or a forward function", k));
-    if (!kernels_.emplace(kernel.name, &kernel).second)
+    if (!kernels_.emplace(kernel.name, Kernel{kernel, {}}).second)
       throw TargetUnavailable(fmt::format("the kernel {} is listed twice", kernel.name));
     info_.ops[kernel.name] = support_of(kernel);
   }
+  for (int k = 0; plugin.traits != nullptr && k < plugin.traits->count; ++k) adopt(plugin.traits->traits[k]);
+}
+
+void KernelTarget::adopt(const gradcheck_traits& traits) {
+  constexpr std::uint32_t known_flags = 2 * GRADCHECK_WAY_ALIAS - 1;
+  const std::string name = traits.kernel != nullptr ? traits.kernel : "";
+  const auto refuse = [&](const std::string& cause) {
+    throw TargetUnavailable(fmt::format("the traits of '{}' {}", name, cause));
+  };
+  if (!kernels_.contains(name)) refuse("name no kernel of the plugin");
+  Kernel& kernel = kernels_.at(name);
+  if (kernel.traits.kernel != nullptr) refuse("are listed twice");
+  if ((traits.flags & ~known_flags) != 0)
+    refuse(fmt::format("have the unknown flags {:#x}", traits.flags & ~known_flags));
+  if (std::popcount(traits.alignment) > 1 || traits.alignment > max_kernel_alignment)
+    refuse(fmt::format("have the alignment {}, which is no power of two up to {}", traits.alignment,
+                       max_kernel_alignment));
+  kernel.traits = traits;
+  Ways& ways = *info_.ops.at(name).ways;
+  if (kernel.has(GRADCHECK_WAY_TWICE)) ways.insert(Way::twice);
+  if (kernel.has(GRADCHECK_WAY_INTERLEAVED)) ways.insert(Way::interleaved);
+  if (kernel.has(GRADCHECK_WAY_ALIAS)) ways.insert(Way::alias);
+  info_.ways.insert(ways.begin(), ways.end());
 }
 
 Loaded KernelTarget::load(const Case& loaded) {
   case_ = &loaded;
   Loaded result;
-  for (const Node& node : loaded.nodes) result.calls.push_back("the kernel " + node.op);
+  for (const Node& node : loaded.nodes)
+    result.calls.push_back("the kernel " + node.op + (file_name_.empty() ? "" : " of " + file_name_));
   return result;
 }
 
 Answer KernelTarget::answer(const Request& request, const Query& query, Placement placement) const {
-  Answer answer;
-  Tensors slots = edited(case_->inputs, query.point);
-  std::vector<bool> needed(slots.size());
-  for (const int input : request.wrt) needed[input] = true;
-  std::deque<KernelCall> calls;
-  for (const Node& node : case_->nodes) {
-    KernelCall& call = calls.emplace_back(*kernels_.at(node.op), node, arguments_of(node, slots), placement);
-    if ((answer.failure = call.describe_outputs())) return answer;
-    if (request.skips_forward) {
-      call.skip_forward();
-    } else if ((answer.failure = call.forward())) {
-      return answer;
-    }
-    answer.outputs = call.outputs();
-    if (!node.outs.empty() && node.outs.size() != answer.outputs.size()) {
-      answer.failure =
-          Failure{Failure::Kind::unsupported, fmt::format("{} has {} outputs, but the graph names {}",
-                                                          node.op, answer.outputs.size(), node.outs.size())};
-      return answer;
-    }
-    for (const Tensor& output : answer.outputs) {
-      slots.push_back(output);
-      needed.push_back(output.is_float());
-    }
+  const Manner& manner = request.manner;
+  const bool differentiates = request.order() > 0;
+  const bool has_companion = differentiates && manner.companion;
+  KernelPass own(kernels_, *case_, request, placement);
+  KernelPass companion(kernels_, *case_, request, placement);
+  if (has_companion && manner.companion_first) companion.forward(*manner.companion);
+  own.forward(query.point);
+  if (has_companion && !manner.companion_first) companion.forward(*manner.companion);
+  if (differentiates) {
+    if (has_companion && manner.companion_first) companion.backward(query.dys);
+    own.backward(query.dys);
+    if (manner.twice) own.backward(query.dys);
+    if (has_companion && !manner.companion_first) companion.backward(query.dys);
+    // The answer comes from the last placement, and other points and ways would show nothing new.
+    if (placement == placements_.back() && query.point.empty() && !has_companion && !manner.twice)
+      own.check_accumulation();
   }
-
-  // Reverse mode over the nodes: each takes its outputs' sums off the end.
-  Tensors sums(slots.size() - query.dys.size());
-  sums.insert(sums.end(), query.dys.begin(), query.dys.end());
-  for (std::size_t n = calls.size(); request.order() > 0 && n-- > 0;) {
-    const std::vector<Node::Argument>& arguments = case_->nodes[n].arguments;
-    const Tensors dys(sums.end() - calls[n].raw().output_count, sums.end());
-    sums.resize(sums.size() - dys.size());
-    std::vector<bool> wanted(arguments.size());
-    for (std::size_t k = 0; k < arguments.size(); ++k) wanted[k] = needed[arguments[k].slot];
-    if ((answer.failure = calls[n].backward(dys, wanted))) return answer;
-    for (std::size_t k = 0; k < arguments.size(); ++k) {
-      Tensor& sum = sums[arguments[k].slot];
-      if (wanted[k]) sum = sum ? sum + calls[n].gradient(k) : calls[n].gradient(k);
-    }
-  }
-  if (request.order() > 0) {
-    for (const int input : request.wrt) answer.gradients.emplace_back(sums[input]);
-  }
-  for (const KernelCall& call : calls) std::ranges::copy(call.mutated(), std::back_inserter(answer.mutated));
-  return answer;
+  if (!own.answer.failure) own.answer.mutated = own.mutated();
+  return std::move(own.answer);
 }
 
 std::vector<Answer> KernelTarget::run(const Request& request) {
@@ -117,9 +116,9 @@ std::vector<Answer> KernelTarget::run(const Request& request) {
 std::optional<std::string> KernelTarget::script(const Request& request, const std::string& assertion) {
   if (case_->nodes.size() > 1) return std::nullopt;
   const Node& node = case_->nodes[0];
-  KernelCall call(*kernels_.at(node.op), node, arguments_of(node, case_->inputs), Placement::heap);
+  KernelCall call(kernels_.at(node.op), node, arguments_of(node, case_->inputs), Placement::heap);
   if (call.describe_outputs()) return std::nullopt;
-  return write_kernel_script(*case_, call.raw(), request, assertion);
+  return write_kernel_script(*case_, kernel(node.op), call.raw(), request, assertion);
 }
 
 }  // namespace gradcheck

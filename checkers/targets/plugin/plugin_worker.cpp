@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "checkers/io/files.h"
+#include "checkers/targets/plugin/crash_report.h"
 #include "checkers/targets/plugin/kernel_target.h"
 #include "checkers/targets/process/wire.h"
 
@@ -37,13 +38,17 @@ void send(const wire::Frame& frame) {
   write_to_descriptor(wire::worker_descriptor, frame.payload, "the channel");
 }
 
-const gradcheck_plugin* open_plugin(const std::string& library) {
+Plugin open_plugin(const std::string& library) {
   // Absolute, so that a bare file name is not looked for among the system's libraries.
   void* const handle = dlopen(std::filesystem::absolute(library).c_str(), RTLD_NOW);
   if (handle == nullptr) throw TargetUnavailable(dlerror());
   void* const entry = dlsym(handle, "gradcheck_get_plugin");
   if (entry == nullptr) throw TargetUnavailable(library + " does not define gradcheck_get_plugin()");
-  return reinterpret_cast<decltype(&gradcheck_get_plugin)>(entry)();
+  report_crashes_in(entry);
+  void* const traits = dlsym(handle, "gradcheck_get_traits");
+  return {reinterpret_cast<decltype(&gradcheck_get_plugin)>(entry)(),
+          traits != nullptr ? reinterpret_cast<decltype(&gradcheck_get_traits)>(traits)() : nullptr,
+          std::filesystem::path(library).filename().string()};
 }
 
 }  // namespace

@@ -34,6 +34,14 @@ std::vector<IndexPolicy> policies_in(const JsonOut& json, const char* key) {
   return policies;
 }
 
+Ways ways_in(const JsonOut& json) {
+  Ways ways;
+  for (const JsonOut& name : member_or_null(json, "ways")) {
+    if (const std::optional<Way> way = way_named(name.get<std::string>())) ways.insert(*way);
+  }
+  return ways;
+}
+
 Gradient take_gradient(const JsonOut& json, const std::string& payload) {
   const bool sparse = json.contains("rows");
   const Tensor values = take_tensor(sparse ? json.at("values") : json, payload);
@@ -119,13 +127,12 @@ TargetInfo decode_hello(const Frame& frame) {
     info.standalone_backward = hello.value("standalone_backward", false);
     for (const JsonOut& file : member_or_null(hello, "files")) info.files.push_back(file.get<std::string>());
     info.prefers_float32 = hello.value("prefers_float32", false);
-    for (const JsonOut& name : member_or_null(hello, "ways")) {
-      if (const std::optional<Way> way = way_named(name.get<std::string>())) info.ways.insert(*way);
-    }
+    info.ways = ways_in(hello);
     for (const auto& op : hello.at("ops").items()) {
       const JsonOut& json = op.value();
       info.ops[op.key()] = {json.value("call", ""), json.value("user", false), dtypes_in(json),
                             policies_in(json, "negative_index"), policies_in(json, "large_index")};
+      if (json.contains("ways")) info.ops[op.key()].ways = ways_in(json);
     }
     return info;
   });

@@ -4,10 +4,10 @@
 namespace gradcheck::wire {
 namespace {
 
-template <class Enum, class Name>
-JsonOut names_of(const std::vector<Enum>& values, const Name& name) {
+template <class Values, class Name>
+JsonOut names_of(const Values& values, const Name& name) {
   JsonOut names = JsonOut::array();
-  for (const Enum value : values) names.push_back(name(value));
+  for (const auto value : values) names.push_back(name(value));
   return names;
 }
 
@@ -35,19 +35,29 @@ Case decode_case(const JsonOut& header, const std::string& payload) {
   return loaded;
 }
 
+Point decode_point(const JsonOut& json, const std::string& payload, const Case& loaded) {
+  Point point;
+  for (const JsonOut& edit : json.at("edits")) {
+    point.push_back({position_of(loaded.input_names, edit.at("input")),
+                     take_tensor(edit.at("indices"), payload), take_tensor(edit.at("values"), payload)});
+  }
+  return point;
+}
+
 Request decode_request(const JsonOut& header, const std::string& payload, const Case& loaded) {
   Request request;
   request.mode = static_cast<Mode>(header.at("order").get<int>());
   request.wants_outputs = header.at("outputs").get<bool>();
   request.skips_forward = header.at("skip_forward").get<bool>();
   for (const JsonOut& name : header.at("wrt")) request.wrt.push_back(position_of(loaded.input_names, name));
+  request.manner.twice = header.contains("twice");
+  if (const auto companion = header.find("companion"); companion != header.end()) {
+    request.manner.companion = decode_point(*companion, payload, loaded);
+    request.manner.companion_first = companion->at("first").get<bool>();
+  }
   for (const JsonOut& json : header.at("queries")) {
     Query& query = request.queries.emplace_back();
-    for (const JsonOut& edit : json.at("edits")) {
-      query.point.push_back({position_of(loaded.input_names, edit.at("input")),
-                             take_tensor(edit.at("indices"), payload),
-                             take_tensor(edit.at("values"), payload)});
-    }
+    query.point = decode_point(json, payload, loaded);
     if (request.order() > 0) query.dys = take_tensors(json.at("dys"), payload);
   }
   return request;
@@ -70,12 +80,14 @@ JsonOut encode_answer(const Answer& answer, bool with_outputs, std::string& payl
 Frame encode_hello(const TargetInfo& info) {
   const auto dtype_name = [](DType dtype) { return name_of(dtype); };
   const auto policy_name = [](IndexPolicy policy) { return policy_names[static_cast<std::size_t>(policy)]; };
+  const auto way_name = [](Way way) { return name_of(way); };
   JsonOut hello{{"protocol", protocol_version},
                 {"name", info.name},
                 {"version", info.version},
                 {"dtypes", names_of(info.dtypes, dtype_name)},
                 {"unsafe_memory", info.unsafe_memory},
                 {"standalone_backward", info.standalone_backward},
+                {"ways", names_of(info.ways, way_name)},
                 {"ops", JsonOut::object()}};
   for (const auto& op : info.ops) {
     hello["ops"][op.first] = {{"call", op.second.call},
@@ -83,6 +95,7 @@ Frame encode_hello(const TargetInfo& info) {
                               {"dtypes", names_of(op.second.dtypes, dtype_name)},
                               {"negative_index", names_of(op.second.negative_index, policy_name)},
                               {"large_index", names_of(op.second.large_index, policy_name)}};
+    if (op.second.ways) hello["ops"][op.first]["ways"] = names_of(*op.second.ways, way_name);
   }
   return {dump_compact(hello), ""};
 }

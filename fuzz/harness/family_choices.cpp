@@ -1,0 +1,113 @@
+#include "fuzz/harness/family_choices.h"
+
+#include <fnmatch.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "checkers/case/family/size_draws.h"
+#include "checkers/case/generator.h"
+#include "ops/limits.h"
+
+namespace gradcheck {
+namespace {
+
+std::string first_line_for(const CaseFamily& family) {
+  return fmt::format("family {:08x}\n", stable_hash(family.name()) >> 32);
+}
+
+/// One file or folder, or several with colons between them.
+std::vector<std::string> spec_paths(const char* const* default_paths) {
+  std::vector<std::string> paths;
+  const char* const variable = std::getenv("GRADCHECK_SPECS");
+  if (variable == nullptr || *variable == 0) {
+    while (default_paths != nullptr && *default_paths != nullptr) paths.emplace_back(*default_paths++);
+    return paths;
+  }
+  if (std::error_code missing; std::filesystem::exists(variable, missing)) return {variable};
+  for (std::string_view rest = variable; !rest.empty();) {
+    paths.emplace_back(rest.substr(0, rest.find(':')));
+    rest.remove_prefix(std::min(paths.back().size() + 1, rest.size()));
+  }
+  return paths;
+}
+
+}  // namespace
+
+CaseFamilies load_families(const char* const* default_paths, const TargetInfo& info) {
+  const std::vector<std::string> paths = spec_paths(default_paths);
+  SpecList list = load_specs(paths);
+  ReadOptions options;
+  options.is_user_op = [&info](const std::string& op) { return info.is_users_own(op); };
+  const char* const pattern = std::getenv("GRADCHECK_OPS");
+  CaseFamilies families;
+  bool any_runs = false;
+  for (Spec& spec : list.specs) {
+    try {
+      CaseFamily family(std::move(spec), options);
+      Case example = family.example();
+      if (const std::optional<std::string> reason = adapt_to_target(example, info)) {
+        fmt::print(stderr, "gradcheck: {} is left out: {}\n", family.name(), *reason);
+        continue;
+      }
+      any_runs = true;
+      const auto has_its_name = [&](const CaseFamily& other) { return other.name() == family.name(); };
+      if (std::ranges::any_of(families, has_its_name))
+        throw InputError(fmt::format("two families are named '{}'", family.name()), example.line, "name",
+                         example.file);
+      if (pattern == nullptr || fnmatch(pattern, example.op_label().c_str(), 0) == 0)
+        families.push_back(std::move(family));
+    } catch (const InputError& error) {
+      list.errors.push_back(error);
+    }
+  }
+  if (!paths.empty() && !any_runs && list.errors.empty())
+    list.errors.emplace_back("there is no family that these kernels can run", 0, "", paths[0]);
+  for (const InputError& error : list.errors) fmt::print(stderr, "gradcheck: {}\n", error.located());
+  if (!list.errors.empty()) std::_Exit(2);
+  return families;
+}
+
+const CaseFamily* named_family(Bytes input, const CaseFamilies& families) {
+  const std::string_view text(reinterpret_cast<const char*>(input.data()), input.size());
+  for (const CaseFamily& family : families) {
+    if (text.starts_with(first_line_for(family))) return &family;
+  }
+  return nullptr;
+}
+
+Case decode_member(Bytes input, const CaseFamily& family, const TargetInfo& info) {
+  Choices choices(input.subspan(first_line_for(family).size()));
+  Case made = family.drawn(choices.main, true);
+  made.name = CaseFamily::member_name(family.name(), "fuzzed");
+  if (choices.spoiling.below(3) == 2 && !made.expect.error && info.takes_bad_indices(made))
+    plant_bad_index(made, choices.spoiling);
+  return made;
+}
+
+std::size_t mutate_member(std::uint8_t* data, std::size_t size, std::size_t capacity, Random& random,
+                          const CaseFamily& family) {
+  // A check's time grows with its elements, so most large members give way to a small one.
+  constexpr double cheap_member = 8192;
+  constexpr double least_share_kept = 1.0 / 32;
+  const std::string line = first_line_for(family);
+  size = mutate_below_line(data, size, capacity, random, line);
+  if (size <= line.size() + Choices::spoiling_bytes) return size;
+  Choices choices(Bytes(data, size).subspan(line.size()));
+  const std::optional<Sizes> sizes = draw_sizes(family.sizes(), choices.main, element_limit());
+  const double elements = sizes ? family.sizes().elements_at(*sizes).value_or(0) : 0;
+  if (unit_interval(random.bits()) > std::max(least_share_kept, cheap_member / (elements + 1)))
+    data[line.size() + Choices::spoiling_bytes] = 0;  // The first choice says how large a member may be.
+  return size;
+}
+
+double largest_member(const CaseFamily& family) {
+  const SizeFamily& shapes = family.sizes();
+  const std::optional<Sizes> sizes =
+      shapes.settle([](std::size_t, const SizeOptions& options) { return options.high; });
+  const double elements = sizes ? shapes.elements_at(*sizes).value_or(0) : 0;
+  return std::clamp(elements, static_cast<double>(family.example().element_count()),
+                    static_cast<double>(element_limit()));
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "checkers/case/family/case_family.h"
+#include "fuzz/harness/choices.h"
+
+// The input of a kernel harness for a family: `family`, a hash of its name, a newline, then the choices.
+namespace gradcheck {
+
+using CaseFamilies = std::vector<CaseFamily>;
+
+/// The families that the target can run, from the files that $GRADCHECK_SPECS names, or else from
+/// `default_paths`, which ends with a null. Ends the process if one cannot be read.
+CaseFamilies load_families(const char* const* default_paths, const TargetInfo& info);
+
+/// Null if the input names none.
+const CaseFamily* named_family(Bytes input, const CaseFamilies& families);
+
+/// Whatever the choices are, they give a member, or a member with one bad index.
+Case decode_member(Bytes input, const CaseFamily& family, const TargetInfo& info);
+
+/// For LLVMFuzzerCustomMutator: the result is an input of this family.
+std::size_t mutate_member(std::uint8_t* data, std::size_t size, std::size_t capacity, Random& random,
+                          const CaseFamily& family);
+
+/// The elements of the inputs, with every size at its highest.
+double largest_member(const CaseFamily& family);
+
+}  // namespace gradcheck

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "fuzz/search/forward_probe.h"
+
+namespace gradcheck {
+
+/// The rule that an integer input seems to follow, from its values and from what the forward pass takes.
+std::optional<IndexRule> guess_index_rule(const Case& seed, int input, const ForwardProbe& probe);
+
+/// Whether the forward pass fails to run if the input's last value is just past what its rule allows.
+bool is_enforced(const Case& seed, int input, const ForwardProbe& probe);
+
+}  // namespace gradcheck
