@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "checkers/case/family/size_expression.h"
 #include "checkers/function/on_target.h"
 #include "checkers/function/without_outputs.h"
 #include "checkers/io/input_error.h"
@@ -85,6 +86,8 @@ Outcome outcome_of(const Case& checked, Assessment result, const Loaded& loaded)
   outcome.dtype = name_of(checked.precision());
   for (const int input : checked.wrt) outcome.wrt.push_back(checked.input_names[input]);
   outcome.notes = std::move(result.notes);
+  if (outcome.verdict != Verdict::pass && checked.membership && !checked.membership->is_guess)
+    outcome.notes.push_back("the sizes are " + describe_sizes(checked.membership->sizes));
   outcome.findings = std::move(result.findings);
   for (Finding& finding : outcome.findings) {
     for (const std::string& call : loaded.calls) finding.call += (finding.call.empty() ? "" : "; ") + call;

@@ -15,7 +15,8 @@ set_target_properties(gradcheck_harness PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PR
 
 # The tests build the examples as a user would. This target gives the linter their compile commands.
 if(GRADCHECK_TESTS)
-  add_library(example_plugins OBJECT EXCLUDE_FROM_ALL examples/planted_faults.c examples/exec_worker.cpp)
+  add_library(example_plugins OBJECT EXCLUDE_FROM_ALL examples/planted_faults.c examples/csr_matmul.c
+              examples/gated_lookup.c examples/exec_worker.cpp)
   target_include_directories(example_plugins PRIVATE ${PROJECT_SOURCE_DIR}/checkers/targets/include)
   target_link_libraries(example_plugins PRIVATE nlohmann_json::nlohmann_json)
   set_target_properties(example_plugins PROPERTIES UNITY_BUILD OFF)

@@ -157,8 +157,7 @@ Case Selection::make_member(const Job& job) const {
   Case made = job.number % 3 == 2 ? family.drawn(draw, false)
                                   : family.numbered(job.number - job.number / 3, draw, false);
   made.name = job.spec.name;
-  if (wants_bad_index(job.number) && !made.expect.error && targets_.info().takes_bad_indices(made))
-    plant_bad_index(made, draw);
+  if (wants_bad_index(job.number)) plant_bad_index_for(targets_.info(), made, draw);
   return made;
 }
 

@@ -127,9 +127,10 @@ bool spoil_one(Tensor& values, const IndexRule& rule, Draw& draw) {
   const Index position = place == 0 ? 0 : (place == 1 ? values.size() - 1 : draw.below(values.size()));
   Index& value = values.writable_integers()[position];
   const Index past = rule.highest() + 1;
-  std::vector<Index> bad{
-      past, -1, past, -1, past + 1, -past - 1, INT32_MAX, INT32_MIN, value + wraps_in_16_bits};
-  bad.insert(bad.end(), {value + wraps_in_32_bits, value - wraps_in_32_bits, INT64_MAX, INT64_MIN});
+  // Off by one is the commonest slip, and the only value that shows it.
+  std::vector<Index> bad{past, -1, past, -1, past, past, past + 1, -past - 1, INT32_MAX, INT32_MIN};
+  bad.insert(bad.end(), {value + wraps_in_16_bits, value + wraps_in_32_bits, value - wraps_in_32_bits,
+                         INT64_MAX, INT64_MIN});
   std::erase_if(bad, [&](Index v) { return (v >= 0 && v < past) || !fits(v, values.dtype()); });
   value = bad[draw.below(std::ssize(bad))];
   return true;

@@ -54,8 +54,14 @@ class BrokenRuleCheck {
     const auto valid = std::make_shared<Case>(case_);
     for (const auto& rule : case_.index_rules)
       valid->inputs[rule.first] = repaired(case_.inputs[rule.first], rule.second, mode);
+    valid->expect = {};
     check_.variants.push_back(valid);
-    return std::move(check_.session.run(*valid, {.queries = {Query()}})[0]);
+    try {
+      return std::move(check_.session.run(*valid, {.queries = {Query()}})[0]);
+    } catch (const CutShort& mishap) {
+      if (mishap.witness) mishap.witness->variant = valid;
+      throw;
+    }
   }
 
   Assessment rejected(const Failure& failure) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "checkers/case/generator.h"
 #include "checkers/case/spellings.h"
 
 namespace gradcheck {
@@ -54,6 +55,11 @@ Tensors edited(Tensors inputs, const Point& point) {
       input.writable_floats()[edit.indices.integers()[k]] = edit.values.floats()[k];
   }
   return inputs;
+}
+
+void plant_bad_index_for(const TargetInfo& info, Case& spoiled, Draw& draw) {
+  if (!spoiled.expect.error && info.takes_bad_indices(spoiled) && !adapt_to_target(spoiled, info))
+    plant_bad_index(spoiled, draw);
 }
 
 std::optional<std::string> adapt_to_target(Case& adapted, const TargetInfo& info) {

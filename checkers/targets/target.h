@@ -176,6 +176,9 @@ class Target {
 /// The inputs, with a point's edits applied to copies.
 Tensors edited(Tensors inputs, const Point& point);
 
+/// Plants a bad index that fits the target's dtypes, unless the target leaves valid indices to its caller.
+void plant_bad_index_for(const TargetInfo& info, Case& spoiled, Draw& draw);
+
 /// Narrows or widens the case's dtypes to those that the target has, and notes what was rounded.
 /// Returns the reason if the target cannot run the case at all.
 std::optional<std::string> adapt_to_target(Case& adapted, const TargetInfo& info);

@@ -12,7 +12,11 @@ enum fault {
   output_not_zeroed,
   wrong_tail, /* after a vector loop */
   empty_axis_division,
-  hang
+  hang,
+  /* Only fuzzing reaches these. */
+  rank_four_scratch,
+  narrow_repeat_count, /* 8 bits */
+  narrow_offset        /* 16 bits */
 };
 
 #ifndef FAULT
@@ -35,7 +39,7 @@ static int find_row(const gradcheck_call* call, int64_t k, int64_t rows, int che
     if (checks && !planted(flat_offset_only) && (too_small || too_large)) return 0;
     offset = offset * size + index;
   }
-  *row = (int64_t)offset;
+  *row = planted(narrow_offset) && offset < (uint64_t)rows ? (uint16_t)offset : (int64_t)offset;
   return !planted(flat_offset_only) || offset < (uint64_t)rows;
 }
 
@@ -56,16 +60,24 @@ static int scatter_rows(gradcheck_call* call, double* updates, double* y, int ba
   const int64_t depth = indices->shape[indices->rank - 1];
   int64_t rows = 1;
   int64_t width = 1;
-  for (int axis = 0; axis < result->rank; ++axis) *(axis < depth ? &rows : &width) *= result->shape[axis];
+  int64_t scratch[4];
+  int64_t all_sizes[GRADCHECK_MAX_RANK];
+  int64_t* sizes = planted(rank_four_scratch) ? scratch : all_sizes;
+  memcpy(sizes, result->shape, sizeof(int64_t) * result->rank);
+  for (int axis = 0; axis < result->rank; ++axis) *(axis < depth ? &rows : &width) *= sizes[axis];
   if (planted(empty_axis_division)) width = result->size / rows;
 
   if (backward) memset(updates, 0, sizeof(double) * call->inputs[1].size);
   if (!backward && !planted(output_not_zeroed)) memset(y, 0, sizeof(double) * result->size);
+  uint8_t hits_on_row_zero = 0;
   for (int64_t k = 0; k * depth < indices->size; ++k) {
     int64_t row = 0;
     if (!find_row(call, k, rows, !(backward && planted(backward_unchecked)), &row)) {
       return gradcheck_reject(call, "an index is out of range");
     }
+    /* The first update of a row replaces it, and a count of 0 is taken to mean the first. */
+    if (planted(narrow_repeat_count) && !backward && row == 0 && hits_on_row_zero++ == 0)
+      memset(y, 0, sizeof(double) * width);
     add_row(backward ? updates + k * width : y + row * width,
             backward ? y + row * width : updates + k * width, width);
   }

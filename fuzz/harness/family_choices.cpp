@@ -6,7 +6,6 @@
 #include <filesystem>
 
 #include "checkers/case/family/size_draws.h"
-#include "checkers/case/generator.h"
 #include "ops/limits.h"
 
 namespace gradcheck {
@@ -80,8 +79,7 @@ Case decode_member(Bytes input, const CaseFamily& family, const TargetInfo& info
   Choices choices(input.subspan(first_line_for(family).size()));
   Case made = family.drawn(choices.main, true);
   made.name = CaseFamily::member_name(family.name(), "fuzzed");
-  if (choices.spoiling.below(3) == 2 && !made.expect.error && info.takes_bad_indices(made))
-    plant_bad_index(made, choices.spoiling);
+  if (choices.spoiling.below(3) == 2) plant_bad_index_for(info, made, choices.spoiling);
   return made;
 }
 

@@ -26,8 +26,12 @@ namespace {
 
 constexpr Index usual_element_limit = 1 << 16;
 constexpr ReachOdds reach_odds{.high_rank = 8, .many_repeats = 32, .long_axis = 512};
-/// For the check of one member. One that has seen a mismatch may go on.
-constexpr Seconds member_check_time(2);
+
+/// The time for one input. Its check gets a share of that, unless it has seen a mismatch.
+Seconds time_for(double elements) {
+  constexpr double seconds_for_each_element = 2e-5;
+  return Seconds(10 + std::min(elements * seconds_for_each_element, 590.0));
+}
 
 KernelTarget& target() try {
   static KernelTarget linked(
@@ -130,7 +134,8 @@ void fuzz_one(Bytes input) {
   if (!made || adapt_to_target(*made, target().info())) return;
   print_spec_if_asked(*made);
   const LeaksExcused excuse(*made);
-  const Outcome outcome = check(*made, target(), {.timeout = member_check_time, .thorough = false});
+  const Seconds timeout = time_for(static_cast<double>(made->element_count())) / 4;
+  const Outcome outcome = check(*made, target(), {.timeout = timeout, .thorough = false});
   if (outcome.verdict != Verdict::fail) {
     if (family != nullptr && outcome.verdict != Verdict::pass) mention_once(*family, outcome, outcome.reason);
     return;
@@ -149,11 +154,10 @@ void fuzz_one(Bytes input) {
 /// libFuzzer's own limit of 20 minutes would make a hang look like slow fuzzing. Both limits grow with the
 /// largest member, which must not pass for a hang or for a lack of memory.
 std::vector<std::string> default_limits() {
-  constexpr double seconds_for_each_element = 1e-5;
   constexpr double megabytes_for_each_element = 4e-4;
   double elements = 0;
   for (const CaseFamily& family : families()) elements = std::max(elements, largest_member(family));
-  return {fmt::format("-timeout={:.0f}", 10 + std::min(elements * seconds_for_each_element, 110.0)),
+  return {fmt::format("-timeout={:.0f}", time_for(elements).count()),
           fmt::format("-rss_limit_mb={:.0f}", 2048 + elements * megabytes_for_each_element)};
 }
 

@@ -116,9 +116,8 @@ std::optional<Case> Source::candidate(bool is_first_try) {
       const bool is_spoilt = produced_ % 3 == 2;
       made = is_first_try && !is_spoilt ? family_->numbered(produced_ - produced_ / 3, draw_, true)
                                         : family_->drawn(draw_, true);
-      if (is_spoilt && !made->expect.error && info_.takes_bad_indices(*made) &&
-          !settings_.skipped.classes.contains(Trait::bad_index))
-        plant_bad_index(*made, draw_);
+      if (is_spoilt && !settings_.skipped.classes.contains(Trait::bad_index))
+        plant_bad_index_for(info_, *made, draw_);
     } else {
       made = seed_ ? mutated() : generated();
     }

@@ -27,6 +27,7 @@ struct Slot {
   std::string formula = {};
   std::optional<std::size_t> leader = {};
   Index step = 1;  ///< A free one is a multiple of this.
+  Index low = 0;
   Index high = longest_guessed_axis;
 
   [[nodiscard]] bool is_free() const { return formula.empty() && !leader; }
@@ -55,6 +56,7 @@ class Survey {
     for (std::size_t k = 0; k < slots_.size(); ++k) {
       if (slots_[k].is_free()) find_steps(k);
     }
+    keep_room_for_fixed_bounds();
     return {member(), std::move(doubts_)};
   }
 
@@ -93,7 +95,7 @@ class Survey {
       const std::string name = slot_name(k);
       if (slot.is_free()) {
         dims.emplace_back(name,
-                          Json::of(Json::Array{Json(Index{0}, 0),
+                          Json::of(Json::Array{Json((slot.low + slot.step - 1) / slot.step, 0),
                                                Json(std::max(slot.high, 3 * slot.size) / slot.step, 0)}));
         sizes[name] = slot.size / slot.step;
       }
@@ -253,6 +255,15 @@ class Survey {
       return;
     }
     if (probes_left_ > 0) slot.formula = std::to_string(slot.size);
+  }
+
+  /// Indices below a bound that follows no size may point into any axis that is long enough.
+  void keep_room_for_fixed_bounds() {
+    for (const Slot& bound : slots_) {
+      if (bound.role != Slot::Role::bound || bound.formula != std::to_string(bound.size)) continue;
+      for (Slot& slot : slots_)
+        slot.low = slot.size >= bound.size ? std::max(slot.low, bound.size) : slot.low;
+    }
   }
 
   Case seed_;

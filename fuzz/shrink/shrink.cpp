@@ -162,7 +162,6 @@ class Shrinker {
 Failing shrink(Failing start, Target& target, CheckOptions options, ShrinkLimits limits) {
   options.thorough = false;
 
-  start.failed.notes.clear();  // They describe the case as it was.
   start.failed.order = start.outcome.findings[0].order;
   options.order = 1;
   return Shrinker(std::move(start), target, options, limits).run();

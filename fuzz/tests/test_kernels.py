@@ -1,13 +1,9 @@
 """Native kernels, through the plugin target and through the linked libFuzzer harness."""
 
-import os
-
 import pytest
-from support import ROOT, gradcheck, kinds, must, report, shell
+from native import EXAMPLES, fuzz_linked, plugin, repro_fails_only_with_the_fault
+from support import gradcheck, kinds, report
 
-INCLUDE = ROOT / "checkers/targets/include"
-EXAMPLES = ROOT / "fuzz/examples"
-SANITIZE = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 PLANTED = {
     "off_by_one": {"accepted_bad_index", "crash"},
     "negative_unchecked": {"accepted_bad_index", "crash"},
@@ -20,30 +16,6 @@ PLANTED = {
     "empty_axis_division": {"crash"},
     "hang": {"timeout"},
 }
-
-
-def plugin(folder, *sources):
-    must(
-        "cc",
-        "-std=c99",
-        "-Wall",
-        "-Wextra",
-        "-Wpedantic",
-        "-Werror",
-        "-shared",
-        "-fPIC",
-        "-I",
-        INCLUDE,
-        *sources,
-        "-o",
-        folder / "k.so",
-    )
-    return ["--target", f"plugin:{folder}/k.so", "--timeout", "1"]
-
-
-def fuzz_linked(folder, source, defines=""):
-    environment = {**os.environ, "GRADCHECK_FUZZ_DIR": str(folder), "CFLAGS": defines}
-    return shell(ROOT / "scripts/fuzz", source, "-seed=1", "-runs=20000", "-timeout=2", env=environment)
 
 
 @pytest.mark.parametrize("source", ["gather_scatter.c", "planted_faults.c"])
@@ -69,21 +41,19 @@ def test_each_planted_fault_is_found_both_ways(tmp_path, fault):
     assert gradcheck("check", spec, *flags).returncode == 1
 
     if fault != "hang":
-        (tmp_path / "repro.c").write_text(gradcheck("repro", spec, *flags).stdout)
-        for defines, fails in [(source[0], True), ("-DFAULT=none", False)]:
-            must(
-                "clang",
-                *SANITIZE,
-                "-I",
-                INCLUDE,
-                defines,
-                source[1],
-                tmp_path / "repro.c",
-                "-lm",
-                "-o",
-                tmp_path / "repro",
-            )
-            assert (shell(tmp_path / "repro").returncode != 0) == fails
+        assert repro_fails_only_with_the_fault(tmp_path, spec, flags, source[1], source[0])
+
+
+@pytest.mark.parametrize("fault", ["rank_four_scratch", "narrow_repeat_count", "narrow_offset"])
+def test_fuzzing_reaches_past_the_usual_shapes(tmp_path, fault):
+    source = [f"-DFAULT={fault}", EXAMPLES / "planted_faults.c"]
+    flags = plugin(tmp_path, "-O1", *source, timeout=60)
+    assert gradcheck("check", "--op", "scatter_nd", *flags).returncode == 0
+    assert fuzz_linked(tmp_path, source[1], source[0]).returncode != 0
+    (spec,) = tmp_path.glob("*/*.json")
+    assert gradcheck("check", spec).returncode == 0
+    if fault != "rank_four_scratch":
+        assert report("fuzz", "--op", "scatter_nd", "--runs", 320, "--findings", tmp_path / "found", *flags)["cases"]
 
 
 def test_a_plugin_of_another_version_is_refused(tmp_path):

@@ -11,6 +11,7 @@ find_package(gradcheck REQUIRED)
 enable_testing()
 gradcheck_add_plugin(kernels gather_scatter.c)
 gradcheck_add_fuzzer(fuzz_kernels gather_scatter.c)
+gradcheck_add_fuzzer(fuzz_family csr_matmul.c SPECS csr_matmul.json)
 gradcheck_add_test(plugin TARGET kernels ARGS --op gather --runs 20)
 gradcheck_add_test(specs SPECS gather.json sweep.json SHARDS 2)
 """
@@ -49,4 +50,5 @@ def test_an_installation_works_by_itself(tmp_path, way):
     )
     must("cmake", "--build", tmp_path / "build")
     assert "0 tests failed out of 3" in must("ctest", "--test-dir", tmp_path / "build")
-    assert "Done 200 runs" in shell(tmp_path / "build/fuzz_kernels", "-runs=200", cwd=tmp_path).stderr
+    for fuzzer in ["fuzz_kernels", "fuzz_family"]:
+        assert "Done 200 runs" in shell(tmp_path / "build" / fuzzer, "-runs=200", "-seed=1", cwd=tmp_path).stderr

@@ -81,7 +81,6 @@ Case CaseFamily::read(const MemberChoice& choice) const {
   Case member = read_member(spec_, options_, choice);
   if (sizes_->dims.empty()) return member;
   member.membership = {sizes_, choice.sizes};
-  member.notes.push_back("the sizes are " + describe(choice.sizes));
   for (const std::string& name : sizes_->unused_names)
     member.notes.push_back(fmt::format("\"dims\" lists '{}', but nothing uses that name", name));
   return member;
@@ -115,7 +114,17 @@ Case CaseFamily::numbered(Index number, Draw& draw, bool awkward_values) const {
   if (number == 0) return example_;
   if (number > std::ssize(sizes_->dims)) return drawn(draw, awkward_values);
   std::optional<Sizes> sizes = sizes_with_highest(*sizes_, number - 1, draw);
-  return first_member(std::move(sizes), draw, false);
+  Case member = first_member(std::move(sizes), draw, false);
+  // A long axis shows little unless an index reaches its end.
+  for (const auto& [input, rule] : member.index_rules) {
+    Tensor& values = member.inputs[input];
+    if (values.size() == 0 || sizes_->rule_for(member, input)->has_data ||
+        member.layouts.of_input(input) == Layout::broadcast)
+      continue;
+    values = values.copy();
+    values.writable_integers().back() = rule.highest();
+  }
+  return member;
 }
 
 }  // namespace gradcheck

@@ -110,7 +110,7 @@ std::optional<Sizes> distinct_sizes(const SizeFamily& family) {
 std::optional<Sizes> sizes_with_highest(const SizeFamily& family, std::size_t dim, Draw& draw) {
   constexpr double longest_check = 0x1p22;
   std::optional<Sizes> sizes = family.settle([&](std::size_t k, const SizeOptions& options) {
-    return k == dim ? options.high : options.at_least(draw.between(2, 5));
+    return k == dim ? options.high : options.at_most(std::max(draw.between(2, 5), options.at_least(1)));
   });
   return fit_into(family, std::move(sizes), medium_case, dim, longest_check, draw);
 }

@@ -154,7 +154,7 @@ Index SizeExpression::value(const Sizes& sizes) const {
   fail(fmt::format("the size expression \"{}\" overflows or divides by zero", source_.text(key_)));
 }
 
-std::string describe(const Sizes& sizes) {
+std::string describe_sizes(const Sizes& sizes) {
   std::string text;
   for (const auto& size : sizes)
     text += fmt::format("{}{}={}", text.empty() ? "" : ", ", size.first, size.second);

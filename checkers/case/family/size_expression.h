@@ -13,7 +13,7 @@ constexpr int max_expression_depth = 16;
 using Sizes = std::map<std::string, Index, std::less<>>;
 
 /// `m=2, n=33`
-std::string describe(const Sizes& sizes);
+std::string describe_sizes(const Sizes& sizes);
 
 bool is_size_name(std::string_view text);
 

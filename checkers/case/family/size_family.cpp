@@ -266,7 +266,7 @@ void SizeFamily::explain_absence(const Chooser& choose) const {
   Sizes sizes;
   const auto refuse = [&](const SizeExpression& place, const std::string& cause) {
     place.fail(fmt::format("the family has no member: {}{}", cause,
-                           sizes.empty() ? "" : ", as for " + describe(sizes)));
+                           sizes.empty() ? "" : ", as for " + describe_sizes(sizes)));
   };
   for (std::size_t k = 0; k < dims.size(); ++k) {
     const std::optional<SizeOptions> options = options_of(dims[k], sizes);

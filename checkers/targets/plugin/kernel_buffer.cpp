@@ -10,6 +10,7 @@
 #include <cstring>
 #include <mutex>
 #include <new>
+#include <vector>
 
 namespace gradcheck {
 namespace {
@@ -19,6 +20,34 @@ constexpr std::array<char, 8> poison_bytes{'\xfd', '\x7f', '\xfd', '\x7f', '\xfd
 
 std::mutex live_buffers_mutex;
 std::list<const KernelBuffer*> live_buffers;
+
+/// Mapping and unmapping would take most of a call's time, so a few are kept for the next one.
+constexpr std::size_t most_spare_mappings = 64;
+constexpr std::size_t largest_spare_mapping = 4 * guard_bytes;
+thread_local std::vector<std::pair<std::size_t, char*>> spare_mappings;
+
+/// Memory with a guard at each end.
+char* take_mapping(std::size_t size) {
+  const auto spare = std::find_if(spare_mappings.begin(), spare_mappings.end(),
+                                  [&](const auto& kept) { return kept.first == size; });
+  if (spare != spare_mappings.end()) {
+    char* const memory = spare->second;
+    spare_mappings.erase(spare);
+    return memory;
+  }
+  void* const memory = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();  // NOLINT(performance-no-int-to-ptr)
+  mprotect(static_cast<char*>(memory) + guard_bytes, size - 2 * guard_bytes, PROT_READ | PROT_WRITE);
+  return static_cast<char*>(memory);
+}
+
+void give_back_mapping(char* memory, std::size_t size) {
+  spare_mappings.emplace_back(size, memory);
+  if (size <= largest_spare_mapping && spare_mappings.size() <= most_spare_mappings) return;
+  const auto dropped = size > largest_spare_mapping ? spare_mappings.end() - 1 : spare_mappings.begin();
+  munmap(dropped->second, dropped->first);
+  spare_mappings.erase(dropped);
+}
 
 void fill_with_poison(char* memory, std::size_t count) {
   std::size_t done = std::min(count, poison_bytes.size());
@@ -38,13 +67,11 @@ KernelBuffer::KernelBuffer(Label named, std::size_t bytes, Placement placement, 
   } else {
     const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     const std::size_t usable = (bytes + page - 1) / page * page;
-    void* const memory =
-        mmap(nullptr, usable + 2 * guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();  // NOLINT(performance-no-int-to-ptr)
-    start_ = static_cast<char*>(memory);
     mapped_ = usable + 2 * guard_bytes;
-    mprotect(start_ + guard_bytes, usable, PROT_READ | PROT_WRITE);
+    start_ = take_mapping(mapped_);
     data_ = start_ + guard_bytes;
+    // A stray read must not depend on what an earlier call left here.
+    std::memset(placement == Placement::before_guard ? data_ : data_ + bytes, 0, usable - bytes);
     if (placement == Placement::before_guard) {
       gap_ = (usable - bytes) % alignment;
       data_ += usable - bytes - gap_;
@@ -57,7 +84,7 @@ KernelBuffer::KernelBuffer(Label named, std::size_t bytes, Placement placement, 
 
 KernelBuffer::~KernelBuffer() {
   if (mapped_ > 0) {
-    munmap(start_, mapped_);
+    give_back_mapping(start_, mapped_);
   } else {
     std::free(start_);
   }

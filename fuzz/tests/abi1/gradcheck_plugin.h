@@ -1,0 +1,142 @@
+/* The interface between gradcheck and native kernels. C99; also usable from C++.
+ *
+ * A plugin defines gradcheck_get_plugin(). A kernel named after a catalogue op gets that op's inputs
+ * in the order of its signature and all of its attributes, and is compared with the reference. */
+#ifndef GRADCHECK_PLUGIN_H
+#define GRADCHECK_PLUGIN_H
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C. */
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GRADCHECK_ABI_VERSION 1
+#define GRADCHECK_MAX_RANK 16
+#define GRADCHECK_MAX_OUTPUTS 8
+
+/* Dtypes, which are also the bits of gradcheck_kernel.dtypes. A bool is one byte. */
+enum {
+  GRADCHECK_FLOAT64 = 1,
+  GRADCHECK_FLOAT32 = 2,
+  GRADCHECK_FLOAT16 = 4,
+  GRADCHECK_BFLOAT16 = 8,
+  GRADCHECK_INT32 = 16,
+  GRADCHECK_INT64 = 32,
+  GRADCHECK_BOOL = 64
+};
+
+/* What a kernel returns. */
+enum {
+  GRADCHECK_OK = 0,
+  GRADCHECK_REJECTED = 1,   /* The input is bad, as an index out of range is. */
+  GRADCHECK_UNSUPPORTED = 2 /* The input is good, but this kernel does not cover it. */
+};
+
+/* What a kernel promises for an index outside [0, size). Rejecting it is always allowed. */
+enum {
+  GRADCHECK_INDEX_REJECT = 0,
+  GRADCHECK_INDEX_WRAP = 1, /* -size to -1 count from the end; the rest are rejected. */
+  GRADCHECK_INDEX_CLAMP = 2,
+  GRADCHECK_INDEX_DROP = 3,     /* Reads give zeros, and writes are skipped. */
+  GRADCHECK_INDEX_UNCHECKED = 4 /* The caller's duty: no bad index is tried. */
+};
+
+/* Contiguous and row-major. */
+typedef struct gradcheck_tensor {
+  const char* name;
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[GRADCHECK_MAX_RANK];
+  int64_t size; /* The number of elements. */
+} gradcheck_tensor;
+
+typedef struct gradcheck_attr {
+  const char* name;
+  const char* text;        /* Null unless it is a string. */
+  double number;           /* 0 unless it is a number or a bool. */
+  const int64_t* integers; /* One for an integer or a bool; a list, flattened; none for null. */
+  int64_t count;           /* A null inside a list reads as INT64_MIN. */
+} gradcheck_attr;
+
+typedef struct gradcheck_call {
+  const gradcheck_tensor* inputs;
+  int32_t input_count;
+  const gradcheck_attr* attrs;
+  int32_t attr_count;
+  /* forward writes every element: the memory holds no zeros. backward may read them. */
+  gradcheck_tensor* outputs;
+  int32_t output_count;
+  /* For backward: one dy for each output, and one gradient for each input, of which it writes
+   * every element. `data` is null for integers and for gradients that are not wanted. */
+  const gradcheck_tensor* dys;
+  gradcheck_tensor* grads;
+  const char* error; /* Why the kernel did not return GRADCHECK_OK. */
+} gradcheck_call;
+
+typedef int (*gradcheck_function)(gradcheck_call* call);
+
+typedef struct gradcheck_kernel {
+  const char* name;
+  gradcheck_function forward;
+  gradcheck_function backward; /* May be null. */
+  uint32_t dtypes;
+  int32_t index_policy;
+  /* Only for an op outside the catalogue: sets output_count, and each output's dtype, rank and
+   * shape. If it is null, there is one output like the first input. */
+  gradcheck_function describe_outputs;
+} gradcheck_kernel;
+
+typedef struct gradcheck_plugin {
+  int32_t abi_version; /* GRADCHECK_ABI_VERSION */
+  const char* version; /* The plugin's own, for reports. May be null. */
+  const gradcheck_kernel* kernels;
+  int32_t kernel_count;
+} gradcheck_plugin;
+
+#ifdef __GNUC__
+__attribute__((visibility("default")))
+#endif
+const gradcheck_plugin*
+gradcheck_get_plugin(void);
+
+/* Defines gradcheck_get_plugin() from an array of kernels. */
+#define GRADCHECK_PLUGIN(kernels)                                                    \
+  const gradcheck_plugin* gradcheck_get_plugin(void) {                               \
+    static const gradcheck_plugin plugin = {GRADCHECK_ABI_VERSION, NULL, (kernels),  \
+                                            sizeof(kernels) / sizeof((kernels)[0])}; \
+    return &plugin;                                                                  \
+  }
+
+static inline int gradcheck_reject(gradcheck_call* call, const char* why) {
+  call->error = why;
+  return GRADCHECK_REJECTED;
+}
+
+static inline int gradcheck_unsupported(gradcheck_call* call, const char* why) {
+  call->error = why;
+  return GRADCHECK_UNSUPPORTED;
+}
+
+/* Null if there is no such attribute. */
+static inline const gradcheck_attr* gradcheck_find_attr(const gradcheck_call* call, const char* name) {
+  for (int32_t i = 0; i < call->attr_count; ++i) {
+    if (strcmp(call->attrs[i].name, name) == 0) return &call->attrs[i];
+  }
+  return NULL;
+}
+
+static inline int64_t gradcheck_int_attr(const gradcheck_call* call, const char* name, int64_t otherwise) {
+  const gradcheck_attr* attr = gradcheck_find_attr(call, name);
+  return attr != NULL && attr->count == 1 ? attr->integers[0] : otherwise;
+}
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming) */
+
+#endif
