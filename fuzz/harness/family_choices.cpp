@@ -15,6 +15,21 @@ std::string first_line_for(const CaseFamily& family) {
   return fmt::format("family {:08x}\n", stable_hash(family.name()) >> 32);
 }
 
+/// Time is counted in elements, so that a run with a seed can be repeated.
+constexpr double small_member = 16384;
+constexpr double overhead_of_a_check = 2000;
+constexpr double large_share = 0.4;
+
+void randomise(std::span<std::uint8_t> bytes, Random& random) {
+  for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random.bits());
+}
+
+double elements_chosen(Bytes bytes, const CaseFamily& family) {
+  Choices choices(bytes);
+  const std::optional<Sizes> sizes = draw_sizes(family.sizes(), choices.main, element_limit());
+  return sizes ? family.sizes().elements_at(*sizes).value_or(0) : 0;
+}
+
 /// One file or folder, or several with colons between them.
 std::vector<std::string> spec_paths(const char* const* default_paths) {
   std::vector<std::string> paths;
@@ -83,19 +98,30 @@ Case decode_member(Bytes input, const CaseFamily& family, const TargetInfo& info
   return made;
 }
 
-std::size_t mutate_member(std::uint8_t* data, std::size_t size, std::size_t capacity, Random& random,
-                          const CaseFamily& family) {
-  // A check's time grows with its elements, so most large members give way to a small one.
-  constexpr double cheap_member = 8192;
-  constexpr double least_share_kept = 1.0 / 32;
+std::size_t MemberMutator::mutate(std::uint8_t* data, std::size_t size, std::size_t capacity, Random& random,
+                                  const CaseFamily& family) {
   const std::string line = first_line_for(family);
   size = mutate_below_line(data, size, capacity, random, line);
   if (size <= line.size() + Choices::spoiling_bytes) return size;
-  Choices choices(Bytes(data, size).subspan(line.size()));
-  const std::optional<Sizes> sizes = draw_sizes(family.sizes(), choices.main, element_limit());
-  const double elements = sizes ? family.sizes().elements_at(*sizes).value_or(0) : 0;
-  if (unit_interval(random.bits()) > std::max(least_share_kept, cheap_member / (elements + 1)))
-    data[line.size() + Choices::spoiling_bytes] = 0;  // The first choice says how large a member may be.
+  const std::span<std::uint8_t> choices(data + line.size(), size - line.size());
+  // Coverage seldom tells one bad index from another, so the corpus would not hold them all.
+  if (random.below(3) == 0) randomise(choices.first(Choices::spoiling_bytes), random);
+
+  std::uint8_t& effort = choices[Choices::spoiling_bytes];
+  double elements = elements_chosen(choices, family);
+  if (spent_on_large_ > large_share * (spent_on_large_ + spent_on_small_)) {
+    if (elements > small_member) effort = 0;
+  } else {
+    for (int attempt = 0; attempt < 16 && elements <= small_member; ++attempt) {
+      randomise(choices, random);
+      effort = static_cast<std::uint8_t>(lowest_large_effort + random.below(256 - lowest_large_effort));
+      elements = elements_chosen(choices, family);
+    }
+    // The search is paid for too, so that a family with no large member keeps most of its mutations.
+    spent_on_large_ += elements + small_member;
+    return size;
+  }
+  spent_on_small_ += overhead_of_a_check + elements_chosen(choices, family);
   return size;
 }
 

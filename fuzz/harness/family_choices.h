@@ -18,9 +18,18 @@ const CaseFamily* named_family(Bytes input, const CaseFamilies& families);
 /// Whatever the choices are, they give a member, or a member with one bad index.
 Case decode_member(Bytes input, const CaseFamily& family, const TargetInfo& info);
 
-/// For LLVMFuzzerCustomMutator: the result is an input of this family.
-std::size_t mutate_member(std::uint8_t* data, std::size_t size, std::size_t capacity, Random& random,
-                          const CaseFamily& family);
+/// For LLVMFuzzerCustomMutator. Coverage does not show a size that overflows an integer, and a large member
+/// takes as long as a hundred small ones, so large members get a fixed share of the time.
+class MemberMutator {
+ public:
+  /// The result is an input of this family.
+  std::size_t mutate(std::uint8_t* data, std::size_t size, std::size_t capacity, Random& random,
+                     const CaseFamily& family);
+
+ private:
+  double spent_on_large_ = 1e5;  ///< Small members come first.
+  double spent_on_small_ = 0;
+};
 
 /// The elements of the inputs, with every size at its highest.
 double largest_member(const CaseFamily& family);

@@ -182,13 +182,14 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
                                                unsigned seed) {
   using namespace gradcheck;
   set_element_limit(default_element_limit);
+  static MemberMutator mutator;
   Random random(seed);
   const CaseFamily* family = named_family({data, size}, families());
   if (!families().empty() && (random.below(8) == 0 || (family == nullptr && ops().empty()))) {
     const std::size_t pick = random.below(families().size() + ops().size());
     family = pick < families().size() ? &families()[pick] : nullptr;
   }
-  return family != nullptr ? mutate_member(data, size, capacity, random, *family)
+  return family != nullptr ? mutator.mutate(data, size, capacity, random, *family)
                            : mutate_choices(data, size, capacity, random, ops(), reach_odds);
 }
 

@@ -70,7 +70,8 @@ void Campaign::round(Index count) {
     if (lanes_[k % lanes].source.may_be_refused(*cases[k]) &&
         fails_alike(outcome, FindingKind::forward_throws))
       outcome.verdict = Verdict::unsupported;
-    were_refused[k] = outcome.verdict == Verdict::unsupported;
+    // Outputs of NaN are as good as a refusal.
+    were_refused[k] = outcome.verdict == Verdict::unsupported || outcome.verdict == Verdict::inconclusive;
     ++verdicts[static_cast<std::size_t>(outcome.verdict)];
     std::optional<Case>& canary = canaries_[thread_number()];
     if (outcome.verdict == Verdict::pass && !cases[k]->expect.error && target.info().unsafe_memory)

@@ -32,8 +32,7 @@ bool seem_offsets(const Case& seed, int input, const ForwardProbe& probe, bool t
   if (takes_anything) return values.size() > 2;
   if (runs_with_last(seed, input, probe, last + 1)) return false;
   // Indices that happen to be in order, and to reach the last row, can also go backwards.
-  return !another_input_has_size(seed, input, last + 1) ||
-         !runs_after(seed, input, probe, [](std::span<Index> all) { std::ranges::reverse(all); });
+  return !another_input_has_size(seed, input, last + 1) || !takes_reversed(seed, input, probe);
 }
 
 }  // namespace
@@ -59,6 +58,10 @@ std::optional<IndexRule> guess_index_rule(const Case& seed, int input, const For
       return std::nullopt;
   }
   return IndexRule{IndexRule::Kind::indices, refused, true};
+}
+
+bool takes_reversed(const Case& seed, int input, const ForwardProbe& probe) {
+  return runs_after(seed, input, probe, [](std::span<Index> all) { std::ranges::reverse(all); });
 }
 
 bool is_enforced(const Case& seed, int input, const ForwardProbe& probe) {

@@ -47,6 +47,7 @@ class Survey {
       }
       if (seed_.index_rules.contains(i) && is_enforced(seed_, i, probe_)) enforced_.insert(i);
     }
+    doubt_unordered_offsets();
     list_slots();
     if (2 * slots_.size() > max_size_names) return {std::move(seed_), {}};
     for (std::size_t k = 0; k < slots_.size(); ++k) find_relation(k);
@@ -61,6 +62,18 @@ class Survey {
   }
 
  private:
+  void doubt_unordered_offsets() {
+    for (const auto& [input, rule] : seed_.index_rules) {
+      if (!rule.is_guess || !rule.is_offsets() || !enforced_.contains(input) ||
+          !takes_reversed(seed_, input, probe_))
+        continue;
+      doubts_.push_back(
+          fmt::format("{} looks like offsets, but the forward pass takes values that fall; if it should not, "
+                      "give it \"offsets_into\"",
+                      seed_.input_names[input]));
+    }
+  }
+
   void list_slots() {
     const auto add = [&](Slot slot) {
       const auto equal = std::ranges::find(slots_, slot.size, &Slot::size);

@@ -105,9 +105,9 @@ def test_a_crash_names_the_frame_and_the_buffer(tmp_path):
 )
 def test_a_plain_spec_is_fuzzed_as_the_family_that_it_suggests(tmp_path, fault, kind):
     flags = plugin(tmp_path, "-O1", f"-DFAULT={fault}", CSR, timeout=60)
-    result = report("fuzz", "--runs", 64, "--skip", "long", "--findings", tmp_path / "found", *flags, spec=PLAIN)
+    result = report("fuzz", "--runs", 128, "--skip", "long", "--findings", tmp_path / "found", *flags, spec=PLAIN)
     assert {kinds(case)[0] for case in result["cases"]} == ({kind} if kind else set())
-    assert result["summary"]["unsupported"] < 6
+    assert result["summary"]["unsupported"] < 12
 
 
 def test_sizes_that_a_kernel_does_not_compare_are_kept_equal(tmp_path):

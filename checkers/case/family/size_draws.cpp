@@ -118,7 +118,7 @@ std::optional<Sizes> sizes_with_highest(const SizeFamily& family, std::size_t di
 std::optional<Sizes> draw_sizes(const SizeFamily& family, Draw& draw, Index most) {
   const Index effort = draw.below(256);
   const bool is_unbounded = effort == 255;
-  const bool is_large = effort >= 220;
+  const bool is_large = effort >= lowest_large_effort;
   const double usual = is_large ? large_case : (effort >= 150 ? medium_case : small_case);
   const auto featured = static_cast<std::size_t>(draw.below(std::ssize(family.dims)));
   const bool all_differ = draw.one_in(4);
