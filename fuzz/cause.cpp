@@ -84,7 +84,9 @@ std::string Cause::name() const {
   std::string label = fmt::format("{}/{}", op, name_of(kind));
   std::uint64_t hash = stable_hash(symptom, stable_hash(op));
   for (const Feature& feature : features) {
-    if (!is_incidental(feature) && feature.trait != Trait::dtype) label += "-" + feature.label;
+    // Stored names have neither a dtype nor `long`.
+    if (!is_incidental(feature) && feature.trait != Trait::dtype && feature != Trait::long_axis)
+      label += "-" + feature.label;
     hash = stable_hash(feature.label, hash);
   }
   return fmt::format("{}-{:06x}", label, hash >> 40);

@@ -58,13 +58,25 @@ void put_tensors(const Tensors& tensors, const Layouts& layouts, const std::stri
   }
 }
 
-Attribute origin_of(const Membership& membership) {
-  Json::Object sizes;
-  for (const auto& size : membership.sizes) sizes.emplace_back(size.first, Json(size.second, 0));
-  Json::Object origin = membership.family->outline;
-  origin.emplace_back("sizes", Json::of(std::move(sizes)));
-  if (membership.is_guess) origin.emplace_back("guessed", Json(true, 0));
-  return Json::of(std::move(origin)).attribute("");
+/// As it was written: to an attribute, a size that is named `inf` would be a number.
+JsonOut json_as_written(const Json& json) {
+  if (json.is_text()) return json.text("");
+  if (!json.is_array() && !json.is_object()) return json_attribute(json.attribute(""));
+  JsonOut copy = json.is_array() ? JsonOut::array() : JsonOut::object();
+  if (json.is_array()) {
+    for (const Json& item : json.array("")) copy.push_back(json_as_written(item));
+  } else {
+    for (const auto& member : json.object("")) copy[member.first] = json_as_written(member.second);
+  }
+  return copy;
+}
+
+JsonOut json_membership(const Membership& membership) {
+  JsonOut json = json_as_written(Json::of(membership.family->outline));
+  json["sizes"] = JsonOut::object();
+  for (const auto& size : membership.sizes) json["sizes"][size.first] = size.second;
+  if (membership.is_guess) json["guessed"] = true;
+  return json;
 }
 
 }  // namespace
@@ -100,7 +112,7 @@ std::string write_spec(const Case& written) {
   if (!written.overwrites.empty()) json["overwrites"] = written.overwrites;
   if (written.accuracy > 0) json["accuracy"] = written.accuracy;
   for (const Way way : written.skipped) json["skip"].push_back(name_of(way));
-  if (written.membership) json["member_of"] = json_attribute(origin_of(*written.membership));
+  if (written.membership) json["member_of"] = json_membership(*written.membership);
   return dump_readable(json);
 }
 

@@ -79,6 +79,13 @@ void crowd_indices(Tensor& indices, const ValueRule& rule, Draw& draw) {
   if (rule.sorted) std::ranges::sort(values);
 }
 
+/// A long axis shows little unless an index reaches its end.
+void point_at_the_end(Tensor& indices, const Shape& bounds) {
+  if (indices.size() < bounds.rank() || std::ranges::count(bounds, 0) > 0) return;
+  std::ranges::transform(bounds, indices.writable_integers().last(bounds.rank()).begin(),
+                         [](Index size) { return size - 1; });
+}
+
 Node make_node(std::string_view op, std::vector<Node::Argument> arguments, Attributes attributes = {}) {
   const Op* const reference = find_op(op);
   return {reference->name(),
@@ -125,6 +132,8 @@ Case generate_case(const Op& op, Draw& draw, bool edges, Reach reach) {
     made.inputs[i] = generate_values(made.inputs[i], rules[i], sketch.style, seeded ? *seeded : draw);
     if (reach == Reach::many_repeats && rules[i].bounds && !rules[i].distinct)
       crowd_indices(made.inputs[i], rules[i], *seeded);
+    if (reach == Reach::long_axis && rules[i].bounds && !rules[i].distinct && !rules[i].starts_at_zero)
+      point_at_the_end(made.inputs[i], *rules[i].bounds);
     node.arguments.push_back({made.input_names.back(), i});
   }
   made.wrt = sketch.wrt.empty() ? made.float_inputs() : sketch.wrt;

@@ -13,7 +13,7 @@ enum fault {
   wrong_tail, /* after a vector loop */
   empty_axis_division,
   hang,
-  /* Only fuzzing reaches these. */
+  /* These need more than the usual shapes. */
   rank_four_scratch,
   narrow_repeat_count, /* 8 bits */
   narrow_offset        /* 16 bits */

@@ -80,7 +80,11 @@ Reach Source::reach() const {
   if (op_ == nullptr) return Reach::usual;
   if (produced_ % 16 == 14) return Reach::high_rank;
   if (produced_ % 32 == 22) return Reach::many_repeats;
-  return produced_ % 64 == 58 ? Reach::long_axis : Reach::usual;
+  // A framework can take seconds over a long axis, and it is native code that keeps offsets in narrow
+  // integers.
+  const bool is_native = info_.unsafe_memory && info_.standalone_backward;
+  const Index period = is_native ? 32 : 256;
+  return produced_ % period == period - 6 ? Reach::long_axis : Reach::usual;
 }
 
 std::optional<Case> Source::generated() {

@@ -48,7 +48,6 @@ def test_each_planted_fault_is_found_both_ways(tmp_path, fault):
 def test_fuzzing_reaches_past_the_usual_shapes(tmp_path, fault):
     source = [f"-DFAULT={fault}", EXAMPLES / "planted_faults.c"]
     flags = plugin(tmp_path, "-O1", *source, timeout=60)
-    assert gradcheck("check", "--op", "scatter_nd", *flags).returncode == 0
     assert fuzz_linked(tmp_path, source[1], source[0]).returncode != 0
     (spec,) = tmp_path.glob("*/*.json")
     assert gradcheck("check", spec).returncode == 0
