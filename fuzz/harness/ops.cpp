@@ -13,6 +13,9 @@ constexpr Index usual_element_limit = 1 << 11;
 /// A long axis takes as long as several hundred usual inputs.
 constexpr ReachOdds reach_odds{.high_rank = 128, .many_repeats = 512, .long_axis = 8192};
 
+/// Kinks along a long axis can keep a check busy for so long that libFuzzer would see a hang.
+constexpr Seconds most_check_time(4);
+
 const std::vector<const Op*>& ops() {
   static const std::vector<const Op*> chosen = [] {
     std::vector<const Op*> all;
@@ -91,7 +94,8 @@ bool agrees_at_a_glance(const Case& made, int order) {
 void check_fully(Case made, int order) {
   BuiltinTarget target;
   made.name = made.op_label() + "/fuzzed";
-  const Outcome outcome = check(made, target, {.order = order, .thorough = false});
+  const Outcome outcome =
+      check(made, target, {.order = order, .thorough = false, .deadline = from_now(most_check_time)});
   if (outcome.verdict != Verdict::fail) return;
   const Finding& finding = outcome.findings[0];
   if (finding.error != ErrorKind::limit_exceeded)
@@ -100,7 +104,11 @@ void check_fully(Case made, int order) {
 
 void fuzz_one(Bytes input) {
   const std::optional<Decoded> decoded = decode_choices(input, ops(), usual_element_limit);
-  if (!decoded) return;
+  if (!decoded) {
+    // libFuzzer gives up unless its first input, too short to be a case, reaches instrumented code.
+    normalise_axis(0, 1, "axis");
+    return;
+  }
   print_spec_if_asked(decoded->made);
   const Case& made = decoded->made;
   try {

@@ -362,6 +362,9 @@ Tensors sorted_prefix(const Tensor& x, Index k, bool descending) {
   return {gather_rows(x, rows, 1, positions.shape()), positions};
 }
 
+/// More values than this lie so close together that every step of a difference changes their order.
+constexpr Index most_sorted = 300;
+
 OpDeclaration top_k() {
   return {"top_k(x; k)",
           "Two outputs: the `k` largest values of the last axis, largest first, and their int32 indices.",
@@ -374,7 +377,9 @@ OpDeclaration top_k() {
           [](Sketch& s) {
             const Shape xs = s.shape(1, 3);
             s.input("x", xs);
-            s.set("k", xs.last() == 0 || s.draw.one_in(16) ? 0 : s.draw.between(1, xs.last()));
+            s.set("k", xs.last() == 0 || s.draw.one_in(16)
+                           ? 0
+                           : s.draw.between(1, std::min(xs.last(), most_sorted)));
           },
           {},
           // Tied values may come from any of their positions.
@@ -436,8 +441,9 @@ Family index_ops() {
          return {swap_axes(sorted_prefix(swap_axes(x, axis, last), x.shape()[axis], false)[0], axis, last)};
        },
        [](Sketch& s) {
-         s.input("x", s.shape(1, 3));
-         s.axis(s.inputs[0].rank());
+         const Shape xs = s.shape(1, 3);
+         const int axis = s.axis(xs.rank());
+         s.input("x", xs.with(axis, std::min(xs[axis], most_sorted)));
        }},
   };
 }
