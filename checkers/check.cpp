@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "checkers/case/family/size_expression.h"
 #include "checkers/function/on_target.h"
 #include "checkers/function/without_outputs.h"
 #include "checkers/io/input_error.h"
@@ -45,6 +46,20 @@ Assessment prepare(Session& session, Case& checked, Loaded& loaded) {
   return result;
 }
 
+/// A target may offer a way for only some of its ops. Returns those that the case then goes without.
+Ways skip_ways_not_offered(Case& checked, const TargetInfo& info, const CheckOptions& options) {
+  Ways missed;
+  for (const Node& node : checked.nodes) {
+    const auto op = info.ops.find(node.op);
+    for (const Way way : info.ways) {
+      if (op == info.ops.end() || !op->second.ways || op->second.ways->contains(way)) continue;
+      const bool applies = !checked.expect.error && (way != Way::alias || checked.wrt.size() > 1);
+      if (checked.skipped.insert(way).second && applies && !options.skipped.contains(way)) missed.insert(way);
+    }
+  }
+  return missed;
+}
+
 void add_closing_notes(const CaseCheck& state, Assessment& result) {
   for (const std::string& input : state.session.declared_writes)
     result.add_note(fmt::format("the op changes {} in place, and the framework knows it", input));
@@ -71,6 +86,8 @@ Outcome outcome_of(const Case& checked, Assessment result, const Loaded& loaded)
   outcome.dtype = name_of(checked.precision());
   for (const int input : checked.wrt) outcome.wrt.push_back(checked.input_names[input]);
   outcome.notes = std::move(result.notes);
+  if (outcome.verdict != Verdict::pass && checked.membership && !checked.membership->is_guess)
+    outcome.notes.push_back("the sizes are " + describe_sizes(checked.membership->sizes));
   outcome.findings = std::move(result.findings);
   for (Finding& finding : outcome.findings) {
     for (const std::string& call : loaded.calls) finding.call += (finding.call.empty() ? "" : "; ") + call;
@@ -84,6 +101,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   Loaded loaded;
   Assessment prepared = attempt([&] { return prepare(session, checked, loaded); });
   CaseCheck state(session, checked, options, loaded.accuracy);
+  state.not_run = skip_ways_not_offered(checked, target.info(), options);
   Assessment& result = state.so_far = std::move(prepared);
   using Layers = std::span<const Layer>;
   for (const Layer layer : checked.expect.error ? Layers(layers_of_a_bad_input) : Layers(layers)) {

@@ -8,14 +8,15 @@ gradcheck_unit_test(shrink_test gradcheck_fuzz)
 # All that a user links with their kernels, in one archive. It is not instrumented, so that only their
 # own code steers the fuzzer, and any compiler can build it.
 gradcheck_part(harness_choices warm harness/choices.cpp)
-gradcheck_part(harness_kernels warm harness/kernels.cpp)
+gradcheck_part(harness_kernels cold harness/kernels.cpp harness/family_choices.cpp)
 gradcheck_library(gradcheck_harness harness_kernels harness_choices checkers_function checkers_values
                   checkers_layers checkers_parsers ops_plumbing ops_kernels ops_families)
 set_target_properties(gradcheck_harness PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # The tests build the examples as a user would. This target gives the linter their compile commands.
 if(GRADCHECK_TESTS)
-  add_library(example_plugins OBJECT EXCLUDE_FROM_ALL examples/planted_faults.c examples/exec_worker.cpp)
+  add_library(example_plugins OBJECT EXCLUDE_FROM_ALL examples/planted_faults.c examples/csr_matmul.c
+              examples/gated_lookup.c examples/exec_worker.cpp)
   target_include_directories(example_plugins PRIVATE ${PROJECT_SOURCE_DIR}/checkers/targets/include)
   target_link_libraries(example_plugins PRIVATE nlohmann_json::nlohmann_json)
   set_target_properties(example_plugins PROPERTIES UNITY_BUILD OFF)

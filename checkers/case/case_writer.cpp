@@ -1,5 +1,6 @@
 #include "checkers/case/case_writer.h"
 
+#include "checkers/case/family/size_family.h"
 #include "checkers/io/json_writer.h"
 
 namespace gradcheck {
@@ -57,6 +58,27 @@ void put_tensors(const Tensors& tensors, const Layouts& layouts, const std::stri
   }
 }
 
+/// As it was written: to an attribute, a size that is named `inf` would be a number.
+JsonOut json_as_written(const Json& json) {
+  if (json.is_text()) return json.text("");
+  if (!json.is_array() && !json.is_object()) return json_attribute(json.attribute(""));
+  JsonOut copy = json.is_array() ? JsonOut::array() : JsonOut::object();
+  if (json.is_array()) {
+    for (const Json& item : json.array("")) copy.push_back(json_as_written(item));
+  } else {
+    for (const auto& member : json.object("")) copy[member.first] = json_as_written(member.second);
+  }
+  return copy;
+}
+
+JsonOut json_membership(const Membership& membership) {
+  JsonOut json = json_as_written(Json::of(membership.family->outline));
+  json["sizes"] = JsonOut::object();
+  for (const auto& size : membership.sizes) json["sizes"][size.first] = size.second;
+  if (membership.is_guess) json["guessed"] = true;
+  return json;
+}
+
 }  // namespace
 
 std::string write_spec(const Case& written) {
@@ -71,6 +93,8 @@ std::string write_spec(const Case& written) {
   for (std::size_t k = 0; k < written.inputs.size(); ++k) {
     const std::size_t i = written.is_single_op() ? written.nodes[0].arguments[k].slot : k;
     json["inputs"][written.input_names[i]] = json_tensor(written.inputs[i], written.layouts.of_input(i));
+    if (const auto rule = written.index_rules.find(static_cast<int>(i)); rule != written.index_rules.end())
+      json["inputs"][written.input_names[i]][rule->second.key()] = rule->second.size;
   }
   if (written.is_single_op()) put_attributes(written.nodes[0], json);
   if (written.wrt != written.float_inputs()) {
@@ -88,6 +112,7 @@ std::string write_spec(const Case& written) {
   if (!written.overwrites.empty()) json["overwrites"] = written.overwrites;
   if (written.accuracy > 0) json["accuracy"] = written.accuracy;
   for (const Way way : written.skipped) json["skip"].push_back(name_of(way));
+  if (written.membership) json["member_of"] = json_membership(*written.membership);
   return dump_readable(json);
 }
 

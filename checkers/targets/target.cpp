@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "checkers/case/generator.h"
 #include "checkers/case/spellings.h"
 
 namespace gradcheck {
@@ -34,6 +35,14 @@ bool TargetInfo::runs_users_op(const Case& checked) const {
   return std::ranges::any_of(checked.nodes, [&](const Node& node) { return is_users_own(node.op); });
 }
 
+bool TargetInfo::takes_bad_indices(const Case& checked) const {
+  return std::ranges::all_of(checked.nodes, [&](const Node& node) {
+    const auto op = ops.find(node.op);
+    return op != ops.end() && std::ranges::count(op->second.negative_index, IndexPolicy::undefined) == 0 &&
+           std::ranges::count(op->second.large_index, IndexPolicy::undefined) == 0;
+  });
+}
+
 Tensors edited(Tensors inputs, const Point& point) {
   for (const Edit& edit : point) {
     Tensor& input = inputs[edit.input];
@@ -46,6 +55,11 @@ Tensors edited(Tensors inputs, const Point& point) {
       input.writable_floats()[edit.indices.integers()[k]] = edit.values.floats()[k];
   }
   return inputs;
+}
+
+void plant_bad_index_for(const TargetInfo& info, Case& spoiled, Draw& draw) {
+  if (!spoiled.expect.error && info.takes_bad_indices(spoiled) && !adapt_to_target(spoiled, info))
+    plant_bad_index(spoiled, draw);
 }
 
 std::optional<std::string> adapt_to_target(Case& adapted, const TargetInfo& info) {
