@@ -18,7 +18,7 @@ inline Case case_from(const std::string& text, const ReadOptions& options = {}) 
 
 /// The means by which a checker can judge an op.
 struct Means {
-  bool is_library = true;    ///< It counts as the reference, so only differences can judge it.
+  bool is_library = true;  ///< It counts as the reference, so only differences can judge it.
   bool has_float64 = true;
 };
 
@@ -51,8 +51,11 @@ class FaultyTarget : public BuiltinTarget {
     for (std::size_t k = 0; k < answers.size(); ++k) {
       const Query& query = request.queries[k];
       const RightGradient right = [&](const Tensors& dys) {
-        return BuiltinTarget::run({request.mode, request.wrt, {}, false, false, {{query.point, dys, query.ddxs}}})[0]
-            .gradients[place].dense().copy();
+        return BuiltinTarget::run(
+                   {request.mode, request.wrt, {}, false, false, {{query.point, dys, query.ddxs}}})[0]
+            .gradients[place]
+            .dense()
+            .copy();
       };
       if (!answers[k].failure && request.order() == order_ && place < std::ssize(request.wrt))
         answers[k].gradients[place] = fault_(right, query.dys);
@@ -63,7 +66,8 @@ class FaultyTarget : public BuiltinTarget {
 
  private:
   void round(Answer& answer) const {
-    for (Tensor& output : answer.outputs) output = output.is_float() ? output.converted_to(bound_.precision()) : output;
+    for (Tensor& output : answer.outputs)
+      output = output.is_float() ? output.converted_to(bound_.precision()) : output;
     for (Gradient& gradient : answer.gradients)
       gradient = gradient ? Gradient(gradient.dense().converted_to(bound_.precision())) : gradient;
   }

@@ -45,7 +45,7 @@ def torch_passes(module: Any, given: Any) -> bool:
     try:
         f(*[leaves[k] for k in places])  # A lazy module makes its parameters now.
         xs = [*(leaves[k] for k in places), *module.parameters()]
-        return sum(x.numel() for x in xs) <= MOST_ELEMENTS and torch.autograd.gradcheck(f, xs, fast_mode=True)
+        return sum(x.numel() for x in xs) <= MOST_ELEMENTS and bool(torch.autograd.gradcheck(f, xs, fast_mode=True))
     except Exception:
         return False
 

@@ -12,7 +12,8 @@ struct Likeness {
   std::string input;
   std::optional<Mistake> mistake;
 
-  auto operator<=>(const Likeness&) const = default;
+  auto operator<=>(const Likeness&) const =
+      default;  // NOLINT(modernize-use-nullptr): it sees the implied `== 0`
 };
 
 Likeness likeness_of(const Row& row) {

@@ -28,9 +28,12 @@ class Step {
     this.parameters = `{${[...inputs, ...Object.keys(node.attrs)].join(', ')}}`;
     // For a row, the parameters come from the catalogue's signature: no text of a spec is compiled.
     const compile = (/** @type {string} */ expression) => new Function('tf', `return (${this.parameters}) => ${expression}`)(tf);
+    const condition = (/** @type {string | undefined} */ text) => (text ? compile(text) : () => true);
     this.function = this.row ? compile(this.row.call) : userOps.get(node.op)?.function;
     this.isImported = Boolean(userOps.get(node.op)?.isImported);
-    [this.isCovered, this.isTaken, this.agrees] = [this.row?.needs, this.row?.takes, this.row?.agrees].map((text) => (text ? compile(text) : () => true));
+    this.isCovered = condition(this.row?.needs);
+    this.isTaken = condition(this.row?.takes);
+    this.agrees = condition(this.row?.agrees);
     this.otherMeaning = '';
     this.call = this.row?.call ?? `${node.op}(${this.parameters})`;
   }
