@@ -139,6 +139,11 @@ constexpr double finest_absolute_resolution = 64;
 constexpr double zero_gradient_ratio = 100;
 /// A resolution that is not worth more work.
 constexpr ByDtype<double> fine_enough{1e-3, 2e-2};
+/// In a float32 model of this size, differences cross kinks at every step, take thousands of calls, and end
+/// no finer than a comparison with float64. That comes first, and settles it at this resolution.
+constexpr int tensors_of_a_model = 4;
+constexpr Index elements_of_a_model = 500;
+constexpr double fine_enough_for_a_model = 0.05;
 /// The largest bound, as a share of the whole gradient, that still means something.
 constexpr ByDtype<double> coarsest_bound{1e-2, 2e-2};
 /// A glance settles an input if it resolves this much, or the second figure times the root of the size.

@@ -105,6 +105,20 @@ std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, con
   }
 }
 
+std::optional<Assessment> ValueCheck::by_wider_dtype_alone(const Subject& subject, const Trial& trial) {
+  Index elements = 0;
+  for (const int input : subject.wrt) elements += subject.x[input].size();
+  if (subject.precision() != DType::float32 || std::ssize(subject.wrt) < model::tensors_of_a_model ||
+      elements < model::elements_of_a_model)
+    return std::nullopt;
+  std::optional<Assessment> wide = by_wider_dtype(subject, trial);
+  if (wide && !wide->findings.empty()) return wide;
+  if (wide && wide->passed() && wide->resolution && wide->resolution->value <= model::fine_enough_for_a_model)
+    return wide;
+  own_twin_.reset();
+  return std::nullopt;
+}
+
 Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
   const double fine_enough = model::fine_enough(subject.precision());
   const auto is_fine = [&](const Assessment& a) {
@@ -121,7 +135,7 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
       second = by_differences(subject, trial);
     if (!subject.y_sizes.all_finite && first->passed() && !second)
       account_for_non_finite_outputs(subject, *first);
-  } else {
+  } else if (first = by_wider_dtype_alone(subject, trial); !first) {
     if (has_differences(subject.precision())) first = by_differences(subject, trial);
     // A quantiser's stairs may be finer than the narrow dtype's steps, and its zeros then look wrong.
     const auto is_about_a_zero = [](const Finding& finding) {

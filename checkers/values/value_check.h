@@ -36,6 +36,8 @@ class ValueCheck {
  private:
   Assessment by_differences(const Subject& subject, const Trial& trial, double bias = 0) const;
   std::optional<Assessment> by_wider_dtype(const Subject& subject, const Trial& trial);
+  /// A verdict for a whole float32 model, if the wider dtype gives one.
+  std::optional<Assessment> by_wider_dtype_alone(const Subject& subject, const Trial& trial);
 
   Session& session_;
   const Case& case_;

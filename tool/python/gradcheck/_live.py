@@ -157,11 +157,11 @@ def live(
         raise TypeError(
             "vjp= goes with NumPy arrays, and only with them; a framework's own gradient is checked as it is"
         )
-    holders = [
-        *arguments.leaves.values(),
-        *(function.parameters() if name == "torch" and hasattr(function, "parameters") else []),
-    ]
-    devices = [str(leaf.device) for leaf in holders if name == "torch" and home_of(leaf) == name and is_tensor(leaf)]
+    own = list(function.parameters()) if name == "torch" and hasattr(function, "parameters") else []
+    if any(hasattr(parameter, "materialize") for parameter in own):
+        raise TypeError("the module is lazy, and a check would change it: call it once first")
+    holders = [*arguments.leaves.values(), *own] if name == "torch" else []
+    devices = [str(leaf.device) for leaf in holders if home_of(leaf) == name and is_tensor(leaf)]
     with _state.borrowed(name, next((device for device in devices if device != "cpu"), "cpu")) as framework:
         call = Live(framework, function, arguments, vjp)
         try:

@@ -108,6 +108,10 @@ class Owned:
     def value(self, name: str) -> Native:
         return self.parameters[name]
 
+    def bound_value(self, name: str) -> Native:
+        """In the dtype that `bind` gave it."""
+        return self.value(name)
+
     def bind(self, inputs: dict[str, Native], wrt: list[str]) -> dict[str, Native]:
         """Gives the parameters among the inputs their values, and returns what the framework is to differentiate."""
         return inputs

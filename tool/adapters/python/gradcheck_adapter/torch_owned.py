@@ -21,6 +21,7 @@ class TorchOwned(Owned):
         self.generators: dict[int, tuple[Any, Native]] = {}
         self.constants: dict[int, tuple[Native, Native]] = {}
         self.wider: dict[Any, Any] = {}
+        self.hides_parameters = False
 
         def is_wanted(value: Any) -> bool:
             return isinstance(value, (torch.nn.Module, torch.Generator, torch.Tensor))
@@ -81,15 +82,17 @@ class TorchOwned(Owned):
                 outputs = run()
             # TorchScript and C++ pass the mode by, but not the graph. Older nodes belong to the caller.
             nodes: list[Any] = [getattr(y, "grad_fn", None) for y in outputs]
-            visited = set()
+            visited, in_graph = set(), {}
             while nodes:
                 node = nodes.pop()
                 if hasattr(node, "variable"):
-                    met[id(node.variable)] = node.variable
+                    in_graph[id(node.variable)] = node.variable
                 elif node is not None and node not in visited and node._sequence_nr() > first:
                     visited.add(node)
                     nodes += [parent for parent, _ in node.next_functions]
-            return {key: tensor for key, tensor in met.items() if tensor.requires_grad and tensor.is_leaf}
+            leaves = {key: x for key, x in {**met, **in_graph}.items() if x.requires_grad and x.is_leaf}
+            self.hides_parameters = any(key in self.saved and key not in in_graph for key in leaves)
+            return leaves
 
         used = leaves_of_one_run()
         if any(key not in self.saved for key in used):
@@ -101,6 +104,9 @@ class TorchOwned(Owned):
 
     def value(self, name: str) -> Native:
         return self.saved[id(self.parameters[name])][1]
+
+    def bound_value(self, name: str) -> Native:
+        return self.value(name).to(self.parameters[name].dtype)
 
     def bind(self, inputs: dict[str, Native], wrt: list[str]) -> dict[str, Native]:
         if not self.saved and not self.modules:
@@ -121,9 +127,14 @@ class TorchOwned(Owned):
                 inputs[given[key]] if key in given else data.to(self.wider.get(data.dtype, data.dtype), copy=True)
             )
             tensor.requires_grad_(key in wanted)
+        if wanted and self.hides_parameters:
+            # A reentrant checkpoint gives its parameters a gradient only if one of its arguments takes one.
+            for name in inputs.keys() - given.values():
+                inputs[name].requires_grad_(inputs[name].is_floating_point())
         return {**inputs, **{name: self.parameters[name] for name in given.values()}}
 
     def start(self, inputs: dict[str, Native]) -> None:
+        torch.clear_autocast_cache()  # It would go on serving the parameters' earlier values.
         for module, attributes, buffers in self.modules.values():
             vars(module).update(attributes)
             for name, buffer in buffers.items():

@@ -234,9 +234,11 @@ def vjp(
         return ys, [g.to_dense() if again and g is not None else g for g in found]
 
     try:
-        return run(by_grad)
+        ys, found = run(by_grad)
+        is_hidden = any(g is None and isinstance(x, torch.nn.Parameter) for x, g in zip(xs, found))
+        return run(by_backward) if is_hidden and not again else (ys, found)
     except RuntimeError as error:
-        # A reentrant checkpoint runs under backward() alone.
+        # A reentrant checkpoint runs under backward() alone, and keeps its parameters out of the graph.
         try:
             if not again:
                 return run(by_backward)

@@ -136,11 +136,11 @@ class Worker:
         try:
             inputs = self.fresh_inputs(list(named))
             owned.keep_used(lambda: self.program(inputs))
+            return {name: self.encode(owned.bound_value(name), out) for name in owned.parameters if name in named}
         except Exception:
             return {}  # The forward pass that follows will say what is wrong.
         finally:
             owned.restore()
-        return {name: self.encode(owned.value(name), out) for name in owned.parameters if name in named}
 
     def write_script(self, request: Json, payload: bytes) -> Json:
         if request["assertion"]["kind"] not in ("crash", "timeout") and self.program.is_users:

@@ -11,6 +11,7 @@ import torch
 from gradcheck import torch as drop_ins
 from gradcheck._engine import program
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 class Skewed(torch.autograd.Function):
@@ -55,6 +56,18 @@ def test_a_closure_has_the_parameters_that_it_uses():
     result = gradcheck.check(lambda x: used(x) * scale if unused else None, random(4, 3))
     assert sorted(result.wrt) == ["bias", "scale", "weight", "x"]
     assert [finding.input for finding in result.findings] == ["bias"]
+
+
+@pytest.mark.parametrize("kind", [nn.Linear, WrongBias])
+def test_parameters_behind_a_reentrant_checkpoint(kind):
+    layer = kind(3, 2).double()
+    result = gradcheck.check(lambda x: checkpoint(layer, x, use_reentrant=True), random(4, 3))
+    assert [finding.input for finding in result.findings] == (["bias"] if kind is WrongBias else [])
+
+
+def test_autocast_does_not_keep_old_parameters():
+    with torch.autocast("cpu"):
+        assert gradcheck.check(nn.Linear(3, 3), random(3, 3, dtype=torch.float32)).findings == []
 
 
 def test_integer_arguments_leave_only_the_parameters():
@@ -180,5 +193,7 @@ def test_bad_use_is_named():
         gradcheck.check(torch.neg, torch.arange(3))
     with pytest.raises(ValueError, match="there is no float tensor 'y'; there are x"):
         gradcheck.check(lambda x: x, random(2), wrt="y")
+    with pytest.raises(TypeError, match="call it once first"):
+        gradcheck.check(nn.LazyLinear(2), random(2))
     with pytest.raises(ValueError, match="tolerance"):
         gradcheck.check(torch.sin, random(2), tolerance=1)
