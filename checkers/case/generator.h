@@ -19,6 +19,9 @@ bool plant_bad_attribute(Case& spoiled, Draw& draw);
 /// Adds a node or two before or after the op.
 void grow_graph(Case& grown, Draw& draw);
 
+/// Gives a generated case with a long axis, in a narrow dtype, the `accuracy` that a running sum has.
+void allow_for_long_sums(Case& made);
+
 /// Rounds the float inputs to a dtype.
 void convert_floats(Case& converted, DType dtype);
 

@@ -93,6 +93,7 @@ std::optional<Case> catalogue_case(Bytes input) {
   std::vector<DType> dtypes = target().info().ops.at(made.nodes[0].op).dtypes;
   std::erase_if(dtypes, [](DType dtype) { return !is_float(dtype); });
   if (!dtypes.empty()) convert_floats(made, dtypes[decoded->spare % dtypes.size()]);
+  allow_for_long_sums(made);
   made.name = made.op_label() + "/fuzzed";
   return std::move(made);
 }

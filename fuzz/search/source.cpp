@@ -126,6 +126,7 @@ std::optional<Case> Source::candidate(bool is_first_try) {
       made = seed_ ? mutated() : generated();
     }
     if (!made || adapt_to_target(*made, info_)) return std::nullopt;
+    if (op_ != nullptr) allow_for_long_sums(*made);
     made->notes.clear();
     return made;
   } catch (const OpError&) {

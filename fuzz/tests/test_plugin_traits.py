@@ -54,6 +54,17 @@ def test_bad_traits_are_refused(tmp_path, old, new, words):
     assert (done.returncode, words in done.stderr) == (2, True)
 
 
+def test_release_runs_once_for_each_forward(tmp_path):
+    source = SOURCE.read_text().replace("ALIGNMENT, NULL", "ALIGNMENT, release")
+    source = source.replace(
+        "  double* y =", "  *(void**)gradcheck_save(call, 1, sizeof(void*)) = malloc(9);\n  double* y ="
+    )
+    release = "static int release(gradcheck_call* call) { free(*(void**)gradcheck_saved(call, 1)); return 0; }\n"
+    (tmp_path / "k.c").write_text(source.replace("static int describe", release + "static int describe"))
+    done = fuzz_linked(tmp_path, tmp_path / "k.c", specs=FAMILY, runs=60)
+    assert done.returncode == 0, done.stderr[-2000:]
+
+
 def test_an_exception_is_no_crash(tmp_path):
     (tmp_path / "k.cpp").write_text(THROWING)
     specs = [{"op": "f", "inputs": {"x": x}} for x in ([1.0, 2.0], [1.0])]

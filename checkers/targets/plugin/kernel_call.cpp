@@ -81,8 +81,9 @@ KernelCall::KernelCall(const Kernel& kernel, const Node& node, Tensors arguments
 }
 
 KernelCall::~KernelCall() {
-  if (needs_release_ && kernel_.traits.release != nullptr)
-    invoke(kernel_.traits.release, "release", Failure::Kind::gradient_threw);
+  if (!needs_release_ || kernel_.traits.release == nullptr) return;
+  const RunningKernel running(kernel_.name, "release");
+  kernel_.traits.release(&state_.call);
 }
 
 void* KernelCall::allocate_saved(gradcheck_call_state* state, std::size_t bytes) {
