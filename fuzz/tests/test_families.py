@@ -3,9 +3,10 @@
 import json
 from pathlib import Path
 
+import jsonschema
 import pytest
 from native import EXAMPLES, fuzz_linked, plugin, repro_fails_only_with_the_fault
-from support import gradcheck, kinds, on, report
+from support import ROOT, gradcheck, kinds, on, report
 
 CSR = EXAMPLES / "csr_matmul.c"
 FAMILY = EXAMPLES / "csr_matmul.json"
@@ -48,6 +49,19 @@ def fussy_vjp(dy, x): return {"x": 2 * x * dy}
 def numpy_ops(folder):
     (folder / "ops.py").write_text(OPS)
     return on(f"numpy:{folder}/ops.py")
+
+
+def test_the_schema_accepts_a_family_and_its_members():
+    schema = json.loads((ROOT / "tool/share/spec.schema.json").read_text())
+    family = {"op": "exp", "dims": {"n": {"one_of": [2, "m+1"]}}, "inputs": {"x": {"shape": ["n", 2]}}}
+    for spec in [
+        json.loads(FAMILY.read_text()),
+        family,
+        json.loads(gradcheck("eval", "--runs", 2, spec=family).stdout),
+    ]:
+        jsonschema.validate(spec, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({**family, "dims": {"n": [1, 2, 3]}}, schema)
 
 
 def test_a_right_kernel_runs_clean(tmp_path):
