@@ -40,6 +40,10 @@ Assessment prepare(Session& session, Case& checked, Loaded& loaded) {
   if (!info.has_layouts && !checked.layouts.all_contiguous())
     result.add_note("the target has no views, so the layouts were not applied");
   loaded = session.load(checked);
+  if (!loaded.parameters.empty()) {
+    for (const auto& [name, value] : loaded.parameters) checked.add_parameter(name, value);
+    loaded = session.load(checked);
+  }
   result.unsupported = loaded.unsupported.value_or("");
   if (!loaded.unsupported && loaded.accuracy > checked.precision())
     result.add_note(fmt::format("the target is only as accurate as {} here", name_of(loaded.accuracy)));
@@ -99,6 +103,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   Session session(target, options);
   const Clock::time_point began = Clock::now();
   Loaded loaded;
+  const std::size_t inputs_given = checked.inputs.size();
   Assessment prepared = attempt([&] { return prepare(session, checked, loaded); });
   CaseCheck state(session, checked, options, loaded.accuracy);
   state.not_run = skip_ways_not_offered(checked, target.info(), options);
@@ -109,6 +114,10 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   }
   if (session.mutation) result.absorb(assess(*session.mutation));
   add_closing_notes(state, result);
+  for (Finding& finding : result.findings) {
+    if (checked.inputs.size() > inputs_given && finding.witness && !finding.witness->variant)
+      finding.witness->variant = std::make_shared<Case>(checked);
+  }
 
   Outcome outcome = outcome_of(checked, std::move(result), loaded);
   outcome.forward_calls = session.forward_calls;

@@ -319,4 +319,16 @@ inline double rerun_share(DType precision) {
   return precision == DType::float64 ? float64_rerun_share : rerun_roundings(precision) * epsilon(precision);
 }
 
+// ---- Native kernels
+
+/// Gradients start at this many times the largest term, so that no rounding of the sum can hide the start.
+constexpr double start_over_largest_term = 8;
+/// The share of the start that adding may lose, in square roots of the dtype's epsilon, and at most.
+constexpr double lost_start_roundings = 64;
+constexpr double most_lost_start = 0.5;
+/// Over a longer axis, a running sum in float32 outgrows the usual allowance.
+constexpr Index long_sum = 1024;
+/// Each step can lose half a rounding, but seldom in one direction. Half-precision kernels add in float32.
+constexpr double roundings_for_each_term = 1.0 / 16;
+
 }  // namespace gradcheck::model

@@ -87,14 +87,15 @@ enum class Mistake {
   transposed,
   shifted,
   confined,
+  straight_through,
   invalid_subgradient,
   circumstance  ///< The gradient is wrong only in one way of calling it.
 };
-constexpr std::array<std::string_view, 14> mistake_names{
-    "all_zeros",           "dy_ignored",  "not_linear",        "output_ignored",
-    "attribute_ignored",   "not_summed",  "repeats_overwrite", "sign",
-    "constant_factor",     "transposed",  "shifted",           "confined",
-    "invalid_subgradient", "circumstance"};
+constexpr std::array<std::string_view, 15> mistake_names{
+    "all_zeros",         "dy_ignored",          "not_linear",        "output_ignored",
+    "attribute_ignored", "not_summed",          "repeats_overwrite", "sign",
+    "constant_factor",   "transposed",          "shifted",           "confined",
+    "straight_through",  "invalid_subgradient", "circumstance"};
 
 struct Finding {
   FindingKind kind = FindingKind::wrong_gradient;

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string_view>
-#include <limits>
 
 namespace gradcheck {
 

@@ -97,8 +97,9 @@ class Flags {
   }
 
   Flags& generation() {
-    command_.add_flag("--bad-indices", settings_.bad_indices,
-                      "With --op, also try indices out of range (always on for builtin, plugin and exec)");
+    command_.add_flag(
+        "--bad-indices", settings_.bad_indices,
+        "With --op or a family, also try indices out of range (always on for builtin, plugin and exec)");
     return *this;
   }
 
@@ -190,7 +191,7 @@ void declare_commands(CLI::App& app, Settings& settings) {
     return Flags(*app.add_subcommand(name, job)->footer(std::string("Examples:\n") + examples), settings);
   };
   constexpr const char* specs = "Spec files, folders, or - for standard input";
-  constexpr const char* per_op = "Generated cases for each op (default 100; 25 on a framework)";
+  constexpr const char* per_op = "Cases for each op or family (default 100; 25 on a framework)";
   command("check", "Verify the gradients of the cases in spec files, or of generated cases",
           "  gradcheck check specs/\n  gradcheck check specs/ --target torch:my_ops.py --order 2\n  "
           "gradcheck check --op 'segment_*' --target jax\n"
@@ -224,6 +225,7 @@ void declare_commands(CLI::App& app, Settings& settings) {
           "  gradcheck shrink big.json --target jax > small.json")
       .paths("FILE", "A spec; its first failing case is taken", true)
       .selection(per_op)
+      .generation()
       .ways()
       .target()
       .output();
@@ -231,6 +233,7 @@ void declare_commands(CLI::App& app, Settings& settings) {
           "  gradcheck repro small.json --target jax > bug.py")
       .paths("FILE", "A spec; its first failing case is taken", true)
       .selection(per_op)
+      .generation()
       .ways()
       .target()
       .output();

@@ -117,7 +117,7 @@ Target& Targets::mine() {
 
 ReadOptions Targets::read_options() const {
   return {settings_.options.seed, settings_.dtype,
-          [this](const std::string& op) { return info_.is_users_own(op); }};
+          [this](const std::string& op) { return info_.is_users_own(op); }, !launch_ || launch_->caller < 0};
 }
 
 }  // namespace gradcheck

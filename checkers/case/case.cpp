@@ -29,6 +29,18 @@ bool Node::is_default(const std::string& attribute) const {
   return option != nullptr && option->default_value == attributes.at(attribute);
 }
 
+void Case::add_parameter(const std::string& parameter, Tensor value) {
+  const int slot = static_cast<int>(inputs.size());
+  const bool was_single_op = is_single_op();
+  for (Node& node : nodes) {
+    for (Node::Argument& argument : node.arguments) argument.slot += argument.slot >= slot ? 1 : 0;
+  }
+  if (was_single_op) nodes[0].arguments.push_back({parameter, slot});
+  input_names.push_back(parameter);
+  inputs.push_back(std::move(value));
+  wrt.push_back(slot);
+}
+
 bool Case::has_reference() const {
   return std::ranges::all_of(nodes, [](const Node& node) { return node.reference != nullptr; });
 }

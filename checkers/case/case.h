@@ -70,6 +70,7 @@ struct Case {
   Tensors inputs;
   std::vector<Node> nodes;
   std::vector<int> wrt;
+  bool is_wrt_given = false;   ///< If not, the parameters that the op owns are differentiated too.
   std::optional<Tensors> dys;  ///< Absent for an integer output.
   Layouts layouts;
   Expectation expect;
@@ -84,6 +85,9 @@ struct Case {
   std::optional<Membership> membership;
   /// What had to change to suit the target, for the report.
   std::vector<std::string> notes;
+
+  /// Makes a tensor that the op owns a differentiated input.
+  void add_parameter(const std::string& parameter, Tensor value);
 
   /// Whether every node is a catalogue op.
   [[nodiscard]] bool has_reference() const;

@@ -64,7 +64,8 @@ class CaseReader {
   void order_inputs() {
     inputs_ = json_.at("inputs").object("inputs");
     const Json* const name = json_.find("op");
-    const Op* const op = name != nullptr ? find_op_by_any_spelling(name->text("op")) : nullptr;
+    const Op* const op =
+        name != nullptr && options_.uses_catalogue ? find_op_by_any_spelling(name->text("op")) : nullptr;
     const auto key = [&](const Json::Object::value_type& input) {
       return std::pair<int, std::string_view>(
           op != nullptr ? op->signature.position(canonical_input(op->signature, input.first)).value_or(0) : 0,
@@ -134,7 +135,8 @@ class CaseReader {
                        : attribute.second.attribute(attribute.first);
     }
     const bool users_own = options_.is_user_op(node.op);
-    if (const Op* op = users_own ? find_op(node.op) : find_op_by_any_spelling(node.op)) {
+    const Op* const op = users_own ? find_op(node.op) : find_op_by_any_spelling(node.op);
+    if (op != nullptr && options_.uses_catalogue) {
       try {
         Node bound = bind(node, *op, json, prefix);
         // The user's function is called with the names that the spec wrote.
@@ -241,6 +243,7 @@ class CaseReader {
 
   void read_wrt() {
     const Json* const wrt = json_.given("wrt");
+    case_.is_wrt_given = wrt != nullptr;
     if (wrt == nullptr) {
       case_.wrt = case_.float_inputs();
       return;

@@ -15,6 +15,8 @@ struct ReadOptions {
   std::optional<DType> dtype;  ///< For all float inputs.
   /// Whether the user's own file defines an op of this name, which is then never respelt.
   std::function<bool(const std::string&)> is_user_op = [](const std::string&) { return false; };
+  /// False where a name says nothing about a function, as for one that is passed from Python.
+  bool uses_catalogue = true;
 };
 
 /// Makes a spec concrete, generating what it leaves open. Throws InputError, also for a case that its

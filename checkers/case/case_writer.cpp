@@ -97,7 +97,7 @@ std::string write_spec(const Case& written) {
       json["inputs"][written.input_names[i]][rule->second.key()] = rule->second.size;
   }
   if (written.is_single_op()) put_attributes(written.nodes[0], json);
-  if (written.wrt != written.float_inputs()) {
+  if (written.wrt != written.float_inputs() || (written.is_wrt_given && !written.has_reference())) {
     json["wrt"] = JsonOut::array();
     for (const int input : written.wrt) json["wrt"].push_back(written.input_names[input]);
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "checkers/case/reference.h"
+#include "checkers/error_model.h"
 
 namespace gradcheck {
 namespace {
@@ -196,15 +197,12 @@ void grow_graph(Case& grown, Draw& draw) {
 }
 
 void allow_for_long_sums(Case& made) {
-  constexpr Index long_axis = 1024;
-  // Each step can lose half an epsilon, but seldom in one direction. Half-precision kernels add in float32.
-  constexpr double epsilons_for_each_term = 1.0 / 16;
   for (const Tensor& input : made.inputs) {
     if (made.precision() == DType::float64 ||
-        std::ranges::none_of(input.shape(), [](Index size) { return size > long_axis; }))
+        std::ranges::none_of(input.shape(), [](Index size) { return size > model::long_sum; }))
       continue;
-    made.accuracy = std::max(
-        made.accuracy, static_cast<double>(input.size()) * epsilons_for_each_term * epsilon(DType::float32));
+    made.accuracy = std::max(made.accuracy, static_cast<double>(input.size()) *
+                                                model::roundings_for_each_term * epsilon(DType::float32));
   }
 }
 

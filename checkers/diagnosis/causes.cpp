@@ -35,9 +35,10 @@ class Diagnostician {
   [[nodiscard]] Named cause() const {
     if (wrong_.empty()) return {};
     for (const auto hypothesis :
-         {&Diagnostician::all_zeros, &Diagnostician::misuses_dy, &Diagnostician::ignores_attribute,
-          &Diagnostician::drops_contributions, &Diagnostician::constant_factor, &Diagnostician::transposed,
-          &Diagnostician::shifted, &Diagnostician::confined}) {
+         {&Diagnostician::all_zeros, &Diagnostician::straight_through, &Diagnostician::misuses_dy,
+          &Diagnostician::ignores_attribute, &Diagnostician::drops_contributions,
+          &Diagnostician::constant_factor, &Diagnostician::transposed, &Diagnostician::shifted,
+          &Diagnostician::confined}) {
       if (Named named = (this->*hypothesis)()) return named;
     }
     return {};
@@ -62,6 +63,20 @@ class Diagnostician {
     return is_zero(table_.claimed) && is_zero(claim_for(subject_.random_weights(seed_)))
                ? Diagnosis{Mistake::all_zeros, "the gradient is all zeros"}
                : Named();
+  }
+
+  /// The forward pass is flat, and the backward pass hands dy on, perhaps only within a range.
+  [[nodiscard]] Named straight_through() const {
+    if (table_.weights.size() != shape_.size()) return {};
+    const bool is_flat = std::ranges::all_of(
+        wrong_, [](const Entry* entry) { return std::abs(entry->expected) <= entry->bound; });
+    const auto handed_on = [&](const Entry& entry) {
+      return entry.is_wrong() ? table_.weights.floats()[entry.index] : entry.expected;
+    };
+    if (!is_flat || !table_.fits(handed_on)) return {};
+    return Diagnosis{Mistake::straight_through,
+                     "dy passes unchanged where the op is flat, as in a straight-through estimator; that may "
+                     "be on purpose"};
   }
 
   [[nodiscard]] Named misuses_dy() const {

@@ -133,6 +133,8 @@ struct Loaded {
   std::optional<std::string> unsupported;
   std::vector<std::string> calls;   ///< The native call of each node.
   DType accuracy = DType::float64;  ///< Results are no better than this, whatever their dtype.
+  /// Trainable tensors that the op owns, and that the case does not have yet.
+  std::vector<std::pair<std::string, Tensor>> parameters = {};
 };
 
 /// The worker died or hung. The next call starts another.

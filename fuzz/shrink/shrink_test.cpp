@@ -17,7 +17,8 @@ class TwoFaults : public BuiltinTarget {
     is_wrong_ = false;
     for (const Node& node : loaded.nodes) {
       const Features features = node.op == "gather" ? features_of(loaded) : Features();
-      is_wrong_ = is_wrong_ || features.contains(Trait::repeats) || features.contains({Trait::negative_attribute, "axis"});
+      is_wrong_ = is_wrong_ || features.contains(Trait::repeats) ||
+                  features.contains({Trait::negative_attribute, "axis"});
     }
     return BuiltinTarget::load(loaded);
   }

@@ -7,7 +7,6 @@
 namespace gradcheck {
 namespace {
 
-
 enum class OfNothing : bool { finite, not_finite };
 
 /// `reduce(x, axes, kept)` returns a tensor of shape `kept`, in which the axes have size 1.

@@ -5,7 +5,6 @@
 namespace gradcheck {
 namespace {
 
-
 using Reduction =
     std::function<Tensor(const Tensor& x, const Tensor& rows, Index width, const Shape& result)>;
 

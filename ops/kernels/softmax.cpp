@@ -11,7 +11,6 @@
 namespace gradcheck {
 namespace {
 
-
 /// exp(x) for x <= 0, to about an ulp. Unlike std::exp it has no branch, so its loop vectorises.
 inline double exp_of_negative(double x) {
   constexpr double rounder = 0x1.8p52;  // Adding it leaves the nearest integer in the low bits.

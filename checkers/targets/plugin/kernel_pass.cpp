@@ -3,16 +3,11 @@
 #include <cmath>
 
 #include "checkers/case/reference.h"
+#include "checkers/error_model.h"
 #include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
 namespace {
-
-/// Gradients start at this many times the largest term, so that no rounding of the sum can hide the start.
-constexpr double start_over_largest_term = 8;
-/// The share of the start that adding may lose, in square roots of the dtype's epsilon, and at most.
-constexpr double lost_start_roundings = 64;
-constexpr double most_lost_start = 0.5;
 
 double largest_term(const Tensor& tensor) {
   double largest = 0;
@@ -92,7 +87,7 @@ std::optional<Failure> KernelPass::find_overwritten_gradient(std::size_t node) c
   for (std::size_t k = 0; k < step.arguments.size(); ++k)
     largest = std::max(largest, largest_term(from_zero.emplace_back(calls_[node].gradient(k))));
   for (const Tensor& dy : step.dys) largest = std::max(largest, largest_term(dy));
-  const double start = std::exp2(std::ceil(std::log2(start_over_largest_term * largest)));
+  const double start = std::exp2(std::ceil(std::log2(model::start_over_largest_term * largest)));
   if (!(2 * start < largest_finite(case_.precision()))) return std::nullopt;
 
   // With a forward pass of its own, since a backward pass may use up what was saved.
@@ -103,7 +98,8 @@ std::optional<Failure> KernelPass::find_overwritten_gradient(std::size_t node) c
   for (std::size_t k = 0; k < from_zero.size() && !failure; ++k) {
     const Tensor sum = again.gradient(k);
     const double allowed =
-        start * std::min(most_lost_start, lost_start_roundings * std::sqrt(epsilon(case_.precision())));
+        start *
+        std::min(model::most_lost_start, model::lost_start_roundings * std::sqrt(epsilon(case_.precision())));
     for (Index i = 0; sum && i < sum.size() && !failure; ++i) {
       const double expected = start + from_zero[k].at(i);
       if (!std::isfinite(expected) || std::abs(sum.at(i) - expected) <= allowed) continue;

@@ -143,6 +143,7 @@ Frame encode_load(const Case& loaded) {
   JsonOut header{{"request", "load"}, {"inputs", JsonOut::object()}, {"nodes", JsonOut::array()}};
   for (std::size_t i = 0; i < loaded.inputs.size(); ++i)
     header["inputs"][loaded.input_names[i]] = put_tensor(loaded.inputs[i], frame.payload);
+  if (!loaded.is_wrt_given && !loaded.has_reference()) header["parameters"] = true;
   const std::vector<std::string> names = loaded.slot_names();
   for (const Node& node : loaded.nodes) {
     JsonOut json{{"op", node.op},
@@ -164,13 +165,18 @@ Frame encode_load(const Case& loaded) {
 }
 
 Loaded decode_loaded(const Frame& frame) {
-  return decoding(frame, [](const JsonOut& reply) {
+  return decoding(frame, [&](const JsonOut& reply) {
     Loaded loaded;
     if (reply.contains("unsupported")) loaded.unsupported = reply.at("unsupported").get<std::string>();
     for (const JsonOut& call : member_or_null(reply, "calls"))
       loaded.calls.push_back(call.get<std::string>());
     if (reply.contains("accuracy")) loaded.accuracy = dtype_named(reply.at("accuracy"));
     if (!is_float(loaded.accuracy)) throw Malformed("the accuracy must be a float dtype");
+    for (const auto& parameter : member_or_null(reply, "parameters").items()) {
+      Tensor value = take_tensor(parameter.value(), frame.payload);
+      if (!value || !value.is_float()) throw Malformed("a parameter must be a float tensor");
+      loaded.parameters.emplace_back(parameter.key(), std::move(value));
+    }
     return loaded;
   });
 }

@@ -86,9 +86,11 @@ class Live:
     def find_parameters(self, tensors: dict[str, Any]) -> None:
         """Runs the function once, to see which parameters it uses."""
 
+        values = {name: self.value_of(tensor) for name, tensor in tensors.items()}
+
         def run() -> list[Any]:
             self.owned.start({})
-            fresh = {name: self.framework.tensor(*self.value_of(tensor)) for name, tensor in tensors.items()}
+            fresh = {name: self.framework.tensor(*value) for name, value in values.items()}
             return flatten(self.arguments.call(fresh))
 
         # An op that throws will do so again in the check, which reports it.

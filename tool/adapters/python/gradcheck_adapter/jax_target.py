@@ -92,6 +92,7 @@ ROWS = {
     **same_name("jax.lax", "rsqrt erf"),
     **same_name("jax.nn", "sigmoid softplus relu elu"),
     "gelu": Row("jax.nn.gelu(x, approximate=False)"),
+    "gelu_tanh": Row("jax.nn.gelu(x, approximate=True)"),
     "leaky_relu": Row("jax.nn.leaky_relu(x, alpha)"),
     "clip": Row("jnp.clip(x, min, max)"),
     "where": Row("jnp.where(condition, a, b)"),

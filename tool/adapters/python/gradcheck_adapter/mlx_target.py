@@ -98,7 +98,7 @@ ROWS = {
     **same_name("mx", "add sub=subtract mul=multiply div=divide pow=power maximum minimum atan2=arctan2", "a, b"),
     **same_name("mx", "neg=negative abs square sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan sinh cosh tanh"),
     **same_name("mx", "asin=arcsin acos=arccos atan=arctan erf sigmoid"),
-    **same_name("nn", "softplus relu elu gelu"),
+    **same_name("nn", "softplus relu elu gelu gelu_tanh=gelu_approx"),
     # Documented as max(alpha * x, x), which is the catalogue's function up to alpha = 1.
     "leaky_relu": Row("nn.leaky_relu(x, alpha)", agrees="alpha <= 1"),
     "squared_difference": Row("nn.losses.mse_loss(a, b, 'none')", takes="a.shape == b.shape"),

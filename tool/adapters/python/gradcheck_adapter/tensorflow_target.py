@@ -111,6 +111,7 @@ ROWS = {
     **same_name("tf.math", "sinh cosh tanh erf sigmoid softplus"),
     **same_name("tf.nn", "relu elu"),
     "gelu": Row("tf.nn.gelu(x, approximate=False)"),
+    "gelu_tanh": Row("tf.nn.gelu(x, approximate=True)"),
     "leaky_relu": Row("tf.nn.leaky_relu(x, alpha)", accuracy="float32"),  # `alpha` is a float32 attribute.
     "clip": Row("tf.clip_by_value(x, min, max)"),
     "where": Row("tf.where(condition, a, b)"),

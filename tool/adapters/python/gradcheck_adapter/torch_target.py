@@ -163,6 +163,7 @@ ROWS = {
     **same_name("torch", "neg abs square sqrt rsqrt reciprocal exp expm1 log log1p sin cos tan asin acos atan"),
     **same_name("torch", "sinh cosh tanh erf sigmoid relu"),
     **same_name("F", "softplus elu gelu"),
+    "gelu_tanh": Row("F.gelu(x, approximate='tanh')"),
     "leaky_relu": Row("F.leaky_relu(x, alpha)"),
     "clip": Row("torch.clamp(x, min, max)"),
     "where": Row("torch.where(condition, a, b)"),

@@ -70,6 +70,20 @@ def test_autocast_does_not_keep_old_parameters():
         assert gradcheck.check(nn.Linear(3, 3), random(3, 3, dtype=torch.float32)).findings == []
 
 
+def test_arguments_are_tried_in_other_layouts():
+    class Flat(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.factor = 1 if x.is_contiguous() else 2
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, dy):
+            return dy * ctx.factor
+
+    assert gradcheck.check(Flat.apply, random(3, 4)).verdict == "fail"
+
+
 def test_integer_arguments_leave_only_the_parameters():
     assert gradcheck.assert_grads(nn.Embedding(5, 3, sparse=True), torch.tensor([1, 1, 4])).wrt == ["weight"]
 
