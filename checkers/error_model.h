@@ -57,9 +57,13 @@ constexpr double stairs_of_a_quantum = 1024;
 /// A move that is still this share of the next rung's does not shrink with the step: it is a jump.
 constexpr double jump_share = 0.9;
 
-/// Stairs within this many roundings of float32 are that dtype inside the op. Taller ones may be meant,
-/// as a quantiser's are, and then the slope on a stair is 0.
-constexpr double float32_stair_roundings = 8;
+/// Stairs within this many roundings of a narrower dtype are that dtype inside the op. Taller ones may be
+/// meant, as a quantiser's are, and then the slope on a stair is 0.
+constexpr double inner_stair_roundings = 8;
+/// Outputs were rounded to a half type if this many bits, which a fixed grid would use, are all zero in a
+/// sample of their values.
+constexpr int telling_bits = 12;
+constexpr Index outputs_for_a_dtype = 64;
 /// The finest step is too coarse for a function above this length, or this share of the element; and for
 /// one that strays from a smooth curve by the third share of its move. A close-up then starts at one ulp.
 constexpr double long_step = 0x1p-12;

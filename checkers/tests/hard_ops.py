@@ -109,6 +109,8 @@ define(FAULTY, "steep_at_the_kink", [0.0, 1.0], np.abs, lambda dy, x: dy * np.wh
 define(FAULTY, "nan_at_the_kink", [0.0, 1.0], np.abs, lambda dy, x: dy * x / np.abs(x))
 define(FAULTY, "hole_at_zero", [0.0, 1.0], np.sin, lambda dy, x: dy * np.cos(x) * (x != 0))
 define(FAULTY, "zero_for_half_inside", SOME, lambda x: np.exp(x.astype(np.float16)).astype(float), lambda dy, x: 0 * x)
+define(RIGHT, "binary_levels", ([12], -2.5, 2.5), lambda x: np.round(x * 1024) / 1024, lambda dy, x: 0 * x)
+define(RIGHT, "coarse_binary_levels", ([12], -1.3, 1.3), lambda x: np.round(x * 256) / 256, lambda dy, x: 0 * x)
 define(FAULTY, "zero_for_single_inside", SOME, lambda x: np.exp(single(x)).astype(float), lambda dy, x: 0 * x)
 define(FAULTY, "zero_for_a_fast_wave", ([4], 1e8, 2e8), np.sin, lambda dy, x: 0 * x)
 define(FAULTY, "straight_through", [0.3, 1.4], np.round, lambda dy, x: dy)

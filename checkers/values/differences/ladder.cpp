@@ -68,6 +68,24 @@ struct Climber {
   bool moved_down = false;
 };
 
+/// The half type that the outputs were rounded to, else float32. Unlike a quantiser's fixed grid, a float
+/// type gives large values fewer bits after the point than small ones.
+DType inner_dtype(const std::vector<double>& outputs) {
+  for (const DType half : {DType::bfloat16, DType::float16}) {
+    if (!std::ranges::all_of(outputs, [&](double y) { return round_to(y, half) == y; })) continue;
+    double grid = 1;
+    for (const double y : outputs) {
+      while (std::fmod(y, grid) != 0) grid /= 2;
+    }
+    int unused_bits = 0;
+    for (const double y : outputs) {
+      if (y != 0) unused_bits += std::max(0, std::ilogb(y * epsilon(half) / grid));
+    }
+    if (grid < 1 && unused_bits >= model::telling_bits) return half;
+  }
+  return DType::float32;
+}
+
 class Ladder {
  public:
   Ladder(const Subject& subject, const Tuning& tuning, int side, double finest, double input_scale)
@@ -76,7 +94,8 @@ class Ladder {
         side_(side),
         input_scale_(input_scale),
         step_(finest),
-        slots_(y_.size(), -1) {}
+        slots_(y_.size(), -1),
+        seen_(y_.begin(), y_.begin() + std::min(std::ssize(y_), model::outputs_for_a_dtype)) {}
 
   /// Takes the outputs at x + h v and x - h v (the same tensor twice for one side), and moves up a rung.
   void feed(const Tensor& plus, const Tensor& minus, const Tensor* weights, std::vector<Estimate>* windows) {
@@ -86,6 +105,8 @@ class Ladder {
       const double down = minus.floats()[j] == y_[j] ? 0 : minus.floats()[j] - y_[j];
       if (slots_[j] < 0 && up == 0 && down == 0) continue;
       if (slots_[j] < 0) start(j, up, down);
+      if (climbers_[slots_[j]].stair > 0 && std::ssize(seen_) < 2 * model::outputs_for_a_dtype)
+        seen_.insert(seen_.end(), {plus.floats()[j], minus.floats()[j]});
       advance(climbers_[slots_[j]], j, up, down, weights != nullptr ? weights->floats()[j] : 0);
     }
     if (windows != nullptr && has_window()) windows->push_back(window_);
@@ -93,7 +114,12 @@ class Ladder {
     step_ *= rung_ratio;
   }
 
-  Slopes finish(double& quantum) const {
+  /// The arguments carry what all ladders of the op have shown.
+  Slopes finish(double& quantum, double& inner_eps) {
+    std::erase_if(seen_, [](double y) { return !std::isfinite(y); });
+    std::sort(seen_.begin(), seen_.end());
+    seen_.erase(std::unique(seen_.begin(), seen_.end()), seen_.end());
+    inner_eps_ = inner_eps = std::max(inner_eps, epsilon(inner_dtype(seen_)));
     std::vector<double> stairs;
     for (Index j = 0; j < std::ssize(y_); ++j) {
       if (slots_[j] < 0) continue;
@@ -131,13 +157,13 @@ class Ladder {
     return slopes;
   }
 
-  /// Whether the output stayed put for longer than rounding explains, even that of a float32 inside.
+  /// Whether the output stayed put for longer than rounding explains, even that of a narrower dtype inside.
   [[nodiscard]] bool may_be_flat(const Climber& c, Index j) const {
     const double slope = std::abs(c.stepped.value);
     const double rounded =
-        model::float32_stair_roundings * epsilon(DType::float32) * (std::abs(y_[j]) + slope * input_scale_);
+        model::inner_stair_roundings * inner_eps_ * (std::abs(y_[j]) + slope * input_scale_);
     return c.stair > 0 && std::max(c.stair, slope * c.flat_up_to) >
-                              std::max(rounded, model::float32_stair_roundings * tuning_.eps);
+                              std::max(rounded, model::inner_stair_roundings * tuning_.eps);
   }
 
   /// One-sided slopes are taken between two rungs, so they need one more.
@@ -230,6 +256,8 @@ class Ladder {
   Estimate window_;
   std::vector<std::int32_t> slots_;  ///< Only outputs that move get a climber.
   std::vector<Climber> climbers_;
+  std::vector<double> seen_;  ///< A sample of the values that outputs have taken.
+  double inner_eps_ = 0;
 };
 
 }  // namespace
@@ -299,7 +327,7 @@ Slopes Differencer::climb(const Direction& direction, int side, double finest, i
     for (std::size_t k = 0; k < ends.size(); k += stride)
       ladder.feed(ends[k], ends[k + stride - 1], weights, windows);
   }
-  return ladder.finish(quantum_);
+  return ladder.finish(quantum_, inner_eps_);
 }
 
 std::vector<Estimate> Differencer::windows(const Direction& direction, const Tensor& weights) {

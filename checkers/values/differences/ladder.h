@@ -54,6 +54,7 @@ class Differencer {
   /// The size of the stairs that outputs have been seen to move in, where their dtype does not explain
   /// them. An output that stays flat may be hiding a slope below it.
   double quantum_ = 0;
+  double inner_eps_ = 0;  ///< Of the narrowest dtype that the op has been seen to compute in.
 };
 
 }  // namespace gradcheck

@@ -60,6 +60,11 @@ class Result:
     file: str | None = field(default=None, repr=False)
     line: int | None = field(default=None, repr=False)
     elements: int | None = field(default=None, repr=False)
+    position: int | None = field(default=None, repr=False)
+    rerun: str | None = field(default=None, repr=False)
+    baseline: str | None = field(default=None, repr=False)
+    baseline_reason: str | None = field(default=None, repr=False)
+    timings: Json | None = field(default=None, repr=False)
     report: Json = field(default_factory=dict, repr=False)  # The JSON report of this case alone.
     _spec: Callable[[str], Json] | None = field(default=None, repr=False, compare=False)
     _error: BaseException | None = field(default=None, repr=False, compare=False)
