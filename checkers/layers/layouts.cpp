@@ -84,8 +84,9 @@ Assessment check_layouts(CaseCheck& check) {
            check.base);
   }
   if (!result.ends_the_check() && subject.y_sizes.all_finite &&
-      have_view(subject.outputs, Layout::broadcast)) {
-    constexpr double constant = -1.5;  // sum().backward() sends one value with stride 0.
+      have_view(subject.outputs, Layout::broadcast) &&
+      !check.checked.overwrites.contains("dy")) {  // A stride-0 dy has no room to be written in.
+    constexpr double constant = -1.5;              // sum().backward() sends one value with stride 0.
     vary({{}, std::vector(subject.outputs.size(), Layout::broadcast)}, "dy is broadcast (stride 0)",
          subject.trial(Tensor::filled(subject.y.shape(), constant)));
   }

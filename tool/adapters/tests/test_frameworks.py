@@ -193,7 +193,11 @@ SAME = {"padding": "same", "strides": [2, 2]}
         ("tensorflow", [("transpose", IMAGE, {"perm": [0, -2, 1, -1]}), ("squeeze", IMAGE, {"axes": []})]),
         (
             "torch",
-            [("conv2d", FILTERED, SAME), ("avg_pool", IMAGE, {**SAME, "window": [2, 3]}), ("reverse", IMAGE, {})],
+            [
+                ("conv2d", FILTERED, SAME),
+                ("avg_pool", IMAGE, {**SAME, "window": [2, 3]}),
+                ("reverse", IMAGE, {"axes": []}),
+            ],
         ),
     ],
 )

@@ -53,6 +53,7 @@ def test_an_engine_that_dies_is_an_error():
 
 
 def test_ctrl_c_leaves_no_process():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     with pytest.raises(KeyboardInterrupt):
         gradcheck.check(np.sin, X, vjp=lambda dy, x: signal.raise_signal(signal.SIGINT))
     assert children() == []
