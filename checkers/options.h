@@ -18,6 +18,7 @@ struct CheckOptions {
   /// Whether a failure is run again in a new worker, if an earlier case could have caused it.
   bool confirms = true;
   Ways skipped = {};
+  AskedWays ways = {};
   /// When the whole run must end. Unlike the timeout, it also stops a check that follows a mismatch.
   Clock::time_point deadline = Clock::time_point::max();
 };

@@ -43,6 +43,14 @@ class Flags {
 
   Flags& method() {
     Settings& s = settings_;
+    repeated("--ways", "WAY,...", s.ways,
+             "Also run the gradient in these: forward, vmap, compile, autocast or all")
+        ->delimiter(',')
+        ->check([](const std::string& name) {
+          return AskedWays().add(name)
+                     ? ""
+                     : fmt::format("unknown way '{}'; use {}", printable(name), AskedWays::choices);
+        });
     parsed("--dtype", "DTYPE", "For all float inputs: float64, float32, float16 or bfloat16",
            [&s](const std::string& v) {
              s.dtype = parse_dtype(v);
@@ -103,7 +111,7 @@ class Flags {
     return *this;
   }
 
-  Flags& ways() {
+  Flags& skipping() {
     repeated("--skip", "WAY,...", settings_.skip,
              "Leave out: ones, unused, twice, interleaved, alias or layout")
         ->delimiter(',')
@@ -199,7 +207,7 @@ void declare_commands(CLI::App& app, Settings& settings) {
       .paths("PATH", specs)
       .selection(per_op)
       .generation()
-      .ways()
+      .skipping()
       .target()
       .output()
       .gate()
@@ -226,7 +234,7 @@ void declare_commands(CLI::App& app, Settings& settings) {
       .paths("FILE", "A spec; its first failing case is taken", true)
       .selection(per_op)
       .generation()
-      .ways()
+      .skipping()
       .target()
       .output();
   command("repro", "Print a standalone script that shows a fault",
@@ -234,7 +242,7 @@ void declare_commands(CLI::App& app, Settings& settings) {
       .paths("FILE", "A spec; its first failing case is taken", true)
       .selection(per_op)
       .generation()
-      .ways()
+      .skipping()
       .target()
       .output();
   command("ops", "List the ops, and what a target supports",
@@ -247,7 +255,7 @@ void declare_commands(CLI::App& app, Settings& settings) {
           "  gradcheck watch -- python train.py\n  gradcheck watch --baseline known.json -- python -m pytest")
       .paths("COMMAND", "The program and its arguments, after --")
       .watching()
-      .ways()
+      .skipping()
       .method()
       .output()
       .gate();
@@ -289,6 +297,7 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
     if (const std::optional<Way> way = way_named(name == "layouts" ? "layout" : name))
       settings.options.skipped.insert(*way);
   }
+  for (const std::string& name : settings.ways) settings.options.ways.add(name);
   settings.options.timeout = Seconds(settings.timeout.value_or(
       settings.target.starts_with("plugin:") ? 5 : settings.options.timeout.count()));
   return std::nullopt;
@@ -310,6 +319,7 @@ std::string flags_for_rerun(const Settings& settings) {
   add(settings.timeout.has_value(), "--timeout", settings.timeout.value_or(0));
   add(settings.max_elements.has_value(), "--max-elements", settings.max_elements.value_or(0));
   for (const Way way : settings.options.skipped) add(true, "--skip", name_of(way));
+  for (const std::string& name : settings.ways) add(true, "--ways", name);
   add(true, "--seed", settings.options.seed);
   return flags;
 }

@@ -41,6 +41,7 @@ struct Settings {
 
   std::optional<double> time;
   std::vector<std::string> skip;
+  std::vector<std::string> ways;
   std::string findings = "findings";
   bool markdown = false;
 

@@ -81,6 +81,10 @@ struct Case {
   /// The relative accuracy of a forward pass that stops early; 0 for one that does not.
   double accuracy = 0;
   Ways skipped;
+  AskedWays ways;
+  /// The ops that the spec's `reference` and `surrogate` name, or nothing.
+  std::string reference_op;
+  std::string surrogate_op;
   std::map<int, IndexRule> index_rules;  ///< By input number.
   std::optional<Membership> membership;
   /// What had to change to suit the target, for the report.

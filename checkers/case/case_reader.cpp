@@ -34,8 +34,9 @@ class CaseReader {
 
   Case read() && {
     json_.allow_only(
-        {"name", "note", "op", "inputs", "attrs", "wrt", "dy", "dys", "expect", "numeric", "order",
-         "overwrites", "accuracy", "skip", "graph", "dims", "member_of", "sweep", "$schema"},
+        {"name",      "note",    "op",    "inputs",     "attrs",    "wrt",    "dy",   "dys",
+         "expect",    "numeric", "order", "overwrites", "accuracy", "skip",   "ways", "reference",
+         "surrogate", "graph",   "dims",  "member_of",  "sweep",    "$schema"},
         "");
     if (const Json* note = json_.given("note")) case_.note = note->text("note");
     if (const Json* numeric = json_.given("numeric")) case_.numeric = numeric->flag("numeric");
@@ -50,6 +51,8 @@ class CaseReader {
     read_wrt();
     read_dys();
     read_allowances();
+    read_ways();
+    read_counterparts();
     if (const Json* expect = json_.given("expect")) read_expectation(*expect);
     if (!case_.numeric && case_.expect.gradients.empty())
       json_.at("numeric").fail("numeric", "false needs expect.grads, or nothing would be checked");
@@ -271,6 +274,25 @@ class CaseReader {
       case_.accuracy = accuracy->number("accuracy");
       if (!(case_.accuracy > 0 && case_.accuracy < 1))
         accuracy->fail("accuracy", "the accuracy is a share between 0 and 1, such as 1e-6");
+    }
+  }
+
+  void read_counterparts() {
+    for (const auto& [key, op] :
+         {std::pair("reference", &case_.reference_op), {"surrogate", &case_.surrogate_op}}) {
+      const Json* const name = json_.given(key);
+      if (name == nullptr) continue;
+      *op = name->text(key);
+      if (op->empty()) name->fail(key, "this must be the name of an op");
+    }
+  }
+
+  void read_ways() {
+    if (const Json* ways = json_.given("ways")) {
+      for (const Json& item : names_in(*ways, "ways")) {
+        if (!case_.ways.add(item.text("ways")))
+          item.fail("ways", fmt::format("unknown way '{}'; use {}", item.text("ways"), AskedWays::choices));
+      }
     }
     if (const Json* skip = json_.given("skip")) {
       for (const Json& item : names_in(*skip, "skip")) {

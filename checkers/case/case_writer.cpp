@@ -112,6 +112,10 @@ std::string write_spec(const Case& written) {
   if (!written.overwrites.empty()) json["overwrites"] = written.overwrites;
   if (written.accuracy > 0) json["accuracy"] = written.accuracy;
   for (const Way way : written.skipped) json["skip"].push_back(name_of(way));
+  if (written.ways.all) json["ways"].push_back("all");
+  for (const Way way : written.ways.named) json["ways"].push_back(name_of(way));
+  if (!written.reference_op.empty()) json["reference"] = written.reference_op;
+  if (!written.surrogate_op.empty()) json["surrogate"] = written.surrogate_op;
   if (written.membership) json["member_of"] = json_membership(*written.membership);
   return dump_readable(json);
 }

@@ -38,7 +38,9 @@ JsonOut read_op_options(const std::string& path) try {
   const Json json = parse_json(read_file(path));
   JsonOut options = JsonOut::object();
   for (const auto& [op, keys] : json.object("")) {
-    keys.allow_only({"wrt", "order", "overwrites", "accuracy", "skip", "note"}, op);
+    keys.allow_only({"wrt", "order", "overwrites", "accuracy", "skip", "ways", "reference", "surrogate",
+                     "domain", "note"},
+                    op);
     options[op] = json_attribute(keys.attribute(op));
   }
   return options;
@@ -56,6 +58,7 @@ std::string settings_for_the_program(const Settings& settings) {
   if (settings.dtype) flags["dtype"] = name_of(*settings.dtype);
   if (settings.max_elements) flags["max_elements"] = *settings.max_elements;
   for (const Way way : options.skipped) flags["skip"].push_back(name_of(way));
+  if (!settings.ways.empty()) flags["ways"] = settings.ways;
   return dump_compact(
       {{"flags", flags},
        {"options", settings.op_options.empty() ? JsonOut::object() : read_op_options(settings.op_options)}});

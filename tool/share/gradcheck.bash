@@ -7,6 +7,7 @@ _gradcheck() {
     --target) choices="builtin tfjs tfjs-wasm torch jax tensorflow mlx numpy: plugin: exec:" ;;
     --dtype) choices="float64 float32 float16 bfloat16" ;;
     --mode) choices="auto full" ;;
+    --ways) choices="forward vmap compile autocast all" ;;
     --order) choices="1 2" ;;
     --format) choices="text json junit github" ;;
     --device) choices="cpu cuda" ;;
@@ -14,7 +15,7 @@ _gradcheck() {
     --op | ops) choices=$("$program" ops 2>/dev/null | sed -E 's/^\S+ +//; s/\(.*//') ;;
   esac
   if ((COMP_CWORD == 1)); then
-    choices="check eval fuzz shrink repro ops watch merge --help --version"
+    choices="check eval fuzz shrink repro ops watch audit merge --help --version"
   elif [[ $word == -* ]]; then
     choices=$("$program" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oE -- '--[a-z][a-z-]*' | sort -u)
   fi

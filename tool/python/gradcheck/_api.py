@@ -26,6 +26,13 @@ def spec_writer(call: Live, wrt: Any, options: dict[str, Any]) -> Callable[[str]
     if "overwrites" in options:
         options["overwrites"] = call.arguments.select(options["overwrites"], [*tensors, "dy"], "overwrites")
     values = {name: call.value_of(tensor) for name, tensor in tensors.items() if name in call.tensors or name in wrt}
+    domains = {
+        name: domain
+        for key, domain in options.pop("domain", {}).items()
+        for name in call.arguments.select(key, floats, "domain")
+    }
+    if isinstance(options.get("ways"), str):
+        options["ways"] = options["ways"].split(",")
     upstream = flatten(options.pop("dy")) if "dy" in options else options.pop("dys", None)
     dys = [None if dy is None else call.value_of(dy) for dy in upstream or []]
     head: Json = {"name": call.op, "op": call.op, "attrs": call.attributes, "wrt": wrt, **options}
@@ -37,6 +44,8 @@ def spec_writer(call: Live, wrt: Any, options: dict[str, Any]) -> Callable[[str]
             **head,
             "inputs": {name: tensor_spec(*value, f"{stem}.{k}.npy") for k, (name, value) in enumerate(values.items())},
         }
+        for name in domains.keys() & values.keys():
+            spec["inputs"][name]["domain"] = domains[name]
         if dys:
             spec["dys"] = [dy and tensor_spec(*dy, f"{stem}.dy{k}.npy") for k, dy in enumerate(dys)]
         return spec
@@ -57,7 +66,7 @@ def check(
     """Verifies the gradient of `fn(*args, **kwargs)` for its float arguments and trainable parameters.
 
     `options` are the flags of `gradcheck check` (order, mode, seed, dtype, timeout, max_elements) and the
-    keys of a spec (name, dy, dys, overwrites, accuracy, skip)."""
+    keys of a spec (name, dy, dys, overwrites, accuracy, skip, ways). `domain` maps arguments to domains."""
     options = {key: value for key, value in options.items() if value is not None}
     order = {"order": options.pop("order")} if "order" in options else {}
     flags = flags_in(options)

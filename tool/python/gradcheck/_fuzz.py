@@ -57,6 +57,9 @@ def fuzz(
     flags = flags_in(options)
     skip = options.pop("skip", [])
     flags += [f"--skip={name}" for name in ([skip] if isinstance(skip, str) else skip)]
+    ways = options.pop("ways", [])
+    flags += [f"--ways={name}" for name in ([ways] if isinstance(ways, str) else ways)]
+    domains = options.pop("domain", {})
     flags += ([f"--time={time}"] if time else []) + ([f"--runs={runs or 200}"] if runs or not time else [])
     fixed = {name: tensor for name, tensor in inputs.items() if is_tensor(tensor)}
     framework = framework or ("numpy" if vjp else Arguments(fn, (), fixed).framework(fn))
@@ -77,6 +80,9 @@ def fuzz(
         spec["inputs"] = {name: family_of(inputs[name]) for name in inputs if name in varying}
         for k, (name, tensor) in enumerate({**call.tensors, **call.parameters()}.items()):
             spec["inputs"][name] = tensor_spec(*call.value_of(tensor), os.path.join(folder, f"{k}.npy"))
+        for key, domain in domains.items():
+            for name in call.arguments.select(key, list(spec["inputs"]), "domain"):
+                spec["inputs"][name]["domain"] = domain
         if call.parameters() and not any(flag.startswith("--dtype") for flag in flags):
             flags.append(f"--dtype={call.value_of(next(iter(call.parameters().values())))[1]}")
         report = _engine.report_of(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from gradcheck_adapter.channel import Json
-from gradcheck_adapter.framework import ALL_DTYPES, Framework, Function
+from gradcheck_adapter.framework import ALL_DTYPES, COMPLEX_DTYPES, Framework, Function
 from gradcheck_adapter.owned import Owned
 from gradcheck_adapter.passes import flatten
 from gradcheck_adapter.program import UserOp
@@ -20,6 +20,7 @@ from gradcheck_adapter.worker import Worker
 from . import _state
 from ._arguments import Arguments, dtype_of, home_of, is_json, is_tensor
 
+KNOWN_DTYPES = (*ALL_DTYPES, *COMPLEX_DTYPES)
 MOST_INLINE = 20_000  # Elements. A larger tensor goes to a .npy file.
 FLAGS = ("order", "mode", "seed", "dtype", "timeout", "max_elements")
 
@@ -54,13 +55,14 @@ def flags_in(options: dict[str, Any]) -> list[str]:
 
 def tensor_spec(array: Array, dtype: str, path: str) -> Json:
     if array.size <= MOST_INLINE:
-        return {"shape": list(array.shape), "dtype": dtype, "data": array.ravel().tolist()}
+        numbers = np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+        return {"shape": list(array.shape), "dtype": dtype, "data": numbers.ravel().tolist()}
     np.save(path, array)
     return {"file": os.path.basename(path), "dtype": dtype}
 
 
 def is_float(tensor: Any) -> bool:
-    return "float" in dtype_of(tensor)
+    return "float" in dtype_of(tensor) or "complex" in dtype_of(tensor)
 
 
 def is_dense(tensor: Any) -> bool:
@@ -73,10 +75,10 @@ class Live:
         self.op = name_of(function)
         homes = (framework.name, "numpy") if framework.name == "jax" else (framework.name,)
         own = {name: leaf for name, leaf in arguments.leaves.items() if is_tensor(leaf) and home_of(leaf) in homes}
-        self.tensors = {name: leaf for name, leaf in own.items() if dtype_of(leaf) in ALL_DTYPES and is_dense(leaf)}
+        self.tensors = {name: leaf for name, leaf in own.items() if dtype_of(leaf) in KNOWN_DTYPES and is_dense(leaf)}
         for name, leaf in own.items():
             if name not in self.tensors and getattr(leaf, "requires_grad", "complex" in dtype_of(leaf)):
-                raise NotCheckable(f"{name} is complex or sparse, and gradcheck differentiates only dense real tensors")
+                raise NotCheckable(f"{name} is not a dense tensor of a dtype that gradcheck differentiates")
         others = {name: leaf for name, leaf in arguments.leaves.items() if name not in own}
         self.attributes = {name: leaf for name, leaf in others.items() if is_json(leaf)}
         self.unsaved = [name for name in arguments.given - self.tensors.keys() - self.attributes.keys()]
