@@ -12,7 +12,7 @@ namespace gradcheck {
 enum class Way { ones, unused, twice, interleaved, alias, layout, forward, vmap, compile, autocast };
 constexpr std::array<std::string_view, 10> way_names{"ones",   "unused",  "twice", "interleaved", "alias",
                                                      "layout", "forward", "vmap",  "compile",     "autocast"};
-constexpr std::array optional_ways{Way::forward, Way::vmap, Way::compile, Way::autocast};
+inline constexpr std::array optional_ways{Way::forward, Way::vmap, Way::compile, Way::autocast};
 using Ways = std::set<Way>;
 
 constexpr std::string_view name_of(Way way) { return way_names[static_cast<std::size_t>(way)]; }
