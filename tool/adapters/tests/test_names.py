@@ -117,3 +117,17 @@ def test_no_function_of_node_is_an_op(tmp_path):
     (tmp_path / "ops.js").write_text("module.exports = {...require('node:child_process'), exit: process.exit};")
     specs = [{"op": op, "inputs": {"x": [1.0]}} for op in ("execSync", "exit")]
     assert report("check", *on(f"tfjs:{tmp_path}/ops.js"), spec=specs)["summary"]["unsupported"] == 2
+
+
+def test_a_dotted_name_is_only_a_key_of_the_table(tmp_path):
+    file = tmp_path / "ops.py"
+    file.write_text("""import numpy as np
+GRADCHECK_OPS = {"tf.math.sin": lambda x: 2 * x, "tf.math.sin_vjp": lambda dy, x: {"x": 3 * dy}}
+""")
+    specs = [{"op": op, "inputs": {"x": [1.0]}} for op in ("tf.math.sin", "np.sin")]
+    listed, unlisted = report("check", *on(f"numpy:{file}"), spec=specs)["cases"]
+    assert (listed["op"], listed["verdict"], unlisted["verdict"]) == ("tf.math.sin", "fail", "unsupported")
+    script = gradcheck("repro", *on(f"numpy:{file}"), spec=specs[0]).stdout
+    assert reproduces(run_script("numpy", script, tmp_path), listed["findings"][0])
+    file.write_text("GRADCHECK_OPS = {'f': 'os.system'}")
+    assert "must be a dict of names and functions" in gradcheck("check", *on(f"numpy:{file}"), spec=specs).stderr

@@ -243,6 +243,7 @@ class Writer:
             path = os.path.abspath(path)
             lines += [self.framework.setting(False)] if self.framework.setting else []
             lines.append(f"import runpy\nsys.path.insert(0, {os.path.dirname(path)!a})\nops = runpy.run_path({path!a})")
+            lines.append("ops.update(ops.get('GRADCHECK_OPS', {}))")
         return "\n".join([*lines, setting]).rstrip()
 
 

@@ -45,8 +45,16 @@ def imported_files() -> list[str]:
     return [path for path in paths if isinstance(path, str) and not path.startswith(installed)]
 
 
+def listed_ops(module: ModuleType) -> dict[str, UserOp]:
+    """Those of the file's table. A name there is only a key, whatever dots it has."""
+    table = vars(module).get("GRADCHECK_OPS", {})
+    if not isinstance(table, dict) or not all(isinstance(key, str) and callable(op) for key, op in table.items()):
+        raise CannotStart(f"GRADCHECK_OPS in {module.__file__} must be a dict of names and functions")
+    return {key: UserOp(op) for key, op in table.items()}
+
+
 def load(path: str, framework: Framework) -> dict[str, UserOp]:
-    """Imports the file with its folder on the path, as when it is run, and returns its public functions."""
+    """Imports the file with its folder on the path, as when it is run, and returns its public and listed functions."""
     if not os.path.isfile(path):
         raise CannotStart(f"there is no file {path}")
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
@@ -71,6 +79,5 @@ def load(path: str, framework: Framework) -> dict[str, UserOp]:
         is_library = getattr(home, "__name__", "").split(".")[0] in (framework.name, "numpy")
         return home is module or not (is_standard(home) or (is_library and getattr(home, key, None) is value))
 
-    return {
-        key: UserOp(value, home_of(value) is not module) for key, value in vars(module).items() if is_op(key, value)
-    }
+    ops = {key: UserOp(value, home_of(value) is not module) for key, value in vars(module).items() if is_op(key, value)}
+    return {**ops, **listed_ops(module)}
