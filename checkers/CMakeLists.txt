@@ -1,4 +1,4 @@
-set(unparsed case/case.cpp case/generator.cpp case/index_rule.cpp case/reference.cpp)
+set(unparsed case/case.cpp case/input_traits.cpp case/generator.cpp case/index_rule.cpp case/reference.cpp)
 gradcheck_sources(method *.cpp ${unparsed} function/*.cpp targets/*.cpp)
 gradcheck_part(checkers_function warm ${method})
 gradcheck_sources(values values/*.cpp values/*/*.cpp)

@@ -7,6 +7,7 @@
 #include "checkers/function/without_outputs.h"
 #include "checkers/io/input_error.h"
 #include "checkers/layers/layers.h"
+#include "checkers/symmetry.h"
 
 namespace gradcheck {
 namespace {
@@ -27,6 +28,10 @@ constexpr std::array layers{
     check_twice,               // in a second backward pass,
     check_interleaved,         // after a second forward pass,
     check_alias,               // and when two inputs are one tensor.
+    check_forward_mode,        // If asked for: forward mode agrees with it,
+    check_vmap,                // and so does the gradient when it is batched,
+    check_compile,             // compiled,
+    check_autocast,            // or in mixed precision.
     check_second_order,
 };
 constexpr std::array layers_of_a_bad_input{check_bad_input};
@@ -42,6 +47,7 @@ Assessment prepare(Session& session, Case& checked, Loaded& loaded) {
   loaded = session.load(checked);
   if (!loaded.parameters.empty()) {
     for (const auto& [name, value] : loaded.parameters) checked.add_parameter(name, value);
+    for (const std::string& name : loaded.complex_parameters) checked.traits[name].is_complex = true;
     loaded = session.load(checked);
   }
   result.unsupported = loaded.unsupported.value_or("");
@@ -57,7 +63,8 @@ Ways skip_ways_not_offered(Case& checked, const TargetInfo& info, const CheckOpt
     const auto op = info.ops.find(node.op);
     for (const Way way : info.ways) {
       if (op == info.ops.end() || !op->second.ways || op->second.ways->contains(way)) continue;
-      const bool applies = !checked.expect.error && (way != Way::alias || checked.wrt.size() > 1);
+      const bool is_asked = way < Way::forward || options.ways.includes(way) || checked.ways.includes(way);
+      const bool applies = is_asked && !checked.expect.error && (way != Way::alias || checked.wrt.size() > 1);
       if (checked.skipped.insert(way).second && applies && !options.skipped.contains(way)) missed.insert(way);
     }
   }
@@ -94,6 +101,14 @@ Outcome outcome_of(const Case& checked, Assessment result, const Loaded& loaded)
     outcome.notes.push_back("the sizes are " + describe_sizes(checked.membership->sizes));
   outcome.findings = std::move(result.findings);
   for (Finding& finding : outcome.findings) {
+    if (const auto traits = checked.traits.find(finding.input);
+        finding.entry && traits != checked.traits.end()) {
+      if (traits->second.is_complex)
+        finding.add_advice("the last index is 0 for a real part, and 1 for an imaginary one");
+      if (traits->second.domain)
+        finding.add_advice(
+            fmt::format("the entry is a slope within the domain {}", name_of(*traits->second.domain)));
+    }
     for (const std::string& call : loaded.calls) finding.call += (finding.call.empty() ? "" : "; ") + call;
   }
   return outcome;
@@ -120,6 +135,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   }
 
   Outcome outcome = outcome_of(checked, std::move(result), loaded);
+  outcome.ways = state.ways_run;
   outcome.forward_calls = session.forward_calls;
   outcome.gradient_calls = session.gradient_calls;
   outcome.seconds = Seconds(Clock::now() - began).count();
@@ -127,7 +143,9 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
 }
 
 void fill_in_results(Session& session, Case& filled, DType accuracy, std::uint64_t seed) {
-  const Subject whole = on_target(session, filled, accuracy);
+  Case free = filled;  // The spec gets the target's own gradient, whatever its domain.
+  for (auto& traits : free.traits) traits.second.domain.reset();
+  const Subject whole = on_target(session, free, accuracy);
   const Subject subject = without_outputs(whole, outputs_left_out(filled, whole));
   // The builtin target computes in float64; its results belong to the dtype of the case.
   const auto in_own_dtype = [&](const Tensor& t) {
@@ -185,6 +203,13 @@ Outcome check(const Case& given, Target& target, const CheckOptions& options) {
   if (may_involve_other_cases(outcome, target.info()) && options.confirms && target.refresh()) {
     outcome = check_in_a_dtype_that_runs(given, target, options);
     if (may_involve_other_cases(outcome, target.info())) target.refresh();
+  }
+  if (const std::optional<Case> symmetric = along_symmetric_directions(given, outcome)) {
+    Outcome second = check_in_a_dtype_that_runs(*symmetric, target, options);
+    if (second.verdict == Verdict::pass)
+      return explain_symmetry(std::move(second), given, *symmetric, target, options);
+    // The failure may be the op's convention, and so cannot stand.
+    if (second.verdict == Verdict::inconclusive) return second;
   }
   return outcome;
 }

@@ -245,6 +245,22 @@ constexpr double layout_spread_margin = 64;
 constexpr double companion_share = 0.25;
 constexpr double companion_shrinkage = 0x1p-5;
 
+// ---- Forward mode and domains
+
+/// A gap between the two modes that is followed up, as a share of the size of their sums. It is below what
+/// rounding can do, since a lead costs only calls.
+constexpr ByDtype<double> duality_share{1e-9, 1e-5, 2e-2};
+/// A gap between a tangent and the sum of its parts that no rounding explains.
+constexpr ByDtype<double> nonlinear_share{1e-3, 5e-2, 0.5};
+/// Leads that are followed, the entries that each ends in, and how many those may become through ties.
+constexpr int duality_rounds = 4;
+constexpr Index forward_entries = 8;
+constexpr Index tied_forward_entries = 512;
+/// How far from its domain given data may lie, as a share of its largest value. Typed data has few digits.
+constexpr ByDtype<double> domain_share{1e-3, 1e-3, 5e-2};
+/// Of the iteration onto orthogonal matrices, which squares the distance in each.
+constexpr int retraction_rounds = 5;
+
 // ---- A spec's `expect`
 
 /// In float64, as a share of 1 + size. Other dtypes have `narrow_roundings`.

@@ -89,13 +89,14 @@ enum class Mistake {
   confined,
   straight_through,
   invalid_subgradient,
+  conjugate,
   circumstance  ///< The gradient is wrong only in one way of calling it.
 };
-constexpr std::array<std::string_view, 15> mistake_names{
+constexpr std::array<std::string_view, 16> mistake_names{
     "all_zeros",         "dy_ignored",          "not_linear",        "output_ignored",
     "attribute_ignored", "not_summed",          "repeats_overwrite", "sign",
     "constant_factor",   "transposed",          "shifted",           "confined",
-    "straight_through",  "invalid_subgradient", "circumstance"};
+    "straight_through",  "invalid_subgradient", "conjugate",         "circumstance"};
 
 struct Finding {
   FindingKind kind = FindingKind::wrong_gradient;
@@ -140,6 +141,7 @@ struct Outcome {
   std::string dtype;
   Index elements = 0;  ///< Of the inputs.
   std::vector<std::string> wrt;
+  Ways ways;  ///< The optional ones that were run.
   Verdict verdict = Verdict::pass;
   std::optional<Resolution> resolution;
   std::string reason;

@@ -11,7 +11,7 @@ namespace {
 /// What the reference computes for a call that the target fails to make.
 std::string reference_result(const Case& failed, const Request& request) {
   constexpr Index readable = 32;
-  if (!failed.has_reference() || failed.expect.error || request.order() > 1 ||
+  if (!failed.has_reference() || failed.expect.error || request.mode > Mode::pullback ||
       failed.element_count() > readable)
     return "";
   try {

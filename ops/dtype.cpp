@@ -28,6 +28,15 @@ constexpr std::array<Format, 7> formats{{{"float64", 8, 52, 1023},
 
 const Format& format_of(DType dtype) { return formats[static_cast<std::size_t>(dtype)]; }
 
+std::string bare_dtype_name(std::string_view name) {
+  std::string bare(name);
+  for (char& c : bare) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  for (const std::string_view prefix : {"torch.", "tf.", "np.", "numpy.", "jnp.", "mx.", "dt_"}) {
+    if (bare.starts_with(prefix)) bare.erase(0, prefix.size());
+  }
+  return bare;
+}
+
 /// The exponent of the last place of `value`.
 int ulp_exponent(double value, const Format& format) {
   return std::max(std::ilogb(value), 1 - format.max_exponent) - format.fraction_bits;
@@ -59,16 +68,21 @@ std::optional<DType> parse_dtype(std::string_view name) {
                                                                                {"i64", int64},
                                                                                {"boolean", boolean},
                                                                                {"bool_", boolean}}};
-  std::string bare(name);
-  for (char& c : bare) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  for (const std::string_view prefix : {"torch.", "tf.", "np.", "numpy.", "jnp.", "mx.", "dt_"}) {
-    if (bare.starts_with(prefix)) bare.erase(0, prefix.size());
-  }
+  const std::string bare = bare_dtype_name(name);
   for (const auto& alias : aliases) {
     if (alias.first == bare) return alias.second;
   }
   return bare == name ? std::nullopt : parse_dtype(bare);
 }
+
+std::optional<DType> parse_complex_dtype(std::string_view name) {
+  const std::string bare = bare_dtype_name(name);
+  if (bare == "complex128" || bare == "cdouble" || bare == "c128") return DType::float64;
+  if (bare == "complex64" || bare == "cfloat" || bare == "c64") return DType::float32;
+  return std::nullopt;
+}
+
+std::string_view complex_name_of(DType parts) { return parts == DType::float64 ? "complex128" : "complex64"; }
 
 std::size_t byte_size(DType dtype) { return format_of(dtype).bytes; }
 double epsilon(DType dtype) { return std::ldexp(1.0, -format_of(dtype).fraction_bits); }

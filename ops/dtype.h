@@ -19,6 +19,10 @@ constexpr bool is_integer(DType dtype) { return dtype == DType::int32 || dtype =
 std::string_view name_of(DType dtype);
 /// Also knows the spellings of frameworks, such as `f32`, `double` and `torch.long`.
 std::optional<DType> parse_dtype(std::string_view name);
+/// A complex tensor is held as floats, with one more axis for the real and the imaginary part. These two give
+/// the parts' dtype for `complex64` or `complex128`, and back.
+std::optional<DType> parse_complex_dtype(std::string_view name);
+std::string_view complex_name_of(DType parts);
 std::size_t byte_size(DType dtype);
 
 double epsilon(DType dtype);

@@ -129,4 +129,22 @@ Gradients backward(const Tensors& outputs, const Tensors& dys, const Tensors& in
   return gradients;
 }
 
+Tensors push_forward(const Tensors& outputs, const Tensors& inputs, const Tensors& tangents) {
+  // A pullback is linear in dy, so its own pullback is its transpose.
+  Tensors dys;
+  Tensors tracked;
+  for (const Tensor& output : outputs) {
+    dys.push_back(output.is_float() ? track(Tensor::zeros(output.shape())) : Tensor());
+    if (output.is_float()) tracked.push_back(dys.back());
+  }
+  Tensors gradients;
+  for (const Gradient& gradient : backward(outputs, dys, inputs, Differentiable::yes))
+    gradients.push_back(gradient.dense());
+  const Gradients moves = backward(gradients, tangents, tracked);
+  auto move = moves.begin();
+  Tensors results;
+  for (const Tensor& output : outputs) results.push_back(output.is_float() ? (move++)->dense() : Tensor());
+  return results;
+}
+
 }  // namespace gradcheck

@@ -91,4 +91,8 @@ enum class Differentiable : bool { no, yes };
 Gradients backward(const Tensors& outputs, const Tensors& dys, const Tensors& inputs,
                    Differentiable again = Differentiable::no);
 
+/// Forward mode: how each output moves when the tracked `inputs` move along `tangents`. Absent for an output
+/// of integers.
+Tensors push_forward(const Tensors& outputs, const Tensors& inputs, const Tensors& tangents);
+
 }  // namespace gradcheck

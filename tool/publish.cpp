@@ -48,6 +48,10 @@ void emit(const std::string& text, const Settings& settings) {
 int publish(Report report, const Settings& settings) {
   report.strict = report.strict || settings.strict;
   report.has_timings = report.has_timings || settings.timings;
+  for (const Way way : optional_ways) {
+    if (settings.options.ways.includes(way) && report.unlisted != decltype(report.unlisted){})
+      report.unlisted_ways.insert(way);
+  }
   report.put_in_order();
   const bool prune =
       settings.prune_baseline && !report.interrupted && report.errors.empty() && report.selected > 0;

@@ -5,10 +5,12 @@
 namespace gradcheck {
 namespace {
 
-std::string describe(const Tensor& tensor) {
+std::string describe(const Tensor& tensor, const InputTraits& traits) {
   if (!tensor.is_float() && tensor.rank() == 1 && tensor.size() > 0 && tensor.size() <= 8)
     return bracketed(tensor.integers());
-  return fmt::format("{}{}", name_of(tensor.dtype()), tensor.shape());
+  return fmt::format(
+      "{}{}{}{}", traits.is_complex ? complex_name_of(tensor.dtype()) : name_of(tensor.dtype()),
+      traits.shape_of(tensor), traits.domain ? " " : "", traits.domain ? name_of(*traits.domain) : "");
 }
 
 }  // namespace
@@ -39,6 +41,22 @@ void Case::add_parameter(const std::string& parameter, Tensor value) {
   input_names.push_back(parameter);
   inputs.push_back(std::move(value));
   wrt.push_back(slot);
+}
+
+InputTraits Case::traits_of(std::size_t input) const {
+  const auto found = traits.find(input_names[input]);
+  return found == traits.end() ? InputTraits() : found->second;
+}
+
+bool Case::settle_in_domains() {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const InputTraits own = traits_of(i);
+    if (own.misfit(inputs[i])) return false;
+    if (own.is_in_domain(inputs[i])) continue;
+    inputs[i] = own.moved_into_domain(inputs[i]);
+    if (!own.is_in_domain(inputs[i])) return false;
+  }
+  return true;
 }
 
 bool Case::has_reference() const {
@@ -113,7 +131,8 @@ void check_dys_fit(const Tensors& dys, const Tensors& outputs) {
 std::string describe(const Case& checked) {
   std::string text = checked.op_label() + "(";
   for (std::size_t i = 0; i < checked.inputs.size(); ++i) {
-    text += fmt::format("{}{}: {}", i > 0 ? ", " : "", checked.input_names[i], describe(checked.inputs[i]));
+    text += fmt::format("{}{}: {}", i > 0 ? ", " : "", checked.input_names[i],
+                        describe(checked.inputs[i], checked.traits_of(i)));
   }
   const char* separator = "; ";
   for (const auto& attribute : checked.nodes[0].attributes) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "checkers/case/index_rule.h"
+#include "checkers/case/input_traits.h"
 #include "checkers/case/ways.h"
 #include "ops/catalogue.h"
 
@@ -85,7 +86,10 @@ struct Case {
   /// The ops that the spec's `reference` and `surrogate` name, or nothing.
   std::string reference_op;
   std::string surrogate_op;
-  std::map<int, IndexRule> index_rules;  ///< By input number.
+  std::map<int, IndexRule> index_rules;       ///< By input number.
+  std::map<std::string, InputTraits> traits;  ///< By input name.
+  /// It has values that nothing says the op takes.
+  bool may_be_refused = false;
   std::optional<Membership> membership;
   /// What had to change to suit the target, for the report.
   std::vector<std::string> notes;
@@ -93,6 +97,9 @@ struct Case {
   /// Makes a tensor that the op owns a differentiated input.
   void add_parameter(const std::string& parameter, Tensor value);
 
+  [[nodiscard]] InputTraits traits_of(std::size_t input) const;
+  /// After an edit: moves each input that has left its domain back into it. False if one cannot be.
+  bool settle_in_domains();
   /// Whether every node is a catalogue op.
   [[nodiscard]] bool has_reference() const;
   /// Whether it can be written with `op` and needs no `graph`.

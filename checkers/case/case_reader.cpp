@@ -238,9 +238,21 @@ class CaseReader {
             inputs[i].second.fail(key, fmt::format("{} does not fit in {}", written.at(k), name_of(dtype)));
         }
       }
+      if (spec.tensor.is_float()) case_.traits[case_.input_names[i]] = spec.traits;
+      if (spec.traits.is_complex) leave_the_catalogue();
       case_.inputs.push_back(spec.tensor);
       case_.layouts.inputs.push_back(spec.layout);
       input_specs_.push_back(std::move(spec));
+    }
+  }
+
+  /// The op library has no complex numbers, so such a case is judged by its own forward pass.
+  void leave_the_catalogue() {
+    for (Node& node : case_.nodes) {
+      if (options_.is_user_op(node.op))
+        std::erase_if(node.attributes,
+                      [copy = node](const auto& attribute) { return copy.is_default(attribute.first); });
+      node.reference = nullptr;
     }
   }
 

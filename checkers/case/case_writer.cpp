@@ -24,6 +24,15 @@ JsonOut json_tensor(const Tensor& tensor, Layout layout = Layout::contiguous) {
   return json;
 }
 
+void put_traits(const InputTraits& traits, const Tensor& input, JsonOut& json) {
+  if (traits.is_complex) {
+    json["shape"] = traits.shape_of(input).sizes();
+    json["dtype"] = complex_name_of(input.dtype());
+  }
+  if (traits.domain) json["domain"] = name_of(*traits.domain);
+  if (traits.range) json["range"] = {traits.range->first, traits.range->second};
+}
+
 void put_attributes(const Node& node, JsonOut& json) {
   for (const auto& attribute : node.attributes) {
     if (!node.is_default(attribute.first)) json["attrs"][attribute.first] = json_attribute(attribute.second);
@@ -93,6 +102,7 @@ std::string write_spec(const Case& written) {
   for (std::size_t k = 0; k < written.inputs.size(); ++k) {
     const std::size_t i = written.is_single_op() ? written.nodes[0].arguments[k].slot : k;
     json["inputs"][written.input_names[i]] = json_tensor(written.inputs[i], written.layouts.of_input(i));
+    put_traits(written.traits_of(i), written.inputs[i], json["inputs"][written.input_names[i]]);
     if (const auto rule = written.index_rules.find(static_cast<int>(i)); rule != written.index_rules.end())
       json["inputs"][written.input_names[i]][rule->second.key()] = rule->second.size;
   }

@@ -1,7 +1,10 @@
 #include "checkers/case/tensor_reader.h"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 
+#include "checkers/case/spellings.h"
 #include "checkers/interrupt.h"
 #include "checkers/io/files.h"
 #include "checkers/io/npy.h"
@@ -70,6 +73,14 @@ Shape read_shape(const Json& json, const std::string& key, const Sizes& sizes) {
   return shape;
 }
 
+/// Real and imaginary parts alternate along the last axis, unless they are written as pairs.
+Shape shape_of_pairs(const Shape& written, const Json& data, const std::string& key) {
+  if (written.rank() == 0 || written.last() % 2 != 0)
+    data.fail(key, "complex data needs an imaginary part after each real part");
+  if (written.rank() > 1 && written.last() == 2) return written;
+  return written.with(written.rank() - 1, written.last() / 2) + Shape{2};
+}
+
 Layout read_layout(const Json& json, const std::string& key) {
   for (const Layout layout : {Layout::contiguous, Layout::transposed, Layout::strided, Layout::broadcast}) {
     if (name_of(layout) == json.text(key)) return layout;
@@ -77,7 +88,7 @@ Layout read_layout(const Json& json, const std::string& key) {
   json.fail(key, "the layout must be contiguous, transposed, strided or broadcast");
 }
 
-Tensor read_npy(const Json& name, const std::string& key, const std::filesystem::path& folder) {
+NpyArray read_npy(const Json& name, const std::string& key, const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / name.text(key);
   try {
     std::error_code error;
@@ -127,45 +138,68 @@ void check_index_rule(const TensorSpec& spec, const Json& json, const std::strin
                                rule.size));
 }
 
+void read_domain(const Json& name, const std::string& key, TensorSpec& spec) {
+  const auto* const found = std::ranges::find(domain_names, squashed(name.text(key)));
+  if (found == domain_names.end())
+    name.fail(key, fmt::format("unknown domain '{}'; use {}", name.text(key), fmt::join(domain_names, ", ")));
+  spec.traits.domain = static_cast<InputDomain>(found - domain_names.begin());
+  if (const std::optional<std::string_view> lack = spec.traits.misfit(spec.tensor))
+    name.fail(key, fmt::format("the domain {} needs {}", *found, *lack));
+  if (spec.range && spec.traits.domain != InputDomain::symmetric)
+    name.fail(key, fmt::format(R"(the domain {} chooses the values, so leave "range" out)", *found));
+  if (spec.tensor && !spec.traits.is_in_domain(spec.tensor))
+    name.fail(key, fmt::format("the data is not in the domain {}", *found));
+}
+
 TensorSpec read_object(const Json& json, const std::string& key, std::optional<InputKind> kind,
                        const std::filesystem::path& folder, const Sizes& sizes) {
-  json.allow_only({"shape", "dtype", "data", "range", "index_into", "offsets_into", "file", "layout"}, key);
+  json.allow_only(
+      {"shape", "dtype", "data", "range", "index_into", "offsets_into", "file", "layout", "domain"}, key);
   TensorSpec spec;
   spec.index_rule = read_index_rule(json, key, sizes);
   if (spec.index_rule) kind = kind.value_or(InputKind::integer);
   std::optional<DType> dtype;
   if (const Json* name = json.find("dtype")) {
-    dtype = parse_dtype(name->text(key + ".dtype"));
+    dtype = parse_complex_dtype(name->text(key + ".dtype"));
+    spec.traits.is_complex = dtype.has_value();
+    if (!dtype) dtype = parse_dtype(name->text(key));
     if (!dtype) {
-      name->fail(
-          key + ".dtype",
-          fmt::format("unknown dtype '{}'; use float64, float32, float16, bfloat16, int32, int64 or bool",
-                      name->text(key)));
+      name->fail(key + ".dtype", fmt::format("unknown dtype '{}'; use float64, float32, float16, bfloat16, "
+                                             "complex128, complex64, int32, int64 or bool",
+                                             name->text(key)));
     }
   }
   if (const Json* layout = json.find("layout")) spec.layout = read_layout(*layout, key + ".layout");
   const Json* const given_shape = json.find("shape");
   const Json* const data = json.find("data");
   const Json* const file = json.find("file");
-  const Shape shape = given_shape != nullptr ? read_shape(*given_shape, key + ".shape", sizes) : Shape();
+  const Shape written = given_shape != nullptr ? read_shape(*given_shape, key + ".shape", sizes) : Shape();
+  const Shape shape = spec.traits.is_complex ? written + Shape{2} : written;
   if (data != nullptr && file != nullptr) json.fail(key, R"(give "data" or "file", not both)");
 
   if (file != nullptr) {
-    const Tensor stored = read_npy(*file, key + ".file", folder);
-    if (given_shape != nullptr && shape != stored.shape())
-      json.fail(key, fmt::format("the shape is {}, but the file holds {}", shape, stored.shape()));
+    const auto [stored, is_complex] = read_npy(*file, key + ".file", folder);
+    if (dtype && is_complex != spec.traits.is_complex)
+      json.fail(key, fmt::format("the file holds {} numbers, and the dtype does not",
+                                 is_complex ? "complex" : "real"));
+    spec.traits.is_complex = is_complex;
+    if (given_shape != nullptr && written != spec.traits.shape_of(stored))
+      json.fail(key,
+                fmt::format("the shape is {}, but the file holds {}", written, spec.traits.shape_of(stored)));
     spec.tensor = stored.converted_to(
         dtype.value_or(kind == InputKind::real && !stored.is_float() ? DType::float64 : stored.dtype()));
   } else if (data != nullptr) {
     const Numbers numbers(*data, key + ".data");
+    const Shape implied =
+        spec.traits.is_complex ? shape_of_pairs(numbers.shape, *data, key + ".data") : numbers.shape;
     const bool flat = numbers.shape.rank() <= 1 && std::ssize(numbers.leaves) == shape.size();
-    if (given_shape != nullptr && !flat && numbers.shape != shape) {
+    if (given_shape != nullptr && !flat && numbers.shape != shape && implied != shape) {
       data->fail(key + ".data",
-                 fmt::format("the shape {} needs {} values, but the data has {}, in the shape {}", shape,
+                 fmt::format("the shape {} needs {} values, but the data has {}, in the shape {}", written,
                              shape.size(), numbers.leaves.size(), numbers.shape));
     }
     spec.tensor =
-        numbers.to_tensor(given_shape != nullptr ? shape : numbers.shape,
+        numbers.to_tensor(given_shape != nullptr ? shape : implied,
                           dtype.value_or(widest(kind.value_or(numbers.written_kind()))), key + ".data");
   } else {
     if (given_shape == nullptr) json.fail(key, R"(a tensor needs a "shape", "data" or a "file")");
@@ -175,7 +209,10 @@ TensorSpec read_object(const Json& json, const std::string& key, std::optional<I
   if (const Json* range = json.find("range")) {
     check_range(*range, key + ".range", spec.tensor.dtype());
     spec.range = *range;
+    spec.traits.range = {range->array(key)[0].number(key), range->array(key)[1].number(key)};
   }
+  spec.traits.is_drawn = file == nullptr && data == nullptr;
+  if (const Json* domain = json.given("domain")) read_domain(*domain, key + ".domain", spec);
   if (spec.index_rule) check_index_rule(spec, json, key);
   return spec;
 }
@@ -209,8 +246,8 @@ TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<I
 Tensor fill_tensor(const TensorSpec& spec, ValueRule rule, std::uint64_t seed, ValueStyle style) {
   Draw draw(seed);
   const Shape& shape = spec.tensor.shape();
-  if (spec.layout == Layout::broadcast && shape.rank() > 0 && shape[0] > 1 &&
-      !(spec.index_rule && spec.index_rule->is_offsets())) {
+  if (spec.layout == Layout::broadcast && spec.traits.shape_of(spec.tensor).rank() > 0 && shape[0] > 1 &&
+      !spec.traits.domain && !(spec.index_rule && spec.index_rule->is_offsets())) {
     TensorSpec row = spec;
     row.tensor = Tensor::placeholder(shape.with(0, 1), spec.tensor.dtype());
     return broadcast_to(fill_tensor(row, rule, seed, style), shape);
@@ -222,7 +259,7 @@ Tensor fill_tensor(const TensorSpec& spec, ValueRule rule, std::uint64_t seed, V
       return integers_between(spec.tensor, ends[0].integer("range"), ends[1].integer("range"), rule, draw);
     rule.domain = {.low = ends[0].number("range"), .high = ends[1].number("range")};
   }
-  return generate_values(spec.tensor, rule, style, draw);
+  return spec.traits.moved_into_domain(generate_values(spec.tensor, rule, style, draw));
 }
 
 }  // namespace gradcheck

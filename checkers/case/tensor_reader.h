@@ -4,6 +4,7 @@
 
 #include "checkers/case/case.h"
 #include "checkers/case/family/size_expression.h"
+#include "checkers/case/input_traits.h"
 
 namespace gradcheck {
 
@@ -13,6 +14,7 @@ struct TensorSpec {
   std::optional<Json> range;
   std::optional<IndexRule> index_rule;
   Layout layout = Layout::contiguous;
+  InputTraits traits;
 };
 
 /// `kind` is what the tensor must be if it names no dtype; without it, the way its numbers are

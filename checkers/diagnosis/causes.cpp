@@ -35,8 +35,8 @@ class Diagnostician {
   [[nodiscard]] Named cause() const {
     if (wrong_.empty()) return {};
     for (const auto hypothesis :
-         {&Diagnostician::all_zeros, &Diagnostician::straight_through, &Diagnostician::misuses_dy,
-          &Diagnostician::ignores_attribute, &Diagnostician::drops_contributions,
+         {&Diagnostician::all_zeros, &Diagnostician::lacks_conjugate, &Diagnostician::straight_through,
+          &Diagnostician::misuses_dy, &Diagnostician::ignores_attribute, &Diagnostician::drops_contributions,
           &Diagnostician::constant_factor, &Diagnostician::transposed, &Diagnostician::shifted,
           &Diagnostician::confined}) {
       if (Named named = (this->*hypothesis)()) return named;
@@ -62,6 +62,31 @@ class Diagnostician {
     };
     return is_zero(table_.claimed) && is_zero(claim_for(subject_.random_weights(seed_)))
                ? Diagnosis{Mistake::all_zeros, "the gradient is all zeros"}
+               : Named();
+  }
+
+  /// A rule that multiplies by f' in place of its conjugate is right for conj(dy), conjugated.
+  [[nodiscard]] Named lacks_conjugate() const {
+    const int input = subject_.wrt[place_];
+    if (subject_.x.size() != case_.inputs.size()) return {};
+    const std::vector<int>& complex_outputs = subject_.session().complex_outputs;
+    Tensors dys = subject_.split(table_.weights);
+    for (const int k : complex_outputs) dys[k] = dys[k] ? conjugated(dys[k]) : dys[k];
+    Tensors candidates;
+    if (!complex_outputs.empty()) candidates.push_back(claim_for(subject_.flatten_weights(dys)));
+    if (case_.traits_of(input).is_complex) {
+      if (!candidates.empty()) candidates.push_back(conjugated(candidates[0]));
+      candidates.push_back(conjugated(table_.claimed));
+    }
+    const auto is_right = [&](const Tensor& gradient) {
+      return std::ranges::all_of(table_.entries, [&](const Entry& entry) {
+        return std::abs(gradient.at(entry.index) - entry.expected) <=
+               2 * entry.bound + table_.rounding * table_.typical;
+      });
+    };
+    return std::ranges::any_of(candidates, is_right)
+               ? Diagnosis{Mistake::conjugate,
+                           "a conjugate is missing, or there is one too many for this framework's convention"}
                : Named();
   }
 

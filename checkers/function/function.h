@@ -14,7 +14,7 @@ class Function {
  public:
   virtual ~Function() = default;
 
-  /// Answers `Mode::values` and `Mode::pullback`. Throws what Session::run throws.
+  /// Answers `Mode::values` and `Mode::pullback`, and other modes if it can. Throws what Session::run throws.
   [[nodiscard]] virtual std::vector<Answer> run(Request request) const = 0;
   /// Restates a call of this function as the call that the target gets.
   virtual void restate(Witness& witness) const = 0;

@@ -6,7 +6,8 @@ namespace {
 FindingKind finding_kind_of(Failure::Kind kind) {
   switch (kind) {
     case Failure::Kind::gradient_threw: return FindingKind::gradient_throws;
-    case Failure::Kind::no_gradient: return FindingKind::missing_gradient;
+    case Failure::Kind::no_gradient:
+    case Failure::Kind::no_rule: return FindingKind::missing_gradient;
     case Failure::Kind::unwritten_output: return FindingKind::wrong_forward;
     case Failure::Kind::unwritten_gradient: return FindingKind::wrong_gradient;
     case Failure::Kind::wrong_shape: return FindingKind::wrong_shape;
@@ -29,13 +30,14 @@ void explain_shape(Finding& finding, const Shape& got, const Shape& wanted) {
 
 std::shared_ptr<Witness> witness_of(const Request& request, std::size_t query) {
   Request single{request.mode, request.wrt, request.layouts, true, request.skips_forward, {}, request.manner};
+  single.complex_outputs = request.complex_outputs;
   single.queries.push_back(query < request.queries.size() ? request.queries[query] : Query());
   return std::make_shared<Witness>(Witness{std::move(single)});
 }
 
 std::string_view stage_of(Mode mode) {
-  constexpr std::array<std::string_view, 3> stages{"the forward pass", "the backward pass",
-                                                   "the second backward pass"};
+  constexpr std::array<std::string_view, 4> stages{"the forward pass", "the backward pass",
+                                                   "the second backward pass", "forward mode"};
   return stages[static_cast<std::size_t>(mode)];
 }
 

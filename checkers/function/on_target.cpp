@@ -1,5 +1,7 @@
 #include "checkers/function/on_target.h"
 
+#include "checkers/function/on_domains.h"
+
 namespace gradcheck {
 namespace {
 
@@ -8,9 +10,11 @@ class OnTarget : public Function {
   OnTarget(Session& session, const Case& checked) : session_(session), case_(checked) {}
 
   [[nodiscard]] std::vector<Answer> run(Request request) const override {
-    return session_.run(case_, request);
+    return session_.run(case_, std::move(request));
   }
-  void restate(Witness& /*witness*/) const override {}
+  void restate(Witness& witness) const override {
+    witness.request.complex_outputs = session_.complex_outputs;
+  }
   [[nodiscard]] Subject twin(Session& session, const Case& other) const override {
     return on_target(session, other);
   }
@@ -49,7 +53,7 @@ Tensors in_float64(Tensors tensors) {
 Subject Wrapper::twin(Session& session, const Case& other) const { return inner_->twin(session, other); }
 
 Subject on_target(Session& session, const Case& checked, DType accuracy) {
-  FunctionPointer function = std::make_shared<OnTarget>(session, checked);
+  FunctionPointer function = on_domains(std::make_shared<OnTarget>(session, checked), checked);
   Tensors outputs = outputs_of(*function);
   if (session.info().is_reference) {
     return {std::move(function),

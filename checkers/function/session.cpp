@@ -12,9 +12,10 @@ bool is_buffer(const Case& checked, const std::string& name) {
 
 }  // namespace
 
-Session::Session(Target& target, const CheckOptions& options) : target_(target), deadline_(options.deadline) {
+Session::Session(Target& target, const CheckOptions& options)
+    : target_(target), allowed_(options.timeout), deadline_(options.deadline) {
   target.wake();
-  timeout_ = from_now(options.timeout);
+  restart_clock();
 }
 
 Loaded Session::load(const Case& loaded) {
@@ -36,6 +37,8 @@ void Session::watch_clock(Index calls) {
 void Session::watch_inputs(const Request& request, std::size_t query, const Answer& answer) {
   for (const std::string& input : answer.declared_writes) declared_writes.insert(input);
   if (!answer.other_meaning.empty()) other_meaning = answer.other_meaning;
+  if (!answer.complex_outputs.empty() && request.queries[query].point.empty())
+    complex_outputs = answer.complex_outputs;
   for (const std::string& input : answer.mutated) {
     const bool by_forward =
         request.mode == Mode::values || std::ranges::count(answer.mutated_by_forward, input) > 0;
@@ -53,7 +56,8 @@ void Session::watch_inputs(const Request& request, std::size_t query, const Answ
   }
 }
 
-std::vector<Answer> Session::run(const Case& loaded, const Request& request) {
+std::vector<Answer> Session::run(const Case& loaded, Request request) {
+  request.complex_outputs = complex_outputs;
   watch_clock(std::ssize(request.queries));
   if (loaded_ != &loaded) load(loaded);
   (request.mode == Mode::values ? forward_calls : gradient_calls) += std::ssize(request.queries);

@@ -17,7 +17,9 @@ class Session {
   [[nodiscard]] const TargetInfo& info() const { return target_.info(); }
   Loaded load(const Case& loaded);
   /// Throws CutShort, and CallFailed if an op of the user's changed its inputs.
-  std::vector<Answer> run(const Case& loaded, const Request& request);
+  std::vector<Answer> run(const Case& loaded, Request request);
+  /// Gives the work that follows a timeout of its own.
+  void restart_clock() { timeout_ = from_now(allowed_); }
 
   /// While a mismatch is open, a limited number of calls may pass the timeout, so that a slow op
   /// with a wrong gradient still fails.
@@ -28,7 +30,9 @@ class Session {
   /// Inputs that were written to, and rightly so: with the framework's knowledge, and as buffers.
   std::set<std::string> declared_writes;
   std::set<std::string> written_buffers;
-  std::string other_meaning;  ///< As in an answer.
+  /// As in an answer.
+  std::string other_meaning;
+  std::vector<int> complex_outputs;
   std::atomic<Index> forward_calls = 0;
   std::atomic<Index> gradient_calls = 0;
 
@@ -37,6 +41,7 @@ class Session {
   void watch_inputs(const Request& request, std::size_t query, const Answer& answer);
 
   Target& target_;
+  Seconds allowed_;
   Clock::time_point timeout_;
   Clock::time_point deadline_;
   std::atomic<Index> overtime_calls_ = model::overtime_calls;

@@ -37,7 +37,7 @@ class WithoutOutputs : public Wrapper {
 
  private:
   void lower(Request& request) const {
-    if (request.mode == Mode::values) return;
+    if (request.mode == Mode::values || request.mode == Mode::pushforward) return;
     request.manner.unused.insert(request.manner.unused.end(), left_out_.begin(), left_out_.end());
     for (Query& query : request.queries) {
       for (std::size_t k = 0; k < left_out_.size(); ++k) query.dys[left_out_[k]] = zeros_[k];

@@ -44,20 +44,20 @@ struct Element {
     if (code.find('O') != std::string_view::npos)
       throw InputError("object arrays hold pickled code and are refused; save numbers");
     const std::string_view type = code.substr(std::min<std::size_t>(1, code.size()));
-    const std::initializer_list<std::string_view> known{"f2", "f4", "f8", "i1", "i2", "i4",
-                                                        "i8", "u1", "u2", "u4", "u8", "b1"};
+    const std::initializer_list<std::string_view> known{"f2", "f4", "f8", "i1", "i2", "i4", "i8",
+                                                        "u1", "u2", "u4", "u8", "b1", "c8", "c16"};
     if (std::ranges::find(known, type) == known.end()) {
-      throw InputError(
-          fmt::format("the .npy dtype '{:.20}' is not a float, integer or bool that specs know", code));
+      throw InputError(fmt::format(
+          "the .npy dtype '{:.20}' is not a float, complex, integer or bool that specs know", code));
     }
     big_endian = code[0] == '>';
     kind = type[0];
-    bytes = type[1] - '0';
+    bytes = kind == 'c' ? (type == "c8" ? 4 : 8) : type[1] - '0';
   }
 
   bool big_endian;
   char kind;
-  std::size_t bytes;
+  std::size_t bytes;  ///< Of a number, or of one part of it.
 };
 
 Tensor unpack_integers(std::string_view data, const Shape& shape, const Element& element) {
@@ -78,7 +78,7 @@ Tensor unpack_integers(std::string_view data, const Shape& shape, const Element&
 
 }  // namespace
 
-Tensor parse_npy(std::string_view bytes) {
+NpyArray parse_npy(std::string_view bytes) {
   if (bytes.starts_with("PK"))
     throw InputError("this is an .npz archive; save the one array with numpy.save");
   if (!bytes.starts_with("\x93NUMPY") || bytes.size() < 12) throw InputError("this is not a .npy file");
@@ -96,7 +96,8 @@ Tensor parse_npy(std::string_view bytes) {
     throw InputError("the .npy header's fortran_order is neither True nor False");
   std::vector<Index> sizes = parse_shape(header_value(header, "shape")).sizes();
   if (column_major) std::ranges::reverse(sizes);
-  const Shape stored(sizes);
+  const bool is_complex = element.kind == 'c';
+  const Shape stored = is_complex ? Shape(sizes) + Shape{2} : Shape(sizes);
   charge_elements(stored);
 
   std::string_view data = bytes.substr(start + length);
@@ -116,9 +117,10 @@ Tensor parse_npy(std::string_view bytes) {
   Tensor tensor = element.kind == 'i' || element.kind == 'u'
                       ? unpack_integers(data, stored, element)
                       : unpack(data.data(), stored, element.kind == 'b' ? DType::boolean : real);
-  if (!column_major) return tensor;
+  if (!column_major) return {tensor, is_complex};
   std::iota(sizes.rbegin(), sizes.rend(), 0);
-  return permute(tensor, sizes);
+  if (is_complex) sizes.push_back(std::ssize(sizes));
+  return {permute(tensor, sizes), is_complex};
 }
 
 }  // namespace gradcheck

@@ -6,8 +6,13 @@
 
 namespace gradcheck {
 
+struct NpyArray {
+  Tensor values;
+  bool is_complex = false;  ///< Then the values have one more axis, for the two parts.
+};
+
 /// Reads a NumPy file of header version 1 to 3, in either order and byte order. Small and unsigned
 /// integers are widened. Throws InputError for anything but plain numbers, or OpError at a limit.
-Tensor parse_npy(std::string_view bytes);
+NpyArray parse_npy(std::string_view bytes);
 
 }  // namespace gradcheck

@@ -9,7 +9,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string bytes(reinterpret_cast<const char*>(data), size);
   set_element_limit(1 << 16);
   try {
-    (void)parse_npy(bytes).converted_to(DType::float32);
+    (void)parse_npy(bytes).values.converted_to(DType::float32);
   } catch (const InputError&) {
     return 0;
   } catch (const OpError&) {

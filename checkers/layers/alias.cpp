@@ -62,6 +62,9 @@ Assessment check_alias(CaseCheck& check) {
     for (int first = 0; first < second && pairs_left > 0; ++first) {
       const Tensor& a = subject.input(first);
       const Tensor& b = subject.input(second);
+      const InputTraits of_a = check.checked.traits_of(subject.wrt[first]);
+      const InputTraits of_b = check.checked.traits_of(subject.wrt[second]);
+      if (of_a.domain != of_b.domain || of_a.is_complex != of_b.is_complex) continue;
       if (a.shape() != b.shape() || a.dtype() != b.dtype() || a.size() == 0 || !is_intact(first) ||
           !is_intact(second))
         continue;

@@ -1,4 +1,5 @@
 // What a spec's `expect` demands, checked to the rounding of the dtype.
+#include "checkers/function/on_domains.h"
 #include "checkers/layers/layers.h"
 
 namespace gradcheck {
@@ -98,12 +99,13 @@ Assessment check_expected_gradients(CaseCheck& check) {
         spreads = check.values.make_reference(subject).gradient_spread(given.weights, precision);
       return spreads[place].floats()[i];
     };
+    const Tensor wanted = along_domain(checked, expected->first, expected->second);
     // With no other check behind it, a tiny gradient must not pass for being tiny.
-    const double largest = magnitudes_of(expected->second.floats()).largest;
+    const double largest = magnitudes_of(wanted.floats()).largest;
     const double unit = checked.numeric || largest == 0 ? 1 : std::min(1.0, largest);
     const Claim& claim = given.claims[place];
     const auto worst = worst_entry(
-        expected->second, [&](Index i) { return claim.at(i); }, precision, unit, spread_at);
+        wanted, [&](Index i) { return claim.at(i); }, precision, unit, spread_at);
     if (!checked.numeric)
       result.limit_resolution({model::bounds_to_report * model::allowance(precision, model::expected_share)});
     if (!worst) continue;

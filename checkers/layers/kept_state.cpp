@@ -3,34 +3,6 @@
 #include "checkers/layers/variations.h"
 
 namespace gradcheck {
-namespace {
-
-Point companion_of(const Subject& subject, double share, std::uint64_t seed) {
-  Point point;
-  for (const int input : subject.wrt) {
-    const Tensor& x = subject.x[input];
-    Tensor moved = x.converted_to(DType::float64).copy();
-    for (Index i = 0; i < x.size(); ++i) {
-      const double way = x.at(static_cast<Index>(random_bits(seed + input, i) % x.size())) - x.at(i);
-      moved.writable_floats()[i] =
-          (x.at(i) + (std::isfinite(way) ? share * way : 0)) * (1 - model::companion_shrinkage);
-    }
-    point.push_back({input, {}, moved.converted_to(x.dtype())});
-  }
-  return point;
-}
-
-/// A second point that the op takes, with finite outputs of the same shapes.
-std::optional<Point> find_companion(const Subject& subject, std::uint64_t seed) {
-  for (const double share : {model::companion_share, 0.0}) {
-    Point point = companion_of(subject, share, seed);
-    const Magnitudes sizes = magnitudes_of(subject.forward({point})[0].floats());
-    if (sizes.all_finite || (!subject.y_sizes.all_finite && sizes.largest > 0)) return point;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 Assessment check_twice(CaseCheck& check) {
   const auto is_input = [](const std::string& name) { return name != "dy"; };

@@ -19,6 +19,13 @@ struct CaseCheck {
     return options.skipped.contains(way) || checked.skipped.contains(way);
   }
 
+  [[nodiscard]] bool asks_for(Way way) const {
+    return options.ways.includes(way) || checked.ways.includes(way);
+  }
+  [[nodiscard]] bool insists_on(Way way) const {
+    return options.ways.named.contains(way) || checked.ways.named.contains(way);
+  }
+
   Session& session;
   const Case& checked;
   const CheckOptions& options;
@@ -36,7 +43,8 @@ struct CaseCheck {
   std::optional<Finding> unrepeatable;
   /// Variants of the case, which must live as long as the session may have them loaded.
   std::vector<std::shared_ptr<const Case>> variants;
-  Ways not_run;  ///< Because the target cannot.
+  Ways not_run;   ///< Because the target cannot.
+  Ways ways_run;  ///< The optional ones.
 };
 
 using Layer = Assessment (*)(CaseCheck&);
@@ -55,6 +63,10 @@ Assessment check_unused(CaseCheck& check);
 Assessment check_twice(CaseCheck& check);
 Assessment check_interleaved(CaseCheck& check);
 Assessment check_alias(CaseCheck& check);
+Assessment check_forward_mode(CaseCheck& check);
+Assessment check_vmap(CaseCheck& check);
+Assessment check_compile(CaseCheck& check);
+Assessment check_autocast(CaseCheck& check);
 Assessment check_second_order(CaseCheck& check);
 
 /// The only layer of a case that expects an error. A target is held to what it documents for a bad

@@ -4,27 +4,6 @@
 namespace gradcheck {
 namespace {
 
-/// Another kernel may round otherwise, so only a change that is gross, and far beyond what rounding the
-/// inputs can do, counts.
-bool is_gross(const CaseCheck& check, const Tensor& outputs, Index flat) {
-  const Subject& subject = *check.subject;
-  const double gap = std::abs(outputs.floats()[flat] - subject.y.floats()[flat]);
-  if (gap <= std::sqrt(model::rerun_share(subject.precision())) * subject.y_sizes.largest) return false;
-  const Tensor spread =
-      WideTwin(check.values.most_exact(subject), "", 1, 0).output_spread(subject.precision());
-  return !(gap <= model::layout_spread_margin * spread.floats()[flat]);
-}
-
-bool is_random(const Subject& subject) {
-  return subject.function->run({.queries = {Query()}, .inspects = true})[0].is_random;
-}
-
-/// Takes the variant as a function of its own.
-std::vector<Finding> verify_by_itself(CaseCheck& check, const Subject& variant) {
-  const Subject own(variant.function, variant, outputs_of(*variant.function), variant.rounding);
-  return follow_lead(check, own, own.trial(own.random_weights(check.seed))).findings;
-}
-
 Assessment check_layout(CaseCheck& check, const Layouts& layouts, const Trial& plain, bool may_refuse) {
   const Subject& subject = *check.subject;
   const Subject variant = called_with(subject, [layouts](Request& request) { request.layouts = layouts; });

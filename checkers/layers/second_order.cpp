@@ -1,5 +1,7 @@
 #include "checkers/function/lifted.h"
+#include "checkers/function/on_target.h"
 #include "checkers/layers/layers.h"
+#include "checkers/layers/variations.h"
 #include "checkers/values/kinks/kinks.h"
 
 namespace gradcheck {
@@ -20,8 +22,20 @@ Assessment check_second_order(CaseCheck& check) {
         fmt::format("{} elements are at a kink or tie and have no second derivative", kinks.size()));
   const Subject second = lifted(*check.subject, check.base.weights);
   check.values.turn_to(second, std::move(kinks));
-  result.absorb(
-      verify_and_explain(check, second, second.trial(second.random_weights(random_bits(check.seed, 3)))));
+  const Trial trial = second.trial(second.random_weights(random_bits(check.seed, 3)));
+  result.absorb(verify_and_explain(check, second, trial));
+  // The op library's forward mode is its reverse mode, transposed.
+  if (!check.ways_run.contains(Way::forward) || info.is_reference) return result;
+  for (const Around around : {Around::gradient, Around::op}) {
+    if (!result.passed()) break;
+    const Subject mixed = called_with(second, [around](Request& request) {
+      if (request.mode == Mode::pullback) request.manner.transform = {Way::forward, around};
+    });
+    result.absorb(under_optional(
+        check, Way::forward,
+        around == Around::op ? "reverse mode runs over forward mode" : "forward mode runs over reverse mode",
+        around == Around::gradient, [&] { return verify_if_different(check, mixed, trial); }));
+  }
   return result;
 }
 

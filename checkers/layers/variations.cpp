@@ -1,6 +1,27 @@
 #include "checkers/layers/variations.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace gradcheck {
+namespace {
+
+Point companion_of(const Subject& subject, double share, std::uint64_t seed) {
+  Point point;
+  for (const int input : subject.wrt) {
+    const Tensor& x = subject.x[input];
+    Tensor moved = x.converted_to(DType::float64).copy();
+    for (Index i = 0; i < x.size(); ++i) {
+      const double way = x.at(static_cast<Index>(random_bits(seed + input, i) % x.size())) - x.at(i);
+      moved.writable_floats()[i] =
+          (x.at(i) + (std::isfinite(way) ? share * way : 0)) * (1 - model::companion_shrinkage);
+    }
+    point.push_back({input, {}, moved.converted_to(x.dtype())});
+  }
+  return point;
+}
+
+}  // namespace
 
 std::optional<Term> find_difference(const Subject& subject, const Claims& a, const Claims& b, double scale) {
   const DType precision = subject.precision();
@@ -45,6 +66,33 @@ Assessment verify_if_different(CaseCheck& check, const Subject& variant, const T
                                                                  : Assessment();
 }
 
+bool is_gross(const CaseCheck& check, const Tensor& outputs, Index flat) {
+  const Subject& subject = *check.subject;
+  const double gap = std::abs(outputs.floats()[flat] - subject.y.floats()[flat]);
+  if (gap <= std::sqrt(model::rerun_share(subject.precision())) * subject.y_sizes.largest) return false;
+  const Tensor spread =
+      WideTwin(check.values.most_exact(subject), "", 1, 0).output_spread(subject.precision());
+  return !(gap <= model::layout_spread_margin * spread.floats()[flat]);
+}
+
+bool is_random(const Subject& subject) {
+  return subject.function->run({.queries = {Query()}, .inspects = true})[0].is_random;
+}
+
+std::vector<Finding> verify_by_itself(CaseCheck& check, const Subject& variant) {
+  const Subject own(variant.function, variant, outputs_of(*variant.function), variant.rounding);
+  return follow_lead(check, own, own.trial(own.random_weights(check.seed))).findings;
+}
+
+std::optional<Point> find_companion(const Subject& subject, std::uint64_t seed) {
+  for (const double share : {model::companion_share, 0.0}) {
+    Point point = companion_of(subject, share, seed);
+    const Magnitudes sizes = magnitudes_of(subject.forward({point})[0].floats());
+    if (sizes.all_finite || (!subject.y_sizes.all_finite && sizes.largest > 0)) return point;
+  }
+  return std::nullopt;
+}
+
 Claims operator+(const Claims& a, const Claims& b) {
   Claims sums;
   for (std::size_t place = 0; place < a.size(); ++place) sums.push_back(a[place] + b[place]);
@@ -54,8 +102,8 @@ Claims operator+(const Claims& a, const Claims& b) {
 bool can_run(CaseCheck& check, Way way) {
   const TargetInfo& info = check.session.info();
   // The op library keeps no state, and does not look at where a tensor lies.
-  if (check.skips(way) || info.is_reference) return false;
-  if (!info.ways.contains(way)) check.not_run.insert(way);
+  if (check.skips(way) || (way >= Way::forward ? !check.asks_for(way) : info.is_reference)) return false;
+  if (!info.ways.contains(way) && (way < Way::forward || check.insists_on(way))) check.not_run.insert(way);
   return info.ways.contains(way);
 }
 
@@ -70,6 +118,28 @@ Assessment under(std::optional<Way> way, const std::string& when, const std::fun
   result.unsupported.clear();
   result.resolution.reset();
   return result;
+}
+
+Assessment under_optional(CaseCheck& check, Way way, const std::string& when, bool needs_rule,
+                          const std::function<Assessment()>& work) {
+  check.session.restart_clock();
+  return under(way, when, [&] {
+    try {
+      Assessment result = work();
+      if (needs_rule) check.ways_run.insert(way);
+      return result;
+    } catch (const CallFailed& mishap) {
+      const Failure& failure = mishap.failure;
+      const bool lacks_rule = failure.kind == Failure::Kind::no_rule;
+      if ((!lacks_rule && failure.kind != Failure::Kind::unsupported) ||
+          (lacks_rule && needs_rule && check.insists_on(way)))
+        throw;
+      constexpr std::size_t readable = 120;
+      const std::size_t end = std::min({failure.message.find('\n'), failure.message.find(". "), readable});
+      return Assessment{
+          .notes = {fmt::format("{} was not run{}: {}", name_of(way), needs_rule ? "" : " where " + when, failure.message.substr(0, end))}};
+    }
+  });
 }
 
 }  // namespace gradcheck

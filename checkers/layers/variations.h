@@ -19,6 +19,15 @@ Assessment follow_lead(CaseCheck& check, const Subject& variant, const Trial& tr
 /// Verifies the variant if its gradient is not the expected one.
 Assessment verify_if_different(CaseCheck& check, const Subject& variant, const Trial& expected);
 
+/// Whether an output has changed grossly, and far beyond what rounding the inputs can do. Less may come from
+/// another kernel's rounding.
+bool is_gross(const CaseCheck& check, const Tensor& outputs, Index flat);
+bool is_random(const Subject& subject);
+/// Takes the variant as a function of its own.
+std::vector<Finding> verify_by_itself(CaseCheck& check, const Subject& variant);
+/// A second point that the op takes, with finite outputs of the same shapes.
+std::optional<Point> find_companion(const Subject& subject, std::uint64_t seed);
+
 Claims operator+(const Claims& a, const Claims& b);
 
 /// Whether a way that needs the target's help is to be run. One that the target lacks is noted.
@@ -27,5 +36,9 @@ bool can_run(CaseCheck& check, Way way);
 /// Runs a variant's check, and names the circumstance in whatever it finds or doubts. `when` completes
 /// "wrong when".
 Assessment under(std::optional<Way> way, const std::string& when, const std::function<Assessment()>& work);
+/// The same for one form of an optional way. Where the framework has no rule for it, that is a note, unless
+/// the way was named and this form `needs_rule`. The way counts as run once such a form has been.
+Assessment under_optional(CaseCheck& check, Way way, const std::string& when, bool needs_rule,
+                          const std::function<Assessment()>& work);
 
 }  // namespace gradcheck

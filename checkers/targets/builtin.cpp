@@ -12,6 +12,7 @@ const TargetInfo& BuiltinTarget::info() {
     info.version = GRADCHECK_VERSION;
     info.dtypes = {float64, float32, float16, bfloat16, int32, int64, boolean};
     info.order = 2;
+    info.ways = {Way::forward};
     info.is_reference = info.thread_safe = true;
     for (const Op& op : catalogue())
       info.ops[op.name()] = {"", false, {}, {IndexPolicy::raise}, {IndexPolicy::raise}};
@@ -72,6 +73,11 @@ void BuiltinTarget::differentiate(const Request& request, const Query& query, An
   if (request.order() == 0) return;
   Tensors wanted;
   for (const int input : request.wrt) wanted.push_back(tape.inputs[input]);
+  if (request.mode == Mode::pushforward) {
+    for (const Tensor& tangent : push_forward(tape.outputs, wanted, query.tangents))
+      answer.gradients.push_back(tangent ? Gradient(tangent) : Gradient());
+    return;
+  }
   if (request.order() == 1) {
     answer.gradients = backward(tape.outputs, query.dys, wanted);
     return;

@@ -77,7 +77,18 @@ std::optional<std::string> adapt_to_target(Case& adapted, const TargetInfo& info
                   [&](DType dtype) { return !own.empty() && std::ranges::find(own, dtype) == own.end(); });
   }
   std::optional<DType> rounded;
-  for (Tensor& input : adapted.inputs) {
+  for (std::size_t i = 0; i < adapted.inputs.size(); ++i) {
+    Tensor& input = adapted.inputs[i];
+    if (adapted.traits_of(i).is_complex) {
+      const auto parts = std::ranges::lower_bound(info.complex_dtypes, input.dtype());
+      if (parts == info.complex_dtypes.end())
+        return fmt::format("{} has no complex numbers with parts of {}", info.name, name_of(input.dtype()));
+      if (*parts != input.dtype())
+        adapted.notes.push_back(
+            fmt::format("complex inputs were rounded to {}, the target's widest", complex_name_of(*parts)));
+      input = input.converted_to(*parts);
+      continue;
+    }
     if (std::ranges::find(available, input.dtype()) != available.end()) continue;
     const std::optional<DType> dtype = substitute(input, available);
     if (!dtype)

@@ -28,6 +28,7 @@ struct TargetInfo {
   std::string name;
   std::string version;
   std::vector<DType> dtypes;
+  std::vector<DType> complex_dtypes;  ///< By the dtype of their parts, widest first.
   std::map<std::string, OpSupport, std::less<>> ops;
   int order = 1;
   /// It computes in float64 whatever the dtype, as the reference does, so only differences can judge it.
@@ -38,7 +39,7 @@ struct TargetInfo {
   bool standalone_backward = false;  ///< Its backward can be called on inputs that its forward refused.
   bool thread_safe = false;
   bool prefers_float32 = false;  ///< Its users' code seldom sees float64.
-  /// Those of `twice`, `interleaved` and `alias` that it can run.
+  /// Those that it can run, of the ways that need a target's help.
   Ways ways;
   /// The user's files that it has read, which a run must not overwrite.
   std::vector<std::string> files;
@@ -60,11 +61,26 @@ using Point = std::vector<Edit>;
 
 struct Query {
   Point point = {};
-  Tensors dys = {};   ///< From order 1: one for each output; absent for an integer one.
-  Tensors ddxs = {};  ///< Order 2: the upstream gradient of each gradient.
+  Tensors dys = {};       ///< From order 1: one for each output; absent for an integer one.
+  Tensors ddxs = {};      ///< Order 2: the upstream gradient of each gradient.
+  Tensors tangents = {};  ///< Forward mode: one for each input in `wrt`, in place of `dys`.
 };
 
-enum class Mode { values, pullback, second_pullback };
+enum class Mode { values, pullback, second_pullback, pushforward };
+
+/// What a transformation is put around: the op, whose result is then differentiated; its gradient, as a
+/// function of the inputs and dy; or the backward pass alone.
+enum class Around { op, gradient, backward };
+
+/// An optional way, as the framework is to apply it.
+struct Transform {
+  Way way;
+  Around around = Around::op;
+  /// For `vmap`: the inputs that get a batch axis, and its position, which is the last where there is no
+  /// such.
+  std::vector<int> batched = {};
+  int axis = 0;
+};
 
 /// How a pullback is run, beyond one forward and one backward pass.
 struct Manner {
@@ -75,6 +91,8 @@ struct Manner {
   /// Another point, whose forward pass runs too before any backward pass does.
   std::optional<Point> companion = {};
   bool companion_first = false;
+  /// Under `vmap`, the companion is the other member of the batch.
+  std::optional<Transform> transform = {};
 };
 
 struct Request {
@@ -87,9 +105,10 @@ struct Request {
   Manner manner = {};
   /// Whether the answer to a forward pass should say `constant_outputs` and `is_random`.
   bool inspects = false;
+  std::vector<int> complex_outputs = {};  ///< Their dys are complex too.
 
   /// How many times it differentiates.
-  [[nodiscard]] int order() const { return static_cast<int>(mode); }
+  [[nodiscard]] int order() const { return mode == Mode::pushforward ? 1 : static_cast<int>(mode); }
 };
 
 struct Failure {
@@ -100,6 +119,7 @@ struct Failure {
     unsupported,
     unwritten_output,
     unwritten_gradient,
+    no_rule,
     // A target reports those above. The checker sees the rest in its answers.
     wrong_shape,
     overwrote_input
@@ -114,7 +134,8 @@ struct Failure {
 
 struct Answer {
   Tensors outputs;
-  /// One for each input in `wrt`; at order 2, one for each dy follows.
+  /// One for each input in `wrt`; at order 2, one for each dy follows. In forward mode, each output's
+  /// tangent.
   Gradients gradients;
   std::vector<std::string> mutated;
   std::vector<std::string>
@@ -125,6 +146,7 @@ struct Answer {
   std::vector<std::string> declared_writes;
   /// Float outputs that the framework marks as having no gradient.
   std::vector<int> constant_outputs;
+  std::vector<int> complex_outputs;
   bool is_random = false;
   std::optional<Failure> failure;
 };
@@ -135,6 +157,7 @@ struct Loaded {
   DType accuracy = DType::float64;  ///< Results are no better than this, whatever their dtype.
   /// Trainable tensors that the op owns, and that the case does not have yet.
   std::vector<std::pair<std::string, Tensor>> parameters = {};
+  std::vector<std::string> complex_parameters = {};
 };
 
 /// The worker died or hung. The next call starts another.

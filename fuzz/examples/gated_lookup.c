@@ -64,5 +64,5 @@ static const gradcheck_traits traits[] = {{"gated_lookup",
                                            GRADCHECK_SAVES_STATE | GRADCHECK_ADDS_GRADIENTS |
                                                GRADCHECK_ABORTS_TO_REJECT | GRADCHECK_WAY_TWICE |
                                                GRADCHECK_WAY_INTERLEAVED | GRADCHECK_WAY_ALIAS,
-                                           ALIGNMENT, NULL}};
+                                           ALIGNMENT, NULL, NULL}};
 GRADCHECK_TRAITS(traits)

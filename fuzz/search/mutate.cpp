@@ -115,7 +115,7 @@ std::optional<Case> mutate(const Case& seed, Index most_elements, Draw& draw) {
       changed.inputs[i] = new_values(changed.inputs[i], seed.inputs[i], style, draw);
     }
   }
-  if (changed.broken_index_rule()) return std::nullopt;
+  if (changed.broken_index_rule() || !changed.settle_in_domains()) return std::nullopt;
   if (draw.one_in(4)) draw_layouts(changed, draw);
   return changed;
 }

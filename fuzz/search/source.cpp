@@ -3,6 +3,7 @@
 #include "checkers/case/generator.h"
 #include "checkers/case/reference.h"
 #include "fuzz/search/mutate.h"
+#include "fuzz/search/special_values.h"
 #include "fuzz/search/suggested_family.h"
 
 namespace gradcheck {
@@ -24,6 +25,23 @@ Features emptiness(Features features) {
 
 bool is_about_emptiness(const Feature& feature) {
   return feature.trait == Trait::empty || feature.trait == Trait::empty_tensor;
+}
+
+/// Given matrices that are symmetric, and not just diagonal, are so on purpose.
+void keep_symmetry(Case& seed) {
+  for (const int input : seed.float_inputs()) {
+    const Tensor& values = seed.inputs[input];
+    InputTraits traits = seed.traits_of(input);
+    const auto is_in = [&](InputDomain domain) {
+      traits.domain = domain;
+      return !traits.misfit(values) && traits.is_in_domain(values);
+    };
+    if (traits.domain || traits.range || traits.is_drawn || values.size() == 0 || is_in(InputDomain::lower) ||
+        std::ranges::min(values.floats()) == std::ranges::max(values.floats()))
+      continue;
+    if (is_in(InputDomain::spd) || is_in(InputDomain::symmetric))
+      seed.traits[seed.input_names[input]] = traits;
+  }
 }
 
 Response forward_response(const Case& tried, Target& target) {
@@ -57,6 +75,7 @@ Source::Source(std::shared_ptr<const CaseFamily> family, const SourceSettings& s
 
 void Source::survey(Target& target, Clock::time_point deadline) {
   if (!seed_ || seed_->has_reference() || seed_->membership || adapt_to_target(*seed_, info_)) return;
+  keep_symmetry(*seed_);
   const ForwardProbe probe = [&](const Case& tried) {
     throw_if_interrupted();
     return Clock::now() > deadline ? Response::refuses : forward_response(tried, target);
@@ -68,11 +87,13 @@ void Source::survey(Target& target, Clock::time_point deadline) {
 }
 
 bool Source::may_be_refused(const Case& made) const {
-  return seed_ && !made.has_reference() && (!made.membership || made.membership->is_guess);
+  return !made.has_reference() &&
+         (made.may_be_refused || (seed_ && (!made.membership || made.membership->is_guess)));
 }
 
 void Source::learn(const Case& made, bool was_refused) {
-  if (may_be_refused(made) && !made.expect.error) refusals_.record(made, *seed_, was_refused);
+  if (seed_ && may_be_refused(made) && !made.may_be_refused && !made.expect.error)
+    refusals_.record(made, *seed_, was_refused);
 }
 
 /// By the count alone, since each takes far longer than a usual case.
@@ -85,6 +106,11 @@ Reach Source::reach() const {
   const bool is_native = info_.unsafe_memory && info_.standalone_backward;
   const Index period = is_native ? 32 : 256;
   return produced_ % period == period - 6 ? Reach::long_axis : Reach::usual;
+}
+
+/// The first cases are plain, and the catalogue's generators have awkward values of their own.
+bool Source::wants_special_values() const {
+  return op_ != nullptr ? produced_ % 16 == 12 : produced_ > 2 && produced_ % 3 == 1;
 }
 
 std::optional<Case> Source::generated() {
@@ -126,6 +152,11 @@ std::optional<Case> Source::candidate(bool is_first_try) {
       made = seed_ ? mutated() : generated();
     }
     if (!made || adapt_to_target(*made, info_)) return std::nullopt;
+    if (wants_special_values() && !made->expect.error && !made->expect.outputs &&
+        made->expect.gradients.empty()) {
+      Draw own(random_bits(settings_.seed + stable_hash(made->op_label()), special_draws_++));
+      if (plant_special_values(*made, own) && made->has_reference()) run_reference(*made, made->inputs);
+    }
     if (op_ != nullptr) allow_for_long_sums(*made);
     made->notes.clear();
     return made;

@@ -38,6 +38,7 @@ class Source {
   std::optional<Case> generated();
   std::optional<Case> mutated();
   [[nodiscard]] Reach reach() const;
+  [[nodiscard]] bool wants_special_values() const;
 
   const Op* op_ = nullptr;
   std::shared_ptr<const CaseFamily> family_;
@@ -52,6 +53,7 @@ class Source {
   std::set<Features> emptiness_seen_;
   bool has_filled_case_ = false;
   Index produced_ = 0;
+  std::uint64_t special_draws_ = 0;
 };
 
 }  // namespace gradcheck

@@ -85,7 +85,7 @@ class Survey {
       slots_.push_back(std::move(slot));
     };
     for (int i = 0; i < std::ssize(seed_.inputs); ++i) {
-      for (int axis = 0; axis < seed_.inputs[i].rank(); ++axis)
+      for (int axis = 0; axis < seed_.traits_of(i).shape_of(seed_.inputs[i]).rank(); ++axis)
         add({Slot::Role::axis, i, fmt::format("axis {} of {}", axis, seed_.input_names[i]),
              seed_.inputs[i].shape()[axis]});
     }
@@ -120,6 +120,8 @@ class Survey {
         attributes.emplace_back(slot.label, Json::of(Json::Object{{"dim", Json::of(size)}}));
     }
     for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (seed_.traits_of(i).is_complex)
+        tensors[i].emplace_back("dtype", Json::of(std::string(complex_name_of(seed_.inputs[i].dtype()))));
       tensors[i].emplace_back("shape", Json::of(std::move(shapes[i])));
       inputs.emplace_back(seed_.input_names[i], Json::of(std::move(tensors[i])));
     }

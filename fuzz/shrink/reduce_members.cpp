@@ -66,10 +66,11 @@ std::optional<Case> resized_member(const Case& current, const Sizes& sizes, Inde
   for (std::size_t k = 0; edited.dys && k < std::min(edited.dys->size(), family.dys.size()); ++k) {
     Tensor& dy = (*edited.dys)[k];
     const std::optional<SizeFamily::Generated>& rule = family.dys[k];
-    if (dy && rule && !rule->has_data && std::ssize(rule->shape) == dy.rank())
+    if (dy && rule && !rule->has_data && rule->shape_at(sizes).rank() == dy.rank())
       dy = resized_to(dy, rule->shape_at(sizes), start);
   }
   resize_attributes(edited, family, sizes);
+  if (!edited.settle_in_domains()) return std::nullopt;
   if (current.has_reference()) refit_indices(edited, input_rules(current), 0, 0);
   return edited;
 }

@@ -39,10 +39,25 @@ bool keeps_index_rules(const Case& candidate, const Case& current) {
          });
 }
 
+/// Values that an edit takes out of their domain or range are no simpler. New shapes need new values.
+bool keeps_traits(Case& candidate, const Case& current) {
+  const Tensors edits = candidate.inputs;
+  if (!candidate.settle_in_domains()) return false;
+  for (std::size_t i = 0; i < edits.size() && edits.size() == current.inputs.size(); ++i) {
+    if (edits[i].shape() != current.inputs[i].shape()) continue;
+    const std::optional<std::pair<double, double>> range = candidate.traits_of(i).range;
+    if (!identical(edits[i], candidate.inputs[i]) ||
+        (range && lies_in(current.inputs[i], *range) && !lies_in(edits[i], *range)))
+      return false;
+  }
+  return true;
+}
+
 std::uint64_t fingerprint(const Case& candidate) {
   if (candidate.element_count() <= 256) return stable_hash(write_spec(candidate));
   Case outline = candidate;
   std::uint64_t hash = 0;
+  outline.traits.clear();
   for (Tensor& input : outline.inputs) {
     hash = stable_hash({reinterpret_cast<const char*>(input.floats().data()), input.floats().size_bytes()},
                        stable_hash(fmt::format("{}", input.shape()), hash));
@@ -120,7 +135,8 @@ class Shrinker {
   }
 
   bool attempt(Case candidate) {
-    if (!keeps_index_rules(candidate, best_.failed) || !stays_in_family(candidate, best_.failed))
+    if (!keeps_traits(candidate, best_.failed) || !keeps_index_rules(candidate, best_.failed) ||
+        !stays_in_family(candidate, best_.failed))
       return false;
     if (!is_consistent(candidate) || !tried_.insert(fingerprint(candidate)).second) return false;
     // A fault that needs an empty tensor is another, lesser one.

@@ -58,6 +58,7 @@ JsonOut to_json(const Row& row, bool with_timings) {
   for (const auto& text : outcome_texts) put_text(json, text.first, outcome.*text.second);
   if (outcome.line > 0) json["line"] = outcome.line;
   json["wrt"] = outcome.wrt;
+  for (const Way way : outcome.ways) json["ways"].push_back(name_of(way));
   if (outcome.elements > 0) json["elements"] = outcome.elements;
   if (!outcome.notes.empty()) json["notes"] = outcome.notes;
   put_text(json, "baseline", std::string(change_names[static_cast<std::size_t>(row.change)]));
@@ -88,6 +89,12 @@ std::vector<std::string> texts_in(const Json& json, std::string_view key) {
   std::vector<std::string> texts;
   for (const Json& item : items_in(json, key)) texts.push_back(item.text(key));
   return texts;
+}
+
+Ways ways_in(const Json& json) {
+  Ways ways;
+  for (const Json& name : items_in(json, "ways")) ways.insert(enum_in<Way>(name, way_names, "ways"));
+  return ways;
 }
 
 Mismatch read_mismatch(const Json& json) {
@@ -126,6 +133,7 @@ Row read_row(const Json& json) {
   outcome.line = static_cast<int>(integer_in(json, "line"));
   outcome.elements = integer_in(json, "elements");
   outcome.wrt = texts_in(json, "wrt");
+  outcome.ways = ways_in(json);
   outcome.notes = texts_in(json, "notes");
   if (const Json* change = json.find("baseline"))
     row.change = enum_in<Change>(*change, change_names, "baseline");
@@ -151,6 +159,7 @@ std::string render_json(const Report& report) {
                  {"strict", report.strict},
                  {"baseline", report.has_baseline},
                  {"interrupted", report.interrupted}};
+  for (const Way way : report.unlisted_ways) head["run"]["ways"].push_back(name_of(way));
   if (report.shard) head["shard"] = {{"index", report.shard->index}, {"count", report.shard->count}};
   JsonOut& errors = head["errors"] = JsonOut::array();
   for (const InputError& error : report.errors)
@@ -175,6 +184,7 @@ Report parse_report(std::string bytes) {
     report.run_id = text_in(*run, "id");
     report.selected = integer_in(*run, "cases");
     report.strict = flag_in(*run, "strict");
+    report.unlisted_ways = ways_in(*run);
     report.has_baseline = flag_in(*run, "baseline");
     report.interrupted = flag_in(*run, "interrupted");
   }

@@ -45,6 +45,7 @@ struct Report {
   std::vector<InputError> errors;
   /// By verdict: cases that are counted but not listed, as those of a fuzzing run.
   std::array<Index, 4> unlisted{};
+  Ways unlisted_ways;  ///< The optional ways that were asked of those.
 
   [[nodiscard]] Index count(Verdict verdict) const;
   /// Whether this row, by itself, turns the run red.

@@ -128,6 +128,19 @@ std::string general_form(const std::string& note) {
 
 }  // namespace
 
+std::string ways_not_run(const Report& report) {
+  std::vector<std::string_view> names;
+  for (const Way way : optional_ways) {
+    const auto has_run = [&](const Row& row) { return row.outcome.ways.contains(way); };
+    if (!report.unlisted_ways.contains(way) && std::ranges::none_of(report.rows, has_run))
+      names.push_back(name_of(way));
+  }
+  if (names.empty() || report.count(Verdict::pass) == 0) return "";
+  const bool has_run_none = names.size() == optional_ways.size();
+  return fmt::format("ways not run: {}{}\n", fmt::join(names, ", "),
+                     has_run_none ? "; --ways all runs those that the target has" : "");
+}
+
 std::string headline(const Row& row) {
   const Outcome& outcome = row.outcome;
   std::string text =
@@ -210,6 +223,7 @@ std::string render_text(const Report& report, TextStyle style) {
   }
   out += unsupported.render(painted("unsupported", "1;33", style), 12) + notes.render("note", 12);
   if (coarsest) out += fmt::format("resolution: {} or finer in every pass\n", resolution_text(*coarsest));
+  out += ways_not_run(report);
   if (report.exit_code() == 3) out += "nothing was verified\n";
   return out + painted(totals(report), report.exit_code() == 0 ? "1;32" : "1;31", style) + "\n";
 }

@@ -70,16 +70,6 @@ bool has_size_name(const Json& json) {
   return std::ranges::any_of(json.text(""), [](char c) { return is_size_name({&c, 1}); });
 }
 
-bool lies_in(const Tensor& tensor, const std::pair<double, double>& range) {
-  const Tensor exact = Tensor::of({2}, {range.first, range.second});
-  const Tensor ends = tensor.is_float() ? exact.converted_to(tensor.dtype()) : exact;
-  for (Index i = 0; i < tensor.size(); ++i) {
-    if (tensor.at(i) < std::min(ends.at(0), range.first) || tensor.at(i) > std::max(ends.at(1), range.second))
-      return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 Index SizeOptions::at_most(Index wish) const {
@@ -95,6 +85,7 @@ Index SizeOptions::at_least(Index wish) const {
 Shape SizeFamily::Generated::shape_at(const Sizes& sizes) const {
   Shape result;
   for (const SizeExpression& axis : shape) result.push_back(axis.value(sizes));
+  if (is_complex) result.push_back(2);
   return result;
 }
 
@@ -193,6 +184,10 @@ std::optional<SizeFamily::Generated> SizeFamily::read_generated(const Json& json
     tensor.range.emplace(range->array(key)[0].number(key + ".range"),
                          range->array(key)[1].number(key + ".range"));
     keys.emplace_back("range", *range);
+  }
+  if (const Json* dtype = json.find("dtype"); dtype != nullptr && !tensor.has_data) {
+    tensor.is_complex = parse_complex_dtype(dtype->text(key + ".dtype")).has_value();
+    if (tensor.is_complex) keys.emplace_back("dtype", *dtype);
   }
   if (tensor.has_data) tensor.shape.clear();
   if (keys.empty()) return std::nullopt;

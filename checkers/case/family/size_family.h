@@ -36,6 +36,7 @@ class SizeFamily {
     IndexRule::Kind kind = IndexRule::Kind::indices;
     std::optional<std::pair<double, double>> range = {};
     bool has_data = false;  ///< Then only its bound varies.
+    bool is_complex = false;
 
     [[nodiscard]] Shape shape_at(const Sizes& sizes) const;
   };

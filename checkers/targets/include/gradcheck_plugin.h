@@ -136,6 +136,10 @@ typedef struct gradcheck_traits {
   /* Called once after each forward, when no backward will follow, to free what it took itself. May be null.
    */
   gradcheck_function release;
+  /* Forward mode, for `--ways forward`. It runs after forward, and is backward with the roles swapped: it
+   * reads a tangent for each float input in `grads`, and writes one for each float output in `dys`. May be
+   * null. */
+  gradcheck_function jvp;
 } gradcheck_traits;
 
 typedef struct gradcheck_traits_list {

@@ -242,6 +242,31 @@ std::optional<Failure> KernelCall::backward(const Tensors& dys, const std::vecto
   return failure ? failure : find_unwritten(gradients_, Failure::Kind::unwritten_gradient, "d");
 }
 
+std::optional<Failure> KernelCall::push_forward(const Tensors& tangents) {
+  for (std::size_t k = 0; k < inputs_.size(); ++k) {
+    const Tensor& input = arguments_[k];
+    const Tensor tangent =
+        tangents[k] ? tangents[k].converted_to(input.dtype()) : Tensor::zeros(input.shape(), input.dtype());
+    gradients_.push_back(holding("the tangent of ", inputs_[k].name, tangent));
+    if (!input.is_float()) gradients_.back().data = nullptr;
+  }
+  for (const gradcheck_tensor& output : outputs_) {
+    output_tangents_.push_back(poisoned("the tangent of ", "y", shape_of(output), dtype_of(output)));
+    if (!is_float(dtype_of(output))) output_tangents_.back().data = nullptr;
+  }
+  state_.call.grads = gradients_.data();
+  state_.call.dys = output_tangents_.data();
+  const std::optional<Failure> failure = invoke(kernel_.traits.jvp, "jvp", Failure::Kind::gradient_threw);
+  return failure ? failure
+                 : find_unwritten(output_tangents_, Failure::Kind::unwritten_gradient, "the tangent of ");
+}
+
+Tensors KernelCall::output_tangents() const {
+  Tensors tensors;
+  std::ranges::transform(output_tangents_, std::back_inserter(tensors), read_back);
+  return tensors;
+}
+
 Tensors KernelCall::outputs() const {
   Tensors tensors;
   for (const gradcheck_tensor& output : outputs_) tensors.push_back(read_back(output));

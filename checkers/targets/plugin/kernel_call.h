@@ -34,7 +34,10 @@ class KernelCall {
   /// start at `start`.
   std::optional<Failure> backward(const Tensors& dys, const std::vector<bool>& wanted, double start = 0);
 
+  /// Forward mode, with a tangent for each argument. An absent one is zeros.
+  std::optional<Failure> push_forward(const Tensors& tangents);
   [[nodiscard]] Tensors outputs() const;
+  [[nodiscard]] Tensors output_tangents() const;
   /// Absent unless it was wanted.
   [[nodiscard]] Tensor gradient(std::size_t argument) const;
   /// The parameters, and `dy`, whose memory the kernel changed.
@@ -58,7 +61,7 @@ class KernelCall {
   std::deque<KernelBuffer> buffers_;
   std::deque<std::vector<std::int64_t>> attribute_integers_;
   std::vector<gradcheck_attr> attributes_;
-  std::vector<gradcheck_tensor> inputs_, outputs_, dys_, gradients_;
+  std::vector<gradcheck_tensor> inputs_, outputs_, dys_, gradients_, output_tangents_;
   gradcheck_call_state state_{};
   bool has_saved_ = false;
   bool needs_release_ = false;

@@ -74,6 +74,17 @@ void KernelPass::backward(const Tensors& dys) {
   for (const int input : request_.wrt) answer.gradients.emplace_back(sums[input]);
 }
 
+void KernelPass::push_forward(const Tensors& tangents) {
+  if (answer.failure) return;
+  Tensors slots(case_.inputs.size());
+  for (std::size_t place = 0; place < tangents.size(); ++place) slots[request_.wrt[place]] = tangents[place];
+  for (std::size_t n = 0; n < calls_.size(); ++n) {
+    if ((answer.failure = calls_[n].push_forward(arguments_of(case_.nodes[n], slots)))) return;
+    std::ranges::copy(calls_[n].output_tangents(), std::back_inserter(slots));
+  }
+  for (const Tensor& tangent : calls_.back().output_tangents()) answer.gradients.emplace_back(tangent);
+}
+
 void KernelPass::check_accumulation() {
   for (std::size_t n = 0; n < steps_.size() && !answer.failure && !request_.skips_forward; ++n) {
     if (steps_[n].kernel->has(GRADCHECK_ADDS_GRADIENTS)) answer.failure = find_overwritten_gradient(n);

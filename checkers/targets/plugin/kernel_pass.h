@@ -12,9 +12,10 @@ class KernelPass {
   KernelPass(const Kernels& kernels, const Case& loaded, const Request& request, Placement placement)
       : kernels_(kernels), case_(loaded), request_(request), placement_(placement) {}
 
-  /// These two do nothing once `answer` holds a failure.
+  /// These three do nothing once `answer` holds a failure.
   void forward(const Point& point);
   void backward(const Tensors& dys);
+  void push_forward(const Tensors& tangents);
   /// After a backward pass: whether each kernel that says so really adds into its gradients.
   void check_accumulation();
   [[nodiscard]] std::vector<std::string> mutated() const;

@@ -147,8 +147,16 @@ std::string c_tensors(const Case& loaded, const Kernel& kernel, const gradcheck_
   std::string inputs, gradients, outputs, dys, attributes, sharing;
   for (int k = 0; k < call.input_count; ++k) {
     inputs += c_tensor(call.inputs[k], call.inputs[k].name, arguments[k]);
-    gradients += c_tensor(call.inputs[k], call.inputs[k].name, {},
-                          std::ranges::count(request.wrt, node.arguments[k].slot) > 0);
+    const auto place = std::ranges::find(request.wrt, node.arguments[k].slot) - request.wrt.begin();
+    const bool is_wanted = place < std::ssize(request.wrt);
+    if (request.mode == Mode::pushforward) {
+      gradients += c_tensor(call.inputs[k], call.inputs[k].name,
+                            is_wanted ? request.queries[0].tangents[place]
+                                      : Tensor::zeros(arguments[k].shape(), arguments[k].dtype()),
+                            arguments[k].is_float());
+    } else {
+      gradients += c_tensor(call.inputs[k], call.inputs[k].name, {}, is_wanted);
+    }
     const auto first = std::ranges::find(node.arguments, node.arguments[k].slot, &Node::Argument::slot) -
                        node.arguments.begin();
     if (first < k && kernel.has(GRADCHECK_WAY_ALIAS))
@@ -156,7 +164,8 @@ std::string c_tensors(const Case& loaded, const Kernel& kernel, const gradcheck_
   }
   for (int k = 0; k < call.output_count; ++k) {
     outputs += c_tensor(call.outputs[k], "y", {});
-    if (request.order() > 0)
+    if (request.mode == Mode::pushforward) dys += c_tensor(call.outputs[k], "dy", {});
+    if (request.mode == Mode::pullback)
       dys += c_tensor(call.outputs[k], "dy", request.queries[0].dys[k],
                       static_cast<bool>(request.queries[0].dys[k]));
   }
@@ -196,6 +205,12 @@ std::string c_passes(const Kernel& kernel, const Request& request) {
     if (!request.skips_forward) code += fmt::format("{}kernel->forward({});\n", next, call);
   }
   if (request.order() == 0) return code;
+  if (request.mode == Mode::pushforward) {
+    return code +
+           "  const gradcheck_traits* traits = gradcheck_get_traits()->traits;\n"
+           "  while (strcmp(traits->kernel, kernel->name) != 0) ++traits;\n" +
+           fmt::format("{}traits->jvp(call);\n", next);
+  }
   if (manner.twice) calls.emplace_back("call");
   for (const std::string_view call : calls) {
     if (kernel.has(GRADCHECK_ADDS_GRADIENTS)) code += fmt::format("  fill({}, 0);\n", call);
@@ -223,6 +238,8 @@ std::string c_test(const Case& loaded, const Kernel& kernel, const Request& requ
            "return !!printf(\"got a changed %s, expected it unchanged\\n\", watched[k]->name);\n  }\n  "
            "return 0;\n";
   }
+  if (terms.empty() && request.mode == Mode::pushforward)
+    return code + "  return has_nan(dys, call->output_count) != 0;\n";
   if (terms.empty() && kind == "wrong_gradient" && kernel.has(GRADCHECK_ADDS_GRADIENTS))
     return code + std::string(accumulation_test);
   if (terms.empty())
@@ -236,10 +253,10 @@ std::string c_test(const Case& loaded, const Kernel& kernel, const Request& requ
       code += fmt::format("  got += {} * at(&{}[{}], {});\n", term.at("sign").number("sign"), array, place,
                           term.at("index").integer("index"));
     };
-    if (request.order() == 0) add("outputs", tensor);
+    if (request.mode != Mode::pullback) add(request.order() == 0 ? "outputs" : "dys", tensor);
     // An input that is passed twice has the sum of two gradients.
     const std::vector<Node::Argument>& arguments = loaded.nodes[0].arguments;
-    for (Index k = 0; request.order() > 0 && k < std::ssize(arguments); ++k) {
+    for (Index k = 0; request.mode == Mode::pullback && k < std::ssize(arguments); ++k) {
       if (arguments[k].slot == request.wrt[tensor]) add("grads", k);
     }
   }

@@ -72,6 +72,7 @@ void KernelTarget::adopt(const gradcheck_traits& traits) {
   if (kernel.has(GRADCHECK_WAY_TWICE)) ways.insert(Way::twice);
   if (kernel.has(GRADCHECK_WAY_INTERLEAVED)) ways.insert(Way::interleaved);
   if (kernel.has(GRADCHECK_WAY_ALIAS)) ways.insert(Way::alias);
+  if (traits.jvp != nullptr) ways.insert(Way::forward);
   info_.ways.insert(ways.begin(), ways.end());
 }
 
@@ -92,7 +93,9 @@ Answer KernelTarget::answer(const Request& request, const Query& query, Placemen
   if (has_companion && manner.companion_first) companion.forward(*manner.companion);
   own.forward(query.point);
   if (has_companion && !manner.companion_first) companion.forward(*manner.companion);
-  if (differentiates) {
+  if (request.mode == Mode::pushforward) {
+    own.push_forward(query.tangents);
+  } else if (differentiates) {
     if (has_companion && manner.companion_first) companion.backward(query.dys);
     own.backward(query.dys);
     if (manner.twice) own.backward(query.dys);

@@ -92,7 +92,7 @@ std::vector<Answer> ProcessTarget::run(const Request& request) {
       std::vector<Answer> decoded = wire::decode_answers(reply);
       if (decoded.size() != count)
         throw wire::Malformed(fmt::format("{} answers to {} queries", decoded.size(), count));
-      for (std::size_t k = 0; k < count && request.order() > 0; ++k) {
+      for (std::size_t k = 0; k < count && request.order() > 0 && request.mode != Mode::pushforward; ++k) {
         const std::size_t wanted =
             request.wrt.size() + (request.order() == 2 ? request.queries[answers.size() + k].dys.size() : 0);
         if (!decoded[k].failure && decoded[k].gradients.size() != wanted) {

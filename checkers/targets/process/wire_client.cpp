@@ -23,7 +23,18 @@ const JsonOut& member_or_null(const JsonOut& json, const char* key) {
 
 std::vector<DType> dtypes_in(const JsonOut& json) {
   std::vector<DType> dtypes;
-  for (const JsonOut& name : member_or_null(json, "dtypes")) dtypes.push_back(dtype_named(name));
+  for (const JsonOut& name : member_or_null(json, "dtypes")) {
+    if (!parse_complex_dtype(name.get<std::string>())) dtypes.push_back(dtype_named(name));
+  }
+  return dtypes;
+}
+
+std::vector<DType> complex_dtypes_in(const JsonOut& json) {
+  const JsonOut& names = member_or_null(json, "dtypes");
+  std::vector<DType> dtypes;
+  for (const DType parts : {DType::float64, DType::float32}) {
+    if (std::find(names.begin(), names.end(), complex_name_of(parts)) != names.end()) dtypes.push_back(parts);
+  }
   return dtypes;
 }
 
@@ -68,7 +79,8 @@ JsonOut put_edits(const Case& loaded, const Point& point, std::string& payload) 
     JsonOut& entry = edits.emplace_back();
     entry["input"] = loaded.input_names[edit.input];
     entry["indices"] = put_tensor(edit.indices, payload);
-    entry["values"] = put_tensor(edit.values, payload);
+    entry["values"] =
+        put_tensor(edit.values, payload, !edit.indices && loaded.traits_of(edit.input).is_complex);
   }
   return edits;
 }
@@ -82,7 +94,11 @@ JsonOut run_header(const Case& loaded, const Request& request, std::span<const Q
                  {"dy_layouts", JsonOut::array()},
                  {"outputs", request.wants_outputs},
                  {"skip_forward", request.skips_forward}};
-  for (const int input : request.wrt) header["wrt"].push_back(loaded.input_names[input]);
+  std::vector<int> complex_places;
+  for (const int input : request.wrt) {
+    if (loaded.traits_of(input).is_complex) complex_places.push_back(static_cast<int>(header["wrt"].size()));
+    header["wrt"].push_back(loaded.input_names[input]);
+  }
   for (std::size_t i = 0; i < request.layouts.inputs.size(); ++i) {
     if (request.layouts.inputs[i] != Layout::contiguous)
       header["layouts"][loaded.input_names[i]] = name_of(request.layouts.inputs[i]);
@@ -95,13 +111,26 @@ JsonOut run_header(const Case& loaded, const Request& request, std::span<const Q
     header["companion"]["edits"] = put_edits(loaded, *manner.companion, payload);
     header["companion"]["first"] = manner.companion_first;
   }
+  if (const std::optional<Transform>& transform = manner.transform) {
+    JsonOut& json =
+        header["transform"] = {{"way", name_of(transform->way)},
+                               {"around", around_names[static_cast<std::size_t>(transform->around)]},
+                               {"axis", transform->axis},
+                               {"batched", JsonOut::array()}};
+    for (const int input : transform->batched) json["batched"].push_back(loaded.input_names[input]);
+  }
+  if (request.mode == Mode::pushforward) header["forward"] = true;
   if (request.inspects) header["inspect"] = true;
   JsonOut& list = header["queries"] = JsonOut::array();
   for (const Query& query : queries) {
     JsonOut json;
     json["edits"] = put_edits(loaded, query.point, payload);
-    if (request.order() > 0) json["dys"] = put_tensors(query.dys, payload);
-    if (request.order() > 1) json["ddxs"] = put_tensors(query.ddxs, payload);
+    if (request.mode == Mode::pushforward) {
+      json["tangents"] = put_tensors(query.tangents, payload, complex_places);
+    } else if (request.order() > 0) {
+      json["dys"] = put_tensors(query.dys, payload, request.complex_outputs);
+    }
+    if (request.order() > 1) json["ddxs"] = put_tensors(query.ddxs, payload, complex_places);
     list.push_back(std::move(json));
   }
   return header;
@@ -120,6 +149,7 @@ TargetInfo decode_hello(const Frame& frame) {
     info.name = hello.at("name").get<std::string>();
     info.version = hello.value("version", "");
     info.dtypes = dtypes_in(hello);
+    info.complex_dtypes = complex_dtypes_in(hello);
     info.order = member_or_null(hello, "order") == 2 ? 2 : 1;
     info.has_layouts = hello.value("layouts", false);
     info.sees_wrt = hello.value("sees_wrt", true);
@@ -142,7 +172,8 @@ Frame encode_load(const Case& loaded) {
   Frame frame;
   JsonOut header{{"request", "load"}, {"inputs", JsonOut::object()}, {"nodes", JsonOut::array()}};
   for (std::size_t i = 0; i < loaded.inputs.size(); ++i)
-    header["inputs"][loaded.input_names[i]] = put_tensor(loaded.inputs[i], frame.payload);
+    header["inputs"][loaded.input_names[i]] =
+        put_tensor(loaded.inputs[i], frame.payload, loaded.traits_of(i).is_complex);
   if (!loaded.is_wrt_given && !loaded.has_reference()) header["parameters"] = true;
   const std::vector<std::string> names = loaded.slot_names();
   for (const Node& node : loaded.nodes) {
@@ -176,6 +207,7 @@ Loaded decode_loaded(const Frame& frame) {
       Tensor value = take_tensor(parameter.value(), frame.payload);
       if (!value || !value.is_float()) throw Malformed("a parameter must be a float tensor");
       loaded.parameters.emplace_back(parameter.key(), std::move(value));
+      if (is_complex(parameter.value())) loaded.complex_parameters.push_back(parameter.key());
     }
     return loaded;
   });
@@ -195,6 +227,9 @@ std::vector<Answer> decode_answers(const Frame& frame) {
       Answer& answer = answers.emplace_back();
       answer.outputs = take_tensors(member_or_null(json, "outputs"), frame.payload);
       if (!std::ranges::all_of(answer.outputs, &Tensor::operator bool)) throw Malformed("an output is null");
+      for (int k = 0; k < std::ssize(answer.outputs); ++k) {
+        if (is_complex(json.at("outputs").at(k))) answer.complex_outputs.push_back(k);
+      }
       for (const JsonOut& gradient : member_or_null(json, "gradients"))
         answer.gradients.push_back(take_gradient(gradient, frame.payload));
       for (const JsonOut& name : member_or_null(json, "mutated"))

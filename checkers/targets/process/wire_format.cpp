@@ -39,28 +39,38 @@ Shape shape_from(const JsonOut& sizes) {
   return shape;
 }
 
-JsonOut put_tensor(const Tensor& tensor, std::string& payload) {
+JsonOut put_tensor(const Tensor& tensor, std::string& payload, bool is_complex) {
   if (!tensor) return nullptr;
   const std::size_t offset = (payload.size() + 7) / 8 * 8;
   payload.resize(offset + packed_size(tensor));
   pack(tensor, payload.data() + offset);
   JsonOut description;
-  description["dtype"] = name_of(tensor.dtype());
-  description["shape"] = tensor.shape().sizes();
+  description["dtype"] = is_complex ? complex_name_of(tensor.dtype()) : name_of(tensor.dtype());
+  description["shape"] = tensor.shape().before(tensor.rank() - static_cast<int>(is_complex)).sizes();
   description["offset"] = offset;
   return description;
 }
 
-JsonOut put_tensors(const Tensors& tensors, std::string& payload) {
+JsonOut put_tensors(const Tensors& tensors, std::string& payload, const std::vector<int>& complex_places) {
   JsonOut descriptions = JsonOut::array();
-  for (const Tensor& tensor : tensors) descriptions.push_back(put_tensor(tensor, payload));
+  for (const Tensor& tensor : tensors)
+    descriptions.push_back(
+        put_tensor(tensor, payload, std::ranges::count(complex_places, std::ssize(descriptions)) > 0));
   return descriptions;
+}
+
+bool is_complex(const JsonOut& description) {
+  return description.at("dtype").get_ref<const std::string&>().starts_with("complex");
 }
 
 Tensor take_tensor(const JsonOut& description, const std::string& payload) {
   if (description.is_null()) return {};
-  const Shape shape = shape_from(description.at("shape"));
-  const DType dtype = dtype_named(description.at("dtype"));
+  Shape shape = shape_from(description.at("shape"));
+  const JsonOut& name = description.at("dtype");
+  const std::optional<DType> parts =
+      is_complex(description) ? parse_complex_dtype(name.get<std::string>()) : std::nullopt;
+  if (parts) shape.push_back(2);
+  const DType dtype = parts ? *parts : dtype_named(name);
   if (!description.at("offset").is_number_unsigned()) throw Malformed("an offset must be a whole number");
   const auto offset = description.at("offset").get<std::size_t>();
   if (offset > payload.size() || shape.size() * byte_size(dtype) > payload.size() - offset) {

@@ -10,8 +10,9 @@ namespace gradcheck::wire {
 
 constexpr std::array<std::string_view, 6> policy_names{"unspecified", "raise", "wrap",
                                                        "clamp",       "drop",  "undefined"};
-constexpr std::array<std::string_view, 6> failure_names{
-    "forward", "gradient", "no_gradient", "unsupported", "unwritten_output", "unwritten_gradient"};
+constexpr std::array<std::string_view, 7> failure_names{
+    "forward", "gradient", "no_gradient", "unsupported", "unwritten_output", "unwritten_gradient", "no_rule"};
+constexpr std::array<std::string_view, 3> around_names{"op", "gradient", "backward"};
 
 template <class Enum, std::size_t Count>
 Enum enum_named(const JsonOut& name, const std::array<std::string_view, Count>& names) {
@@ -25,8 +26,10 @@ DType dtype_named(const JsonOut& name);
 Shape shape_from(const JsonOut& sizes);
 
 /// Appends a tensor to the payload, and returns its description: null for an absent one.
-JsonOut put_tensor(const Tensor& tensor, std::string& payload);
-JsonOut put_tensors(const Tensors& tensors, std::string& payload);
+JsonOut put_tensor(const Tensor& tensor, std::string& payload, bool is_complex = false);
+JsonOut put_tensors(const Tensors& tensors, std::string& payload,
+                    const std::vector<int>& complex_places = {});
+bool is_complex(const JsonOut& description);
 Tensor take_tensor(const JsonOut& description, const std::string& payload);
 Tensors take_tensors(const JsonOut& descriptions, const std::string& payload);
 

@@ -46,7 +46,8 @@ Point decode_point(const JsonOut& json, const std::string& payload, const Case& 
 
 Request decode_request(const JsonOut& header, const std::string& payload, const Case& loaded) {
   Request request;
-  request.mode = static_cast<Mode>(header.at("order").get<int>());
+  request.mode =
+      header.contains("forward") ? Mode::pushforward : static_cast<Mode>(header.at("order").get<int>());
   request.wants_outputs = header.at("outputs").get<bool>();
   request.skips_forward = header.at("skip_forward").get<bool>();
   for (const JsonOut& name : header.at("wrt")) request.wrt.push_back(position_of(loaded.input_names, name));
@@ -58,7 +59,8 @@ Request decode_request(const JsonOut& header, const std::string& payload, const 
   for (const JsonOut& json : header.at("queries")) {
     Query& query = request.queries.emplace_back();
     query.point = decode_point(json, payload, loaded);
-    if (request.order() > 0) query.dys = take_tensors(json.at("dys"), payload);
+    if (json.contains("dys")) query.dys = take_tensors(json.at("dys"), payload);
+    if (json.contains("tangents")) query.tangents = take_tensors(json.at("tangents"), payload);
   }
   return request;
 }

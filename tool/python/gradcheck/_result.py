@@ -55,6 +55,7 @@ class Result:
     reason: str | None = None
     notes: list[str] = field(default_factory=list)
     wrt: list[str] = field(default_factory=list)
+    ways: list[str] = field(default_factory=list)
     dtype: str | None = None
     call: str | None = field(default=None, repr=False)
     file: str | None = field(default=None, repr=False)

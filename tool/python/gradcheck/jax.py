@@ -29,20 +29,25 @@ def check_grads(
     """Takes what JAX's takes. The step and the tolerances count only for what is left to JAX."""
     __tracebackhide__ = True
     args = tuple(args)
-    left = [mode for mode in ("fwd", "rev", "lin") if mode in modes and (mode != "rev" or order > 2)]
-    reason = "forward mode, and any order above 2"
-    if "rev" in modes:
-        # JAX's checker differentiates Python numbers too.
-        arrays = jax.tree.map(lambda x: jax.numpy.asarray(x) if isinstance(x, (float, complex)) else x, args)
-        try:
-            result = check(f, *arrays, framework="jax", order=min(max(order, 1), 2))
-        except NotCheckable as error:
-            left, reason = [*left, "rev"], str(error)
-        else:
+    # JAX's checker differentiates Python numbers too.
+    arrays = jax.tree.map(lambda x: jax.numpy.asarray(x) if isinstance(x, (float, complex)) else x, args)
+    wants_forward = "fwd" in modes or "lin" in modes
+    try:
+        result = check(
+            f, *arrays, framework="jax", order=min(max(order, 1), 2), ways="forward" if wants_forward else None
+        )
+    except NotCheckable as error:
+        reason = str(error)
+    else:
+        finding = result.findings[0] if result.findings else None
+        # Forward mode is held to reverse mode, which need not work if it was not asked for.
+        is_settled = "rev" in modes or (finding.way == "forward" if finding else result.verdict == "pass")
+        if is_settled:
             _drop_in.tally[result.verdict] += 1
-            if result.verdict == "fail":
-                raise result._error if result._error and result.findings[0].traceback else AssertionError(str(result))
-            if result.verdict != "pass":
-                left, reason = [*left, "rev"], str(result.reason)
-    if left:
-        _drop_in.delegate(reason, _ORIGINAL, f, args, order, tuple(dict.fromkeys(left)), atol, rtol, eps)
+        if finding and is_settled:
+            raise result._error if result._error and finding.traceback else AssertionError(str(result))
+        reason = "any order above 2" if order > 2 else result.reason or ""
+        if finding or (wants_forward and "forward" not in result.ways):
+            reason = reason or "there is no verified reverse mode to hold forward mode to"
+    if reason:
+        _drop_in.delegate(reason, _ORIGINAL, f, args, order, modes, atol, rtol, eps)

@@ -17,14 +17,7 @@ __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
 _TORCHS = sys.modules["torch.autograd.gradcheck"]
 _ORIGINALS = {1: _TORCHS.gradcheck, 2: _TORCHS.gradgradcheck}
 GradcheckError: type[Exception] = _TORCHS.GradcheckError
-_NOT_OURS = (
-    "check_batched_grad",
-    "check_batched_forward_grad",
-    "check_forward_ad",
-    "check_fwd_over_rev",
-    "check_grad_dtypes",
-    "nondet_tol",
-)
+_NOT_OURS = ("check_batched_forward_grad", "check_grad_dtypes", "nondet_tol")
 
 
 def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, Any]) -> bool:
@@ -40,13 +33,21 @@ def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, A
         reason = reason or "reverse mode is switched off"
     elif not options["nondet_tol"]:
         dys = options.get("grad_outputs")
+        wants_forward = options.get("check_forward_ad") or options.get("check_fwd_over_rev")
+        wanted = {
+            "forward": wants_forward,
+            "vmap": options["check_batched_grad"],
+            "unused": options["check_undefined_grad"],
+        }
         try:
             result = check(
                 func,
                 *args,
                 wrt=wrt,
                 order=order,
-                skip=[] if options["check_undefined_grad"] else ["unused"],
+                # Torch batches dy alone, so an op need have no rule for the other forms of vmap.
+                ways=["all", "forward"] if wants_forward else ["all"],
+                skip=["compile", "autocast", *(way for way, is_wanted in wanted.items() if not is_wanted)],
                 dys=dys if dys is None or isinstance(dys, (tuple, list)) else [dys],
             )
         except (NotCheckable, ValueError) as error:
@@ -55,12 +56,15 @@ def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, A
             _drop_in.tally["fail"] += 1
             finding = result.findings[0]
             # Torch lets the function's own exception through.
-            if result._error and finding.traceback and not finding.way and finding.cause != "circumstance":
+            if result._error and finding.traceback and (finding.way == "forward" or finding.cause != "circumstance"):
                 raise result._error
             if options["raise_exception"]:
                 raise GradcheckError(str(result))
             return False
-        reason = result.reason or reason
+        missed = [way for way in ("forward", "vmap") if wanted[way] and way not in result.ways]
+        if order == 2 and wanted["vmap"]:
+            missed.append("vmap at second order")
+        reason = result.reason or reason or ", ".join(missed)
     if reason:
         return bool(_drop_in.delegate(reason, original, func, inputs, **options))
     _drop_in.tally["pass"] += 1

@@ -45,6 +45,9 @@ class Call:
         given = decode_all(self.query["dys"], self.payload)
         return [self.native("dy", None if k in unused else dy, layouts.get(k)) for k, dy in enumerate(given)]
 
+    def directions(self, key: str) -> list[Native]:
+        return [self.native("dy", value, None) for value in decode_all(self.query[key], self.payload)]
+
     def mutated(self) -> list[str]:
         to_numpy = self.framework.to_numpy
         return [name for name, tensor, value in self.watched if to_numpy(tensor).tobytes() != value.array.tobytes()]
@@ -63,8 +66,7 @@ class Call:
         if request["order"] == 1:
             outputs, gradients = passes.gradients(vjp, f, self.inputs, wrt, self.dys(), earlier)
             return outputs, gradients
-        ddxs = [self.native("dy", ddx, None) for ddx in decode_all(self.query["ddxs"], self.payload)]
-        return [], passes.second_gradients(vjp, f, self.inputs, wrt, self.dys(), ddxs)
+        return [], passes.second_gradients(vjp, f, self.inputs, wrt, self.dys(), self.directions("ddxs"))
 
     def interleave(self, f: Function) -> list[Native]:
         companion, wrt = self.request["companion"], self.request["wrt"]

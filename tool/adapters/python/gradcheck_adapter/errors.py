@@ -24,5 +24,8 @@ class Unsupported(Exception):
 def describe(error: BaseException) -> str:
     """The traceback without the adapter's own frames."""
     summary = traceback.TracebackException.from_exception(error)
-    summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(OWN_FILES)]
+    part: traceback.TracebackException | None = summary
+    while part:
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(OWN_FILES)]
+        part = part.__cause__ or part.__context__
     return "".join(summary.format()).rstrip()

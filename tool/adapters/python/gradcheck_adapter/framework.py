@@ -78,4 +78,9 @@ class Framework:
     # Whether a custom gradient must return one value for each positional argument, tensor or not.
     counts_positionals: bool = False
     ways: tuple[str, ...] = ("twice", "interleaved", "alias")
+    # What transforms.py needs for the optional ways. Without `pure_vjp`, `vjp` runs under a transformation too.
+    tools: dict[str, Function] = field(default_factory=dict)
+    # (error, way) -> whether it says that there is no rule for that way
+    refuses: Callable[[BaseException, str], bool] = lambda error, way: False
+    complex_dtypes: tuple[str, ...] = COMPLEX_DTYPES
     traits: dict[str, bool] = field(default_factory=dict)  # More keys for the greeting.

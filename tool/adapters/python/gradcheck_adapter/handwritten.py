@@ -44,4 +44,5 @@ class Tape:
                 if gradient is not None:
                     sums[source] = sums[source] + gradient if source in sums else gradient
         # Copies, since the next pass may reuse the memory.
-        return [np.array(sums[name]) if name in sums else None for name in wrt]
+        found = [np.array(sums[name]) if name in sums else None for name in wrt]
+        return [g + 0j if g is not None and np.iscomplexobj(self.values[name]) else g for name, g in zip(wrt, found)]

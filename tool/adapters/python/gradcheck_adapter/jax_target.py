@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from . import jax_tools
 from .errors import CannotStart
 from .framework import Framework, Function, Native, Row, same_name
 
@@ -132,10 +133,14 @@ def vjp(
     def zeros(y: Native) -> Native:
         return jnp.zeros_like(y) if jnp.issubdtype(y.dtype, jnp.inexact) else np.zeros(y.shape, jax.dtypes.float0)
 
+    # JAX's complex cotangents are the conjugates of the slopes along the real and the imaginary part.
+    def conjugate(value: Native) -> Native:
+        return value.conj() if jnp.iscomplexobj(value) else value
+
     ys, pullback = jax.vjp(f, *xs)
     for given in [earlier, dys] if earlier else [dys]:
-        found = pullback([zeros(y) if dy is None else dy for y, dy in zip(ys, given)])
-    return ys, list(found)
+        found = pullback([zeros(y) if dy is None else conjugate(dy) for y, dy in zip(ys, given)])
+    return ys, [conjugate(gradient) for gradient in found]
 
 
 def create(device: str) -> Framework:
@@ -157,6 +162,8 @@ def describe(device: str) -> Framework:
         tensor=tensor,
         to_numpy=to_numpy,
         vjp=vjp,
+        tools=jax_tools.TOOLS,
+        refuses=jax_tools.refuses,
         setting=lambda is_wide: f"jax.config.update('jax_enable_x64', {is_wide or by_environment})",
         is_wide=lambda: bool(jax.config.jax_enable_x64),
         traits={"prefers_float32": True},

@@ -11,6 +11,8 @@ from .owned import Owned, reachable
 
 
 class MlxOwned(Owned):
+    is_functional = True
+
     def __init__(self, function: Any, taken: list[str]) -> None:
         from mlx.utils import tree_flatten
 

@@ -7,6 +7,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from . import mlx_tools
 from .errors import CannotStart
 from .framework import Framework, Function, Native, Row, same_name, same_padding
 from .mlx_owned import MlxOwned
@@ -176,6 +177,9 @@ def describe(device: str) -> Framework:
         tensor=tensor,
         to_numpy=to_numpy,
         vjp=vjp,
+        tools=mlx_tools.TOOLS,
+        refuses=mlx_tools.refuses,
+        complex_dtypes=("complex64",),
         view=view,
         has_mutable_tensors=True,
         accuracy="float32",  # Its float64 kernels go through float32 for exp, sin, erf and more.

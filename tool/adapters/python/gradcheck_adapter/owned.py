@@ -77,6 +77,8 @@ def reachable(root: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str
 class Owned:
     """This one is for a function that owns nothing."""
 
+    is_functional = False  # Whether `start` takes any tensor for a parameter, a traced one too.
+
     def __init__(self, function: Any, taken: list[str]) -> None:
         self.parameters: dict[str, Native] = {}
         self.taken = set(taken)

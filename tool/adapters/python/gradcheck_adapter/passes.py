@@ -52,6 +52,12 @@ def nested(flat: dict[str, Any]) -> dict[str, Any]:
     return assemble(flat)
 
 
+def as_parts(array: Any) -> Any:
+    import numpy
+
+    return numpy.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
 def seed_python(number: int) -> None:
     import random
 
@@ -61,8 +67,10 @@ def seed_python(number: int) -> None:
     numpy.random.seed(number)
 
 
-def gradients(vjp: Function, f: Function, t: Tensors, wrt: list[str], dys: list[Native], earlier: Any = None) -> Any:
-    return vjp(lambda *xs: f({**t, **dict(zip(wrt, xs))}), [t[name] for name in wrt], dys, False, earlier)
+def gradients(
+    vjp: Function, f: Function, t: Tensors, wrt: list[str], dys: list[Native], earlier: Any = None, again: bool = False
+) -> Any:
+    return vjp(lambda *xs: f({**t, **dict(zip(wrt, xs))}), [t[name] for name in wrt], dys, again, earlier)
 
 
 def interleaved(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any, NamedTuple
 
 from .binding import Binding, accepts, bind
@@ -97,7 +98,7 @@ class Step:
     def apply(self, values: Tensors) -> tuple[Any, list[Native]]:
         """The result as it came, and its tensors, which are also stored under the node's names."""
         if self.is_imported and not any(
-            "float" in str(getattr(values[name], "dtype", "")) for name in self.sources.values()
+            re.search("float|complex", str(getattr(values[name], "dtype", ""))) for name in self.sources.values()
         ):
             raise Unsupported(
                 f"{self.op} is imported and not defined by the file, so it is called only with a float tensor"
@@ -138,6 +139,8 @@ class Program:
         self.other_meaning = ""
         self.seed = framework.seed
         self.has_run = False
+        self.has_pure_gradient = False
+        self.compiled: dict[str, Function] = {}
 
     def start(self, inputs: Tensors, seed: int) -> Tensors:
         """Every call starts from the same random state."""
@@ -151,6 +154,25 @@ class Program:
     def __call__(self, inputs: Tensors, seed: int = 0) -> list[Native]:
         values = self.start(inputs, seed)
         return [step.apply(values)[1] for step in self.steps][-1]
+
+    def pure(self) -> Function:
+        """For after `start`, with nothing in it that a transformation cannot trace. A compiler keeps what it
+        makes with the code object, so each has its own."""
+        steps, copied = self.steps, self.declared_writes
+        start = self.owned.start if self.owned.is_functional else None
+
+        def run(inputs: Tensors) -> list[Native]:
+            if start is not None:
+                start(inputs)
+            values = {name: tensor.clone() if name in copied else tensor for name, tensor in inputs.items()}
+            for step in steps:
+                outputs = flatten(step.binding.call(step.function, step.arguments(values)))
+                for name, output in zip(step.outs, outputs):
+                    values[name] = output
+            return outputs
+
+        run.__code__ = run.__code__.replace()
+        return run
 
     def run_within_coverage(self, inputs: Tensors) -> list[Native]:
         """The same, but it asks of each row whether the framework covers these arguments."""

@@ -11,12 +11,26 @@ import re
 import textwrap
 from typing import Any
 
-from . import owned, passes
+from . import owned, passes, transforms
 from .binding import Binding
 from .channel import Json
 from .framework import Function
 from .program import Program, Step
 from .tensors import Value, decode_all, edited
+from .transformed_call import free_part, tools_of, way_of
+
+TOOLS_OF_WAY = {
+    "forward": ["jvp"],
+    "vmap": ["vmap", "stack", "member", "pure_vjp", "batched_vjp"],
+    "compile": ["compile", "track", "pure_vjp"],
+    "autocast": ["autocast"],
+}
+HELPERS_OF_WAY: dict[str, list[Function]] = {
+    "forward": [transforms.tangents_of],
+    "vmap": [transforms.pure_gradient, transforms.batched_op, transforms.batched_gradient, transforms.transformed],
+    "compile": [transforms.pure_gradient, transforms.transformed],
+    "autocast": [transforms.transformed],
+}
 
 
 def source_of(function: Function) -> str:
@@ -45,6 +59,7 @@ class Writer:
         self.assertion: Json = request["assertion"]
         self.helpers: list[Any] = [self.framework.tensor, self.framework.to_numpy, passes.flatten]
         self.owns = program.owned.is_anything()
+        self.is_traced = way_of(request) not in (None, "forward")
 
     def use(self, helper: Any) -> str:
         if helper not in self.helpers:
@@ -91,12 +106,17 @@ class Writer:
         ]
         return f"{callee}({', '.join(arguments)})"
 
+    def start(self) -> list[str]:
+        seeds = [seed for seed in (passes.seed_python, self.framework.seed) if seed and self.program.is_users]
+        return [f"{self.use(seed)}(int(draw))" for seed in seeds] + (["owned.start(t)"] if self.owns else [])
+
     def forward(self) -> list[str]:
         """The body of a function of `t` and `draw`, up to each node's result `r0`, `r1` and so on."""
         lines = ["t = dict(t)"]
-        if self.program.is_users:
-            lines += [f"{self.use(seed)}(int(draw))" for seed in (passes.seed_python, self.framework.seed) if seed]
-        lines += ["owned.start(t)"] if self.owns else []
+        if not self.is_traced:
+            lines += self.start()
+        elif self.owns and self.program.owned.is_functional:
+            lines.append("owned.start(t)")
         lines += [f"t[{name!a}] = t[{name!a}].clone()" for name in self.program.declared_writes]
         for k, step in enumerate(self.steps):
             lines.append(f"r{k} = {self.call(step, step.op, step.binding)}")
@@ -152,6 +172,8 @@ class Writer:
             data.append(
                 f"owned = {self.use(type(self.program.owned))}({root}, {taken!a})\nt = owned.bind(t, {request['wrt']!a})"
             )
+        if way_of(request):
+            return self.transformed_passes(values, data)
         if request["order"] == 0:
             return data, "f(t)"
         data.append(f"wrt = {request['wrt']!a}")
@@ -173,9 +195,7 @@ class Writer:
                 f"[back(d) for back, d in zip([f(p, k != {own}) for k, p in enumerate({points})], {dys})][{own}]",
             )
         if request["order"] == 2:
-            data.append(
-                f"ddxs = [{', '.join(self.literal(ddx) for ddx in decode_all(self.query['ddxs'], self.payload))}]"
-            )
+            data.append(self.directions("ddxs"))
             return data, f"{self.use(passes.second_gradients)}(vjp, f, t, wrt, dys, ddxs)"
         if not request.get("twice"):
             return data, f"{self.use(passes.gradients)}(vjp, f, t, wrt, dys)[1]" if vjp else "f(t)(dys)"
@@ -183,6 +203,28 @@ class Writer:
         if vjp:
             return data, f"{self.use(passes.gradients)}(vjp, f, t, wrt, dys, earlier_dys)[1]"
         return data, "list(map(f(t), [earlier_dys, dys]))[1]"
+
+    def directions(self, key: str) -> str:
+        return f"{key} = [{', '.join(self.literal(value) for value in decode_all(self.query[key], self.payload))}]"
+
+    def transformed_passes(self, values: dict[str, Value], data: list[str]) -> tuple[list[str], str]:
+        request, way = self.request, way_of(self.request)
+        needed = {"vjp", *TOOLS_OF_WAY[way or ""]}
+        tools = [f"{key!a}: {self.use(tool)}" for key, tool in tools_of(self.framework).items() if key in needed]
+        data += [f"tools = {{{', '.join(tools)}}}", f"wrt = {request['wrt']!a}"]
+        for helper in (passes.gradients, *HELPERS_OF_WAY[way or ""]):
+            self.use(helper)
+        if request.get("forward"):
+            return [*data, self.directions("tangents")], "tangents_of(tools, f, t, wrt, tangents)"
+        if way == "forward":
+            call = f"{self.use(transforms.mixed_second_gradients)}(tools, f, t, wrt, dys, ddxs, "
+            return [*data, self.directions("ddxs")], f"{call}{request['transform']['around']!a})"
+        transform, free = free_part(self.program, request)
+        other = request.get("companion") and self.inputs(edited(values, request["companion"]["edits"], self.payload))
+        data += [f"other = {other}", f"free = {free!a}", f"transform = {transform!a}", "draw = 0", *self.start()]
+        if request["order"] == 0:
+            return data, "transformed(tools, f, t, other, free, None, transform)[0]"
+        return data, "list(map(dict(zip(free, transformed(tools, f, t, other, free, dys, transform)[1])).get, wrt))"
 
     def test(self) -> str:
         assertion = self.assertion
@@ -196,7 +238,8 @@ class Writer:
             )
             lines.append(f"watched = {watched}\nbefore = [to_numpy(x).copy() for x in watched]")
         lines.append(
-            "try:\n    results = [None if y is None else to_numpy(y) for y in run()]\nexcept Exception as error:"
+            f"try:\n    results = [None if y is None else {self.use(passes.as_parts)}(to_numpy(y)) for y in run()]\n"
+            "except Exception as error:"
         )
         lines.append(f"    print('got:', type(error).__name__, error)\n    sys.exit({int(not assertion['rejects'])})")
         if kind == "mutates_input":
@@ -204,7 +247,7 @@ class Writer:
             lines.append("sys.exit(not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(got, before)))")
         elif kind == "nondeterministic":
             lines.append(
-                f"got = [float(to_numpy(run()[{terms[0]['tensor']}]).flat[{terms[0]['index']}]) for _ in range(20)]"
+                f"got = [float(as_parts(to_numpy(run()[{terms[0]['tensor']}])).flat[{terms[0]['index']}]) for _ in range(20)]"
             )
             lines.append(
                 f"print('got:', got)\nsys.exit(not np.ptp(got) <= {float(assertion['high']) - float(assertion['low'])!r})"
@@ -251,6 +294,7 @@ def write(program: Program, path: str, setting: str, values: dict[str, Value], r
     writer = Writer(program, request, payload)
     function = writer.function()
     data, results = writer.passes(edited(values, writer.query["edits"], payload))
+    test = writer.test()
     run = f"def run():\n    return {results}"
     return (
         "\n\n".join(
@@ -260,7 +304,7 @@ def write(program: Program, path: str, setting: str, values: dict[str, Value], r
                 *function,
                 run,
                 "\n".join(data),
-                writer.test(),
+                test,
             ]
         )
         + "\n"

@@ -45,7 +45,7 @@ class TensorFlowOwned(Owned):
     def adopt(self, path: str, name: str, variable: Native) -> None:
         if id(variable) not in self.saved:
             self.saved[id(variable)] = variable, tf.identity(variable.read_value())
-            if variable.trainable and variable.dtype.is_floating:
+            if variable.trainable and (variable.dtype.is_floating or variable.dtype.is_complex):
                 self.add(path, name, variable)
 
     def keep_used(self, run: Function) -> None:

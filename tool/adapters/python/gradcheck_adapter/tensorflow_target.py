@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from . import tensorflow_tools
 from .errors import CannotStart
 from .framework import Framework, Function, Native, Row, same_name
 from .tensorflow_owned import TensorFlowOwned
@@ -176,7 +177,8 @@ def constant_outputs(f: Function, xs: list[Native]) -> list[int]:
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(xs)
         ys = f(*xs)
-    return [k for k, y in enumerate(ys) if y.dtype.is_floating and all(g is None for g in tape.gradient(y, xs))]
+    floats = [(k, y) for k, y in enumerate(ys) if y.dtype.is_floating or y.dtype.is_complex]
+    return [k for k, y in floats if all(g is None for g in tape.gradient(y, xs))]
 
 
 def sparse_parts(gradient: Native) -> tuple[Native, Native, list[int]] | None:
@@ -207,6 +209,8 @@ def describe(device: str) -> Framework:
         tensor=tensor,
         to_numpy=to_numpy,
         vjp=vjp,
+        tools=tensorflow_tools.TOOLS,
+        refuses=tensorflow_tools.refuses,
         sparse_parts=sparse_parts,
         owned=TensorFlowOwned,
         seed=seed,

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .channel import Json
-from .errors import Unsupported
+from .framework import ALL_DTYPES, COMPLEX_DTYPES
 
 Array = NDArray[Any]
-WIRE_NAMES = {np.dtype(name): name for name in ("float64", "float32", "float16", "int32", "int64", "bool")}
+WIRE_NAMES = {np.dtype(name): name for name in (*ALL_DTYPES, *COMPLEX_DTYPES) if name != "bfloat16"}
 
 
 class Value(NamedTuple):
@@ -41,8 +41,9 @@ def edited(values: dict[str, Value], edits: list[Json], payload: bytes) -> dict[
         new = decode(edit["values"], payload)
         if edit["indices"] is not None:
             array = values[edit["input"]].array.copy()
-            array.reshape(-1)[decode(edit["indices"], payload).array] = new.array
-            new = Value(array, new.dtype)
+            # The indices count real and imaginary parts apart.
+            array.reshape(-1).view(new.array.dtype)[decode(edit["indices"], payload).array] = new.array
+            new = Value(array, values[edit["input"]].dtype)
         values[edit["input"]] = new
     return values
 
@@ -58,9 +59,7 @@ def encode(array: Array, is_bfloat16: bool, payload: bytearray) -> Json:
         name = "float64" if array.dtype.kind == "f" else "int64"
         array = array.astype(name)
     else:
-        raise (Unsupported if array.dtype.kind == "c" else TypeError)(
-            f"the result has dtype {array.dtype}; only real numbers and bools can be checked"
-        )
+        raise TypeError(f"the result has dtype {array.dtype}; only numbers and bools can be checked")
     payload += bytes(-len(payload) % 8)
     description = {"dtype": name, "shape": shape, "offset": len(payload)}
     payload += array.tobytes()

@@ -45,7 +45,7 @@ class TorchOwned(Owned):
         is_plain = tensor.layout == torch.strided and not torch.nn.parameter.is_lazy(tensor)
         is_trainable = tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
         if id(tensor) in self.saved or not (
-            is_trainable and is_plain and tensor.is_leaf and tensor.is_floating_point()
+            is_trainable and is_plain and tensor.is_leaf and (tensor.is_floating_point() or tensor.is_complex())
         ):
             return
         self.saved[id(tensor)] = tensor, tensor.data, tensor.grad, tensor.requires_grad

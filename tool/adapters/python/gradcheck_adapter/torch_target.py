@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from . import torch_tools
 from .errors import CannotStart
 from .framework import ALL_DTYPES, Framework, Function, Native, Row, same_name, same_padding
 from .torch_owned import TorchOwned
@@ -198,7 +199,7 @@ def tensor(data: Any, dtype: str) -> Native:
 def to_numpy(t: Native) -> Any:
     t = torch.as_tensor(t).detach().to_dense().cpu()
     t = torch.zeros(t.shape, dtype=t.dtype) if t._is_zerotensor() else t
-    return (t.float() if t.dtype == torch.bfloat16 else t).resolve_neg().numpy()
+    return (t.float() if t.dtype == torch.bfloat16 else t).resolve_conj().resolve_neg().numpy()
 
 
 def view(t: Native, layout: str) -> Native:
@@ -315,4 +316,6 @@ def describe(device: str) -> Framework:
         draws_random=draws_random,
         constant_outputs=constant_outputs,
         follows_write=follows_write,
+        tools=torch_tools.TOOLS,
+        refuses=torch_tools.refuses,
     )

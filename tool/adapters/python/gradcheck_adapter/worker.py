@@ -17,6 +17,7 @@ from .framework import Framework, Native
 from .passes import Tensors
 from .program import Program, UserOp, namespace_of
 from .tensors import Value, decode, encode
+from .transformed_call import TOOL_OF_WAY, TransformedCall, kind_of, way_of
 from .user_file import imported_files
 
 # How frameworks say that a gradient does not exist. Most have no exception type for it.
@@ -28,7 +29,7 @@ NO_GRADIENT = re.compile(
 
 
 def needs_64_bits(value: Value) -> bool:
-    return value.dtype == "float64" or (
+    return value.dtype in ("float64", "complex128") or (
         value.dtype == "int64" and bool((value.array.astype(np.int32) != value.array).any())
     )
 
@@ -92,10 +93,10 @@ class Worker:
             "protocol": PROTOCOL,
             "name": framework.name,
             "version": framework.version,
-            "dtypes": framework.dtypes,
+            "dtypes": [*framework.dtypes, *framework.complex_dtypes],
             "order": 2 if framework.vjp else 1,
             "layouts": framework.view is not None,
-            "ways": framework.ways,
+            "ways": [*framework.ways, *(way for way, tool in TOOL_OF_WAY.items() if tool in framework.tools)],
             "files": imported_files() if self.path else [],
             "ops": ops,
             **framework.traits,
@@ -148,6 +149,8 @@ class Worker:
         return {"script": script.write(self.program, self.path, self.setting, self.values, request, payload)}
 
     def answer(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
+        if way_of(request):
+            return self.answer_in_a_way(request, query, payload, out)
         answer = self.attempt(request, query, payload, out)
         if "error" not in answer or request["order"] == 0 or self.has_adjusted or not self.program.is_users:
             return answer
@@ -165,6 +168,19 @@ class Worker:
                 step.binding = binding
             return answer
         return again
+
+    def answer_in_a_way(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
+        try:
+            outputs, gradients = TransformedCall(self.program, self.values, request, query, payload).run()
+            return {
+                "outputs": [self.encode(output, out) for output in outputs if request["outputs"]],
+                "gradients": [self.encode_gradient(gradient, out) for gradient in gradients],
+            }
+        except Unsupported as error:
+            return {"error": {"kind": "unsupported", "message": str(error)}}
+        except (Exception, SystemExit) as error:
+            self.first_error = self.first_error or (error if way_of(request) == "forward" else None)
+            return {"error": {**self.failure(error, request["order"]), "kind": kind_of(error, self.framework, request)}}
 
     def attempt(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
         answer: Json = {}
@@ -204,7 +220,10 @@ class Worker:
     def inspect(self, wrt: list[str]) -> Json:
         framework, inputs = self.framework, self.fresh_inputs(wrt)
         if not wrt:
-            return {"random": bool(framework.draws_random and framework.draws_random(lambda: self.program(inputs)))}
+            if framework.draws_random and framework.draws_random(lambda: self.program(inputs)):
+                return {"random": True}
+            draws = [[framework.to_numpy(y).tobytes() for y in self.program(self.fresh_inputs([]), k)] for k in (0, 1)]
+            return {"random": draws[0] != draws[1]}
         # If recording fails, the backward pass that follows will say so.
         with contextlib.suppress(Exception):
             if framework.constant_outputs:
