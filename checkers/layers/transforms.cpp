@@ -50,7 +50,7 @@ Assessment hold_to_eager(CaseCheck& check, const Transform& transform,
   auto [claims, outputs] = both_passes(variant, check.base.weights);
   const std::optional<Index> flat = find_output_difference(subject, outputs);
   if (!flat && !find_difference(variant, claims, check.base.claims)) return {};
-  if (transform.around != Around::backward && is_random(subject))
+  if (is_random(subject))
     return transform.around == Around::op ? check_random_op(check, variant, transform.way) : Assessment();
   if (flat && transform.around == Around::op && is_gross(check, outputs, *flat))
     return Assessment::of(changed_output(subject, variant, outputs, *flat));
@@ -100,8 +100,7 @@ Assessment compare_with_full_precision(CaseCheck& check, const Case& narrow) {
   // gross too.
   if (worst_share(trial.claims, subject.gradient(trial.weights)) <= model::gross_share(DType::bfloat16))
     return {};
-  const WideTwin twin(check.values.most_exact(subject), "the same op without autocast",
-                      model::own_twin_margin(DType::bfloat16), check.seed);
+  const WideTwin twin(check.values.most_exact(subject), "the same op without autocast", 1, check.seed);
   if (is_random(subject) || twin.compare_outputs(variant, DType::bfloat16))
     return {
         .notes = {"autocast changes the outputs by more than rounding, so its gradient was not compared"}};

@@ -5,7 +5,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum fault { none, overwrites, uses_up_state, shares_state, saves_too_little, assumes_no_alias };
+enum fault {
+  none,
+  overwrites,
+  uses_up_state,
+  shares_state,
+  saves_too_little,
+  assumes_no_alias,
+  forgets_a_tangent
+};
 
 #ifndef FAULT
 #define FAULT none
@@ -55,6 +63,18 @@ static int backward(gradcheck_call* call) {
   return GRADCHECK_OK;
 }
 
+static int jvp(gradcheck_call* call) {
+  const double *table = call->inputs[TABLE].data, *gates = gradcheck_saved(call, 0);
+  const double *dtable = call->grads[TABLE].data, *dgate = call->grads[GATE].data;
+  const int64_t* ids = call->inputs[IDS].data;
+  double* dy = call->dys[0].data;
+  for (int64_t k = 0; k < call->inputs[IDS].size; ++k) {
+    dy[k] = dtable[ids[k]] * gates[k];
+    if (!planted(forgets_a_tangent)) dy[k] += table[ids[k]] * (1 - gates[k] * gates[k]) * dgate[ids[k]];
+  }
+  return GRADCHECK_OK;
+}
+
 static const gradcheck_kernel kernels[] = {{"gated_lookup", forward, backward,
                                             GRADCHECK_FLOAT64 | GRADCHECK_INT64, GRADCHECK_INDEX_REJECT,
                                             describe}};
@@ -64,5 +84,5 @@ static const gradcheck_traits traits[] = {{"gated_lookup",
                                            GRADCHECK_SAVES_STATE | GRADCHECK_ADDS_GRADIENTS |
                                                GRADCHECK_ABORTS_TO_REJECT | GRADCHECK_WAY_TWICE |
                                                GRADCHECK_WAY_INTERLEAVED | GRADCHECK_WAY_ALIAS,
-                                           ALIGNMENT, NULL, NULL}};
+                                           ALIGNMENT, NULL, jvp}};
 GRADCHECK_TRAITS(traits)

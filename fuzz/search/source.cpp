@@ -110,7 +110,7 @@ Reach Source::reach() const {
 
 /// The first cases are plain, and the catalogue's generators have awkward values of their own.
 bool Source::wants_special_values() const {
-  return op_ != nullptr ? produced_ % 16 == 12 : produced_ > 2 && produced_ % 3 == 1;
+  return op_ != nullptr ? produced_ % 16 == 12 : produced_ > 2 && produced_ % 2 == 0;
 }
 
 std::optional<Case> Source::generated() {
@@ -155,7 +155,8 @@ std::optional<Case> Source::candidate(bool is_first_try) {
     if (wants_special_values() && !made->expect.error && !made->expect.outputs &&
         made->expect.gradients.empty()) {
       Draw own(random_bits(settings_.seed + stable_hash(made->op_label()), special_draws_++));
-      if (plant_special_values(*made, own) && made->has_reference()) run_reference(*made, made->inputs);
+      if (plant_special_values(*made, produced_ / 2, own) && made->has_reference())
+        run_reference(*made, made->inputs);
     }
     if (op_ != nullptr) allow_for_long_sums(*made);
     made->notes.clear();

@@ -50,7 +50,11 @@ Tensor with_special(Special special, const Tensor& input, const InputTraits& tra
   const Index row_start = draw.below(input.size() / row_length) * row_length;
   if (!input.is_float()) {
     if (special != Special::masked_row || input.dtype() != DType::boolean) return {};
-    std::ranges::fill(values.writable_integers().subspan(row_start, row_length), draw.below(2));
+    // Either value may be the one that masks.
+    const Index value = draw.below(2);
+    std::ranges::fill(values.writable_integers().subspan((row_start + row_length) % input.size(), row_length),
+                      1 - value);
+    std::ranges::fill(values.writable_integers().subspan(row_start, row_length), value);
     return values;
   }
   switch (special) {
@@ -88,12 +92,9 @@ std::optional<std::pair<double, double>> limits_of(const Tensor& input, const In
   return low < 0 && high > 0 ? std::nullopt : std::optional(std::pair(low, high));
 }
 
-}  // namespace
-
-bool plant_special_values(Case& changed, Draw& draw) {
+bool plant(Special special, Case& changed, Draw& draw) {
   using enum Special;
-  const Special special = draw.pick(
-      {zeros, zeros, ones, ties, overflow, overflow, masked_row, identity, repeated_singular_values});
+  const bool has_mask = std::ranges::count(changed.inputs, DType::boolean, &Tensor::dtype) > 0;
   const ValueRules rules = input_rules(changed);
   const bool takes_all = draw.one_in(3);
   const Index first = draw.below(std::ssize(changed.inputs));
@@ -110,7 +111,9 @@ bool plant_special_values(Case& changed, Draw& draw) {
     const bool is_ruled_out =
         changed.has_reference() &&
         (special == masked_row || !(rules[i].domain.extremes || (rules[i].input.empty() && !is_extreme)));
-    if (input.size() == 0 || is_fixed || is_ruled_out) continue;
+    if (input.size() == 0 || is_fixed || is_ruled_out ||
+        (special == masked_row && has_mask && input.is_float()))
+      continue;
     Tensor values = with_special(special, input, traits, draw);
     if (values) values = values.converted_to(input.dtype());
     const auto limits = limits_of(input, traits);
@@ -118,8 +121,18 @@ bool plant_special_values(Case& changed, Draw& draw) {
     input = values;
     has_changed = true;
   }
-  changed.may_be_refused = has_changed;
   return has_changed;
+}
+
+}  // namespace
+
+bool plant_special_values(Case& changed, std::uint64_t turn, Draw& draw) {
+  using enum Special;
+  constexpr std::array order{
+      zeros, overflow, masked_row, identity, ties, overflow, zeros, ones, repeated_singular_values};
+  for (std::size_t k = 0; k < order.size() && !changed.inputs.empty() && !changed.may_be_refused; ++k)
+    changed.may_be_refused = plant(order[(turn + k) % order.size()], changed, draw);
+  return changed.may_be_refused;
 }
 
 }  // namespace gradcheck

@@ -11,6 +11,7 @@ PLANTED = {
     "uses_up_state": ("wrong_gradient", "twice", ""),
     "shares_state": ("wrong_gradient", "interleaved", ""),
     "assumes_no_alias": ("wrong_gradient", "alias", ""),
+    "forgets_a_tangent": ("wrong_gradient", "forward", ""),
     "saves_too_little": ("crash", None, "overran the saved state"),
 }
 THROWING = """#include <gradcheck_plugin.h>
@@ -27,7 +28,7 @@ GRADCHECK_PLUGIN(kernels)
 
 
 def test_a_right_kernel_with_every_trait_runs_clean(tmp_path):
-    result = report("check", FAMILY, "--runs", 15, "--strict", *plugin(tmp_path, SOURCE, timeout=60))
+    result = report("check", FAMILY, "--runs", 15, "--strict", "--ways", "forward", *plugin(tmp_path, SOURCE, timeout=60))
     notes = [note for case in result["cases"] for note in case.get("notes", [])]
     assert (result["exit"], notes.count("rejected as expected: the kernel called abort()")) == (0, 5)
     assert not any("not run" in note for note in notes)
@@ -37,7 +38,7 @@ def test_a_right_kernel_with_every_trait_runs_clean(tmp_path):
 @pytest.mark.parametrize("fault", PLANTED)
 def test_each_planted_fault_is_found_and_reproduced(tmp_path, fault):
     kind, way, words = PLANTED[fault]
-    flags = [*plugin(tmp_path, f"-DFAULT={fault}", SOURCE, timeout=60), "--runs", 1]
+    flags = [*plugin(tmp_path, f"-DFAULT={fault}", SOURCE, timeout=60), "--runs", 1, "--ways", "all"]
     finding, *_ = report("check", FAMILY, *flags)["cases"][0]["findings"]
     assert (finding["kind"], finding.get("way")) == (kind, way)
     assert words in str(finding)

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import contextlib
 import functools
 import json
 import subprocess
@@ -24,10 +25,10 @@ _PROGRAM = Path(__file__).resolve().parents[2] / "build/gradcheck"
 
 
 @functools.lru_cache(maxsize=4)
-def _samples(entry: str) -> list[Any]:
+def _samples(entry: str, dtype: Any = torch.float64) -> list[Any]:
     """Three for each op, spread over its list."""
     torch.manual_seed(0)
-    samples = [s for s in _OPS[entry].sample_inputs("cpu", torch.float64, requires_grad=True) if _variables(s)]
+    samples = [s for s in _OPS[entry].sample_inputs("cpu", dtype, requires_grad=True) if _variables(s)]
     return [samples[k] for k in sorted({len(samples) // 2, len(samples) - 1, 0})] if samples else []
 
 
@@ -36,26 +37,26 @@ def _variables(given: Any) -> list[Any]:
     found = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
     return (
         found
-        if all(x.layout == torch.strided and x.dtype == torch.float64 for x in found) and any(x.numel() for x in found)
+        if all(x.layout == torch.strided and x.dtype in (torch.float64, torch.complex128) for x in found) and any(x.numel() for x in found)
         else []
     )
 
 
-def sample(entry: str, number: int, factor: float = 1.0, **tensors: Any) -> Any:
+def sample(entry: str, number: int, factor: float = 1.0, is_complex: bool = False, **tensors: Any) -> Any:
     with torch.random.fork_rng([]):
-        given = _samples(entry)[number]
+        given = _samples(entry, torch.complex128 if is_complex else torch.float64)[number]
     xs = [tensors[f"x{k}"] for k in range(len(tensors))]
     fresh = iter([x if factor == 1 else torch_tables.Skewed.apply(x, factor) for x in xs])
 
     def replace(leaf: Any) -> Any:
-        if leaf is torch.float64:
+        if leaf is torch.float64 and not is_complex:
             return xs[0].dtype
         if not isinstance(leaf, torch.Tensor):
             return leaf
         return (
             next(fresh)
             if leaf.requires_grad
-            else leaf.to(xs[0].dtype if leaf.is_floating_point() else leaf.dtype, copy=True)
+            else leaf.to(xs[0].dtype if leaf.is_floating_point() and not is_complex else leaf.dtype, copy=True)
         )
 
     first, args, kwargs = _pytree.tree_map(replace, (given.input, given.args, given.kwargs))
@@ -65,7 +66,7 @@ def sample(entry: str, number: int, factor: float = 1.0, **tensors: Any) -> Any:
 
 def _specs_of(entry: str) -> list[dict[str, Any]]:
     specs = []
-    for number, given in enumerate(_samples(entry)):
+    for number, given in enumerate(_samples(entry, torch.float64)):
         xs = [x.detach().clone().requires_grad_() for x in _variables(given)]
 
         def f(*xs: Any, number: int = number) -> Any:
@@ -97,13 +98,42 @@ def _specs_of(entry: str) -> list[dict[str, Any]]:
             gradients = torch.autograd.grad(ys, xs, [torch.rand_like(y) for y in ys], allow_unused=True)
             if any(g is not None and g.numel() and g.to_dense().abs().max() > 1e-6 for g in gradients):
                 specs.append(spec("planted", factor=1.001))
-            if number == len(_samples(entry)) // 2:
+            if number == len(_samples(entry, torch.float64)) // 2:
                 f(*[x.float() for x in xs])
                 specs.append(spec("float32", "float32"))
                 torch.autograd.gradgradcheck(f, xs, fast_mode=True, check_batched_grad=False)
                 specs.append(spec("order2", order=2))
         except Exception:
             continue  # Torch does not vouch for this one.
+    return specs
+
+
+def _specs_in_other_ways(entry: str) -> list[dict[str, Any]]:
+    """In complex128, and in forward mode."""
+    specs = []
+    for dtype in _OPS[entry].supported_backward_dtypes("cpu") & {torch.float64, torch.complex128}:
+        for number, given in enumerate(_samples(entry, dtype)):
+            xs = [x.detach().resolve_conj().clone().requires_grad_() for x in _variables(given)]
+            attributes = {"entry": entry, "number": number, "is_complex": dtype.is_complex}
+            inputs = {
+                f"x{k}": {
+                    "shape": list(x.shape),
+                    "dtype": str(x.dtype),
+                    "data": (torch.view_as_real(x) if x.is_complex() else x).flatten().tolist(),
+                }
+                for k, x in enumerate(xs)
+            }
+
+            def f(*xs: Any, attributes: Any = attributes) -> Any:
+                return tuple(_pytree.tree_leaves(sample(**attributes, **{f"x{k}": x for k, x in enumerate(xs)})))
+
+            kinds = ["complex128", "complex128_forward"] if dtype.is_complex else ["forward"]
+            with contextlib.suppress(Exception):  # Torch does not vouch for the rest.
+                for kind in kinds if sum(x.numel() for x in xs) <= 3000 else []:
+                    ways = ["forward"] * kind.endswith("forward")
+                    torch.autograd.gradcheck(f, xs, fast_mode=True, check_forward_ad=bool(ways))
+                    name = f"{kind}/{entry}/{number}"
+                    specs.append({"name": name, "op": "sample", "inputs": inputs, "attrs": attributes, "ways": ways})
     return specs
 
 
@@ -116,9 +146,9 @@ def _main() -> int:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         path = options.specs or Path(folder, "op_db.jsonl")
-        path.write_text(
-            "".join(json.dumps(spec) + "\n" for entry in list(_OPS)[:: options.every] for spec in _specs_of(entry))
-        )
+        entries = list(_OPS)[:: options.every]
+        specs = [spec for entry in entries for spec in [*_specs_of(entry), *_specs_in_other_ways(entry)]]
+        path.write_text("".join(json.dumps(spec) + "\n" for spec in specs))
         command = [
             _PROGRAM,
             "check",

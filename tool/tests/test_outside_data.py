@@ -53,6 +53,21 @@ def test_verdicts(target):
         assert case["verdict"] in due, case
 
 
+@pytest.mark.parametrize("target", ["torch", "jax", "tensorflow", "mlx"])
+def test_reports(target, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRADCHECK_TORCH_BACKEND", "aot_eager")
+    answers = json.loads((DATA / "reports/answers.json").read_text())
+    # What `self_twist` shows depends on the processor.
+    specs = [spec for spec in read_lines(DATA / f"reports/{target}.jsonl") if spec["op"] != "self_twist"]
+    flags = on(f"{target}:{DATA}/reports/{target}_ops.py")
+    failed = set()
+    for command, more in [("check", ["--ways", "all"]), ("fuzz", ["--runs", 60, "--findings", tmp_path])]:
+        if chosen := [spec for spec in specs if answers[spec["name"]]["command"] == command]:
+            cases = report(command, *flags, *more, spec=chosen)["cases"]
+            failed |= {case["op"] for case in cases if case["verdict"] == "fail"}
+    assert failed == {spec["op"] for spec in specs if not answers[spec["name"]]["right"]}
+
+
 @pytest.mark.parametrize(("file", "code"), [("gather_nd_right.js", 0), ("gather_nd_wrong.js", 1)])
 def test_a_registered_gradient(file, code):
     assert report("check", "--op", "gather_nd", *on(f"tfjs:{DATA}/user_ops/{file}"))["exit"] == code

@@ -286,6 +286,8 @@ class Writer:
             path = os.path.abspath(path)
             lines += [self.framework.setting(False)] if self.framework.setting else []
             lines.append(f"import runpy\nsys.path.insert(0, {os.path.dirname(path)!a})\nops = runpy.run_path({path!a})")
+            if self.is_traced:  # A compiler looks a function's module up by its name.
+                lines.append("vars(sys.modules.setdefault(ops['__name__'], type(sys)('ops'))).update(ops)")
             lines.append("ops.update(ops.get('GRADCHECK_OPS', {}))")
         return "\n".join([*lines, setting]).rstrip()
 

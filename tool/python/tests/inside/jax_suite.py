@@ -43,7 +43,10 @@ def test_a_callable_pytree_has_parameters():
 
 def test_the_drop_in_answers_as_jax_does():
     check_grads(jnp.sin, (X,), order=2, modes=["rev"])
-    with pytest.warns(UserWarning, match="forward mode"):
-        check_grads(jnp.multiply, (X, 2.0), order=1)
+    check_grads(jnp.multiply, (X * 1j, 2.0), order=1)
+    with pytest.warns(UserWarning, match="above 2"):
+        check_grads(jnp.sin, (X,), order=3, modes=["fwd"])
+    with pytest.raises(TypeError, match="forward-mode"):
+        check_grads(lambda x: 0 * skewed(x), (X,), order=1, modes=["fwd"])
     with pytest.raises(AssertionError, match="constant factor"):
         check_grads(skewed, (X,), order=1, modes=["rev"])

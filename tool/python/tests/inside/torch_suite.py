@@ -1,6 +1,7 @@
 """The Python package on PyTorch. test_package.py runs this in PyTorch's environment."""
 
 import concurrent.futures
+import warnings
 import json
 import subprocess
 import sys
@@ -186,8 +187,6 @@ def test_the_drop_ins_answer_as_torch_does():
     ("function", "x", "options"),
     [
         (lambda x: x.to_dense(), torch.eye(2, dtype=torch.float64).to_sparse().requires_grad_(), {"masked": True}),
-        (torch.sin, random(2, dtype=torch.complex128), {}),
-        (lambda x: x * 1j, random(2), {}),
         (lambda x: x.to_sparse().to_dense(), random(2), {"check_batched_grad": False, "nondet_tol": 1e-9}),
     ],
 )
@@ -197,9 +196,42 @@ def test_what_we_cannot_check_goes_to_torch(function, x, options):
         assert not drop_ins.gradcheck(lambda x: Skewed.apply(function(x)), [x], raise_exception=False, **options)
 
 
-def test_forward_mode_goes_to_torch():
-    with pytest.warns(UserWarning, match="check_forward_ad"):
-        assert drop_ins.gradcheck(torch.sin, [random(2)], check_forward_ad=True)
+class Cube(torch.autograd.Function):
+    """Its forward mode is wrong, and its backward pass takes no batch."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.x = x.detach()
+        return x**3
+
+    @staticmethod
+    def backward(ctx, dy):
+        return torch.from_numpy(3 * ctx.x.numpy() ** 2 * dy.numpy()) if dy is not None else None
+
+    @staticmethod
+    def jvp(ctx, tangent):
+        return 2 * ctx.x**2 * tangent
+
+
+def test_the_drop_ins_take_complex_numbers_forward_mode_and_batches():
+    both = {"check_forward_ad": True, "check_batched_grad": True}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "gradcheck leaves")
+        assert drop_ins.gradcheck(torch.mul, [random(2, dtype=torch.complex128), random(2)], **both)
+        assert drop_ins.gradgradcheck(torch.sin, [random(2, dtype=torch.complex128)], check_fwd_over_rev=True)
+        assert drop_ins.gradcheck(Cube.apply, [random(2)])
+        assert not drop_ins.gradcheck(Cube.apply, [random(2)], check_forward_ad=True, raise_exception=False)
+        with pytest.raises(NotImplementedError, match="jvp"):
+            drop_ins.gradcheck(lambda x: Skewed.apply(x) * 0, [random(2)], check_forward_ad=True)
+    with pytest.warns(UserWarning, match="vmap"), pytest.raises(RuntimeError, match="batched"):
+        drop_ins.gradcheck(Cube.apply, [random(2)], check_batched_grad=True)
+
+
+def test_a_domain_and_complex_parameters():
+    root = random(3, 3).detach()
+    gradcheck.assert_grads(torch.linalg.cholesky, root @ root.T + torch.eye(3), domain={0: "spd"}, ways="forward,vmap")
+    layer = nn.Linear(2, 2, dtype=torch.complex64)
+    assert gradcheck.assert_grads(layer, torch.randn(2, dtype=torch.complex64)).wrt == ["input", "weight", "bias"]
 
 
 def test_bad_use_is_named():
