@@ -136,6 +136,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
 
   Outcome outcome = outcome_of(checked, std::move(result), loaded);
   outcome.ways = state.ways_run;
+  outcome.has_gradient = !std::ranges::all_of(state.base.claims, &Claim::is_zero);
   outcome.forward_calls = session.forward_calls;
   outcome.gradient_calls = session.gradient_calls;
   outcome.seconds = Seconds(Clock::now() - began).count();

@@ -141,7 +141,8 @@ struct Outcome {
   std::string dtype;
   Index elements = 0;  ///< Of the inputs.
   std::vector<std::string> wrt;
-  Ways ways;  ///< The optional ones that were run.
+  Ways ways;                  ///< The optional ones that were run.
+  bool has_gradient = false;  ///< One that is not all zeros.
   Verdict verdict = Verdict::pass;
   std::optional<Resolution> resolution;
   std::string reason;

@@ -1,4 +1,4 @@
-gradcheck_sources(sources *.cpp search/*.cpp shrink/*.cpp)
+gradcheck_sources(sources *.cpp audit/*.cpp search/*.cpp shrink/*.cpp)
 gradcheck_part(fuzz_search cold ${sources})
 gradcheck_library(gradcheck_fuzz fuzz_search)
 target_link_libraries(gradcheck_fuzz PUBLIC gradcheck_checkers)

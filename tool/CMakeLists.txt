@@ -8,7 +8,8 @@ target_link_libraries(gradcheck_report PUBLIC gradcheck_checkers)
 gradcheck_harness(baseline gradcheck_report report/baseline_fuzz.cpp)
 gradcheck_harness(report gradcheck_report report/report_fuzz.cpp)
 
-file(GLOB_RECURSE adapters CONFIGURE_DEPENDS adapters/python/*.py adapters/node/*.js python/gradcheck/*.py)
+file(GLOB_RECURSE adapters CONFIGURE_DEPENDS adapters/python/*.py adapters/node/*.js python/gradcheck/*.py
+     suites/*.py suites/*.js suites/*.jsonl)
 set(embed ${PROJECT_SOURCE_DIR}/scripts/cmake/embed_adapters.cmake)
 add_custom_command(
   OUTPUT adapters.cpp
@@ -17,7 +18,7 @@ add_custom_command(
   VERBATIM)
 add_custom_target(adapters DEPENDS adapters.cpp)
 
-gradcheck_sources(sources *.cpp commands/*.cpp)
+gradcheck_sources(sources *.cpp audit/*.cpp commands/*.cpp)
 add_executable(gradcheck ${sources} adapters.cpp)
 add_dependencies(gradcheck adapters)
 # Alone, so that a change to an adapter compiles nothing else.

@@ -100,14 +100,15 @@ void protect(const std::vector<std::string>& files, const Settings& settings) {
 void check_destinations(const Settings& settings) {
   protect(files_on_the_command_line(settings), settings);
   if (!descriptor_behind(settings.output)) require_writable_file(settings.output);
-  if (settings.command == "fuzz") {
+  if (settings.command == "fuzz" || settings.command == "audit") {
     std::error_code missing;
     if (fs::exists(settings.findings, missing) && !fs::is_directory(settings.findings, missing))
       throw InputError("--findings needs a folder, and this is a file", 0, "", settings.findings);
     require_writable_folder(settings.findings, settings.findings);
   }
   if (settings.prune_baseline &&
-      (settings.shard || !settings.cases.empty() || (!settings.ops.empty() && !settings.paths.empty()))) {
+      (settings.shard || !settings.cases.empty() ||
+       (!settings.ops.empty() && (!settings.paths.empty() || settings.command == "audit")))) {
     throw InputError("--prune-baseline needs a whole run, without --shard, --case or an --op filter");
   }
   if (settings.baseline.empty()) return;

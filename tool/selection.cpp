@@ -12,17 +12,10 @@
 namespace gradcheck {
 namespace {
 
-bool names_op(const std::string& pattern, const std::string& written) {
-  const Op* const op = find_op_by_any_spelling(written);
-  return matches_glob(pattern, written) ||
-         (op != nullptr && (matches_glob(pattern, op->name()) || find_op_by_any_spelling(pattern) == op));
-}
-
-bool uses_op(const Spec& spec, const std::vector<std::string>& patterns) {
+bool has_op(const Spec& spec, const std::function<bool(const std::string&)>& is_wanted_op) {
   const auto is_wanted = [&](const Json& node) {
     const Json* const op = node.find("op");
-    return op != nullptr && op->is_text() &&
-           std::ranges::any_of(patterns, [&](const std::string& p) { return names_op(p, op->text("op")); });
+    return op != nullptr && op->is_text() && is_wanted_op(op->text("op"));
   };
   try {
     const Json json = spec.json();
@@ -31,6 +24,12 @@ bool uses_op(const Spec& spec, const std::vector<std::string>& patterns) {
   } catch (const InputError&) {
     return true;  // Reading it will report what is wrong.
   }
+}
+
+bool uses_op(const Spec& spec, const std::vector<std::string>& patterns) {
+  return has_op(spec, [&](const std::string& op) {
+    return std::ranges::any_of(patterns, [&](const std::string& p) { return names_op(p, op); });
+  });
 }
 
 /// The number in `FAMILY[number]`.
@@ -44,6 +43,21 @@ std::optional<Index> member_number(const std::string& name, const std::string& f
 }
 
 }  // namespace
+
+void open_suites_for(const std::vector<Spec>& specs, Targets& targets) {
+  const auto is_missing = [&](const std::string& op) {
+    return op.find('.') != std::string::npos && !targets.info().ops.contains(op);
+  };
+  if (!targets.is_native() &&
+      std::ranges::any_of(specs, [&](const Spec& spec) { return has_op(spec, is_missing); }))
+    targets.open_suites();
+}
+
+bool names_op(const std::string& pattern, const std::string& written) {
+  const Op* const op = find_op_by_any_spelling(written);
+  return matches_glob(pattern, written) ||
+         (op != nullptr && (matches_glob(pattern, op->name()) || find_op_by_any_spelling(pattern) == op));
+}
 
 bool matches_glob(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
@@ -66,7 +80,7 @@ std::vector<const Op*> ops_matching(const std::vector<std::string>& patterns) {
   return ops;
 }
 
-Selection::Selection(const Settings& settings, const Targets& targets)
+Selection::Selection(const Settings& settings, Targets& targets)
     : settings_(settings),
       targets_(targets),
       read_options_(targets.read_options()),
@@ -76,6 +90,7 @@ Selection::Selection(const Settings& settings, const Targets& targets)
   if (settings.paths.empty()) add_generated();
   SpecList list = load_protected_specs(settings.paths, settings);
   errors = std::move(list.errors);
+  open_suites_for(list.specs, targets);
   for (Spec& spec : list.specs) {
     throw_if_interrupted();
     if (!settings.ops.empty() && !uses_op(spec, settings.ops)) continue;

@@ -17,7 +17,7 @@ struct Job {
 /// The cases that a command line asks for.
 class Selection {
  public:
-  Selection(const Settings& settings, const Targets& targets);
+  Selection(const Settings& settings, Targets& targets);
 
   /// Throws InputError.
   [[nodiscard]] Case make(const Job& job) const;
@@ -41,6 +41,12 @@ class Selection {
   ReadOptions read_options_;
   std::string flags_;
 };
+
+/// Opens the target's suites if a spec has a dotted op that the target does not know without them.
+void open_suites_for(const std::vector<Spec>& specs, Targets& targets);
+
+/// Whether the pattern names this op, or the catalogue's op that it is a spelling of.
+bool names_op(const std::string& pattern, const std::string& written);
 
 bool matches_glob(const std::string& pattern, const std::string& name);
 

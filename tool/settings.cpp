@@ -133,7 +133,7 @@ class Flags {
   }
 
   Flags& shard() {
-    parsed("--shard", "I/N", "Run part I of N, split by a stable hash of case names",
+    parsed("--shard", "I/N", "Run part I of N, split by a stable hash of names",
            [&s = settings_](const std::string& v) {
              const std::size_t slash = std::min(v.find('/'), v.size());
              s.shard = Shard{parse_number<int>(v.substr(0, slash)).value_or(0),
@@ -143,9 +143,8 @@ class Flags {
     return *this;
   }
 
-  Flags& fuzzing() {
-    number<double>("--time", "SECONDS", "Stop after this long (default 60, unless --runs is given)", 1e-3,
-                   1e8, settings_.time);
+  Flags& fuzzing(const char* time_help) {
+    number<double>("--time", "SECONDS", time_help, 1e-3, 1e8, settings_.time);
     repeated("--skip", "NAME,...", settings_.skip,
              "Leave out: empty, scalar, long, ties, zeros, extreme, repeats, broadcast,\nbad_index, graph, "
              "a way of `check --skip`, or a kind of finding")
@@ -225,10 +224,21 @@ void declare_commands(CLI::App& app, Settings& settings) {
           "--runs 500 --skip empty")
       .paths("PATH", "Specs to mutate")
       .selection("Stop after this many cases; repeatable with one --seed")
-      .fuzzing()
+      .fuzzing("Stop after this long (default 60, unless --runs is given)")
       .target()
       .output()
       .gate();
+  command("audit", "Fuzz a framework's whole public API, and list what was and was not verified",
+          "  gradcheck audit --target torch --ways all\n  gradcheck audit --target jax --op 'jax.numpy.*' "
+          "--baseline known.json\n"
+          "  gradcheck audit my_suite.jsonl --target jax:my_suite.py")
+      .paths("PATH", "The specs of your own suite, in place of the built-in ones")
+      .selection("Stop after this many cases, shared evenly among the ops; repeatable with one --seed")
+      .fuzzing("Stop after this long (default 600, unless --runs is given)")
+      .target()
+      .output()
+      .gate()
+      .shard();
   command("shrink", "Print the smallest case that still fails the same way",
           "  gradcheck shrink big.json --target jax > small.json")
       .paths("FILE", "A spec; its first failing case is taken", true)

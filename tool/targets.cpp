@@ -11,6 +11,7 @@
 #include "ops/parallel.h"
 #include "tool/destinations.h"
 #include "tool/shell_command.h"
+#include "tool/suite_files.h"
 
 namespace gradcheck {
 namespace {
@@ -113,6 +114,19 @@ Target& Targets::mine() {
   if (!target && launch_) target = std::make_unique<ProcessTarget>(*launch_, settings_.options.timeout);
   if (!target) target = std::make_unique<BuiltinTarget>();
   return *target;
+}
+
+void Targets::open_suites() {
+  if (!has_adapter() || !launch_->opening.empty()) return;
+  launch_->opening = suites_request(info_.name);
+  for (const std::unique_ptr<Target>& target : targets_) {
+    if (target) dynamic_cast<ProcessTarget&>(*target).open_with(launch_->opening);
+  }
+  info_ = mine().info();
+}
+
+Json Targets::ask(const JsonOut& request) {
+  return has_adapter() ? parse_json(dynamic_cast<ProcessTarget&>(mine()).ask(dump_compact(request))) : Json();
 }
 
 ReadOptions Targets::read_options() const {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "checkers/case/case_reader.h"
+#include "checkers/io/json_writer.h"
 #include "checkers/targets/process/child_process.h"
 #include "tool/settings.h"
 
@@ -29,7 +30,15 @@ class Targets {
   [[nodiscard]] bool is_native() const { return is_native_; }
   [[nodiscard]] ReadOptions read_options() const;
 
+  /// Gives a framework the ops of its suites and tables too. That takes seconds, so it is done on demand,
+  /// while no other thread uses a target.
+  void open_suites();
+  /// The reply of the calling thread's worker, if that is one of our adapters. Throws TargetLost.
+  Json ask(const JsonOut& request);
+
  private:
+  [[nodiscard]] bool has_adapter() const { return launch_ && !launch_->attachment.empty(); }
+
   const Settings& settings_;
   std::optional<Launch> launch_;
   bool is_native_ = true;

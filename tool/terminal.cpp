@@ -10,6 +10,8 @@
 namespace gradcheck {
 namespace {
 
+constexpr Seconds time_between_log_lines(10);
+
 bool is_terminal(int descriptor) {
   const char* const kind = std::getenv("TERM");
   return isatty(descriptor) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
@@ -31,17 +33,21 @@ void print_error(const std::string& message) {
       wants_colour(STDERR_FILENO) ? "\x1b[1;31merror:\x1b[0m" : "error:", printable_lines(message, "  ")));
 }
 
-StatusLine::StatusLine() : is_enabled_(is_terminal(STDERR_FILENO)), next_(from_now(Seconds(0.5))) {}
+StatusLine::StatusLine(Elsewhere elsewhere)
+    : is_in_place_(is_terminal(STDERR_FILENO)),
+      logs_(elsewhere == Elsewhere::logs && !is_in_place_),
+      next_(from_now(logs_ ? time_between_log_lines : Seconds(0.5))) {}
 
 StatusLine::~StatusLine() {
   if (is_shown_) to_standard_error("\r" + std::string(79, ' ') + "\r");
 }
 
 void StatusLine::update(const std::function<std::string()>& text) {
-  if (!is_enabled_) return;
+  if (!is_in_place_ && !logs_) return;
   const std::lock_guard lock(mutex_);
   if (Clock::now() < next_) return;
-  next_ = from_now(Seconds(0.1));
+  next_ = from_now(logs_ ? time_between_log_lines : Seconds(0.1));
+  if (logs_) return to_standard_error(text() + "\n");
   is_shown_ = true;
   to_standard_error(fmt::format("\r{:<79.79}", text()));
 }

@@ -15,10 +15,13 @@ bool wants_colour(int descriptor);
 /// `gradcheck: error: ...` on standard error.
 void print_error(const std::string& message);
 
-/// One line on standard error that is rewritten in place: only on a terminal, and only once a run is long.
+/// One line on standard error that is rewritten in place on a terminal, once a run is long.
 class StatusLine {
  public:
-  StatusLine();
+  /// Where there is no terminal, it may write a line now and then.
+  enum class Elsewhere { is_silent, logs };
+
+  explicit StatusLine(Elsewhere elsewhere = Elsewhere::is_silent);
   ~StatusLine();
   StatusLine(const StatusLine&) = delete;
   StatusLine& operator=(const StatusLine&) = delete;
@@ -28,7 +31,8 @@ class StatusLine {
 
  private:
   std::mutex mutex_;
-  bool is_enabled_;
+  bool is_in_place_;
+  bool logs_;
   bool is_shown_ = false;
   Clock::time_point next_;
 };

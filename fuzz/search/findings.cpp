@@ -31,20 +31,8 @@ std::string summary_of(const Finding& finding) {
 
 }  // namespace
 
-void Findings::add_stored(Failing failing) {
-  Cause cause(failing.failed, failing.outcome.findings[0]);
-  const std::lock_guard lock(mutex_);
-  entries_.push_back({std::move(cause), std::move(failing), true, false});
-}
-
-void Findings::add(Failing shrunk, bool is_confirmed) {
-  Cause cause(shrunk.failed, shrunk.outcome.findings[0]);
-  const std::lock_guard lock(mutex_);
-  if (std::ranges::any_of(entries_, [&](const Entry& known) { return known.cause.is_same_as(cause); }))
-    return;
-  Case& failed = shrunk.failed;
-  failed.name = cause.name();
-  failed.note = summary_of(shrunk.outcome.findings[0]);
+void Findings::write(Failing& failing) const {
+  Case& failed = failing.failed;
   failed.line = 1;
   // A file of that name may hold a fault that has been fixed since, which is still the user's.
   const std::string stem = file_stem(failed.name);
@@ -53,10 +41,27 @@ void Findings::add(Failing shrunk, bool is_confirmed) {
   for (int copy = 2; std::filesystem::exists(failed.file, unknown); ++copy)
     failed.file = (folder_ / fmt::format("{}-{}.json", stem, copy)).string();
   write_file_atomically(failed.file, write_spec(failed));
-  shrunk.outcome.name = failed.name;
-  shrunk.outcome.file = failed.file;
-  shrunk.outcome.line = failed.line;
-  entries_.push_back({std::move(cause), std::move(shrunk), is_confirmed});
+  failing.outcome.name = failed.name;
+  failing.outcome.file = failed.file;
+  failing.outcome.line = failed.line;
+}
+
+void Findings::add_stored(Failing failing) {
+  Cause cause(failing.failed, failing.outcome.findings[0]);
+  const std::lock_guard lock(mutex_);
+  if (failing.failed.file.empty()) write(failing);
+  entries_.push_back({std::move(cause), std::move(failing), true, false});
+}
+
+void Findings::add(Failing shrunk, bool is_smallest) {
+  Cause cause(shrunk.failed, shrunk.outcome.findings[0]);
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::any_of(entries_, [&](const Entry& known) { return known.cause.is_same_as(cause); }))
+    return;
+  shrunk.failed.name = cause.name();
+  shrunk.failed.note = summary_of(shrunk.outcome.findings[0]);
+  write(shrunk);
+  entries_.push_back({std::move(cause), std::move(shrunk), false, true, is_smallest});
 }
 
 void Findings::withdraw(const Entry& entry) {

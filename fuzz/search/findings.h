@@ -17,14 +17,15 @@ class Findings {
     Failing failing;
     bool is_confirmed = false;
     bool is_new = true;
+    bool is_smallest = true;  ///< Shrinking was not cut short.
   };
 
   explicit Findings(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  /// Remembers a finding that an earlier run stored, and that still fails.
+  /// Remembers a finding that an earlier run stored, and that still fails. One with no file gets one.
   void add_stored(Failing failing);
   /// Writes the spec at once, unless the fault is known.
-  void add(Failing shrunk, bool is_confirmed);
+  void add(Failing shrunk, bool is_smallest);
   /// For a finding of this run that a fresh worker does not show.
   void withdraw(const Entry& entry);
 
@@ -34,6 +35,8 @@ class Findings {
   std::list<Entry>& entries() { return entries_; }
 
  private:
+  void write(Failing& failing) const;
+
   std::filesystem::path folder_;
   mutable std::mutex mutex_;
   std::list<Entry> entries_;

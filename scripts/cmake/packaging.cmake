@@ -17,8 +17,9 @@ install(FILES ${PROJECT_BINARY_DIR}/gradcheckConfig.cmake ${PROJECT_BINARY_DIR}/
         DESTINATION ${package_dir})
 install(FILES tool/share/spec.schema.json DESTINATION ${data_dir})
 install(FILES tool/share/gradcheck.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME gradcheck)
-# The program holds the adapters itself; these copies are for reading.
+# The program holds the adapters and the suites itself; these copies are for reading.
 install(DIRECTORY tool/adapters/python tool/adapters/node DESTINATION ${data_dir}/adapters PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY tool/suites DESTINATION ${data_dir} OPTIONAL PATTERN __pycache__ EXCLUDE PATTERN tests EXCLUDE)
 install(DIRECTORY fuzz/examples/ corpora/examples/ DESTINATION ${data_dir}/examples PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs TYPE DOC)
 install(FILES README.md TYPE DOC)

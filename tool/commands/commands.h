@@ -8,6 +8,7 @@ namespace gradcheck {
 int run_check(const Settings& settings);
 int run_eval(const Settings& settings);
 int run_fuzz(const Settings& settings);
+int run_audit(const Settings& settings);
 int run_shrink(const Settings& settings);
 int run_repro(const Settings& settings);
 int run_ops(const Settings& settings);

@@ -1,40 +1,17 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "fuzz/search/campaign.h"
-#include "ops/parallel.h"
 #include "tool/commands/commands.h"
-#include "tool/destinations.h"
 #include "tool/publish.h"
-#include "tool/report/escape.h"
+#include "tool/searching.h"
 #include "tool/selection.h"
 #include "tool/terminal.h"
 
 namespace gradcheck {
 namespace {
 
-Skipped skipped_classes(const Settings& settings) {
-  Skipped skipped;
-  for (std::string name : settings.skip) {
-    std::ranges::replace(name, '-', '_');
-    if (name == "bad_indices") name = "bad_index";
-    if (name == "graphs" || name == "layouts" || name == "scalars" || name == "extremes") name.pop_back();
-    const auto place = [&](const auto& names) { return std::ranges::find(names, name) - names.begin(); };
-    if (place(case_classes) < std::ssize(case_classes)) {
-      skipped.classes.insert(static_cast<Trait>(place(case_classes)));
-    } else if (place(finding_kind_names) < std::ssize(finding_kind_names)) {
-      skipped.kinds.insert(static_cast<FindingKind>(place(finding_kind_names)));
-    } else if (!way_named(name)) {
-      throw InputError(fmt::format("unknown class '{}'; use {}, a way ({}), or a kind of finding", name,
-                                   fmt::join(case_classes, ", "), fmt::join(way_names, ", ")),
-                       0, "--skip");
-    }
-  }
-  return skipped;
-}
-
-std::vector<Source> sources_for(const Settings& settings, const SourceSettings& shared,
-                                const Targets& targets, Report& report) {
+std::vector<Source> sources_for(const Settings& settings, const SourceSettings& shared, Targets& targets,
+                                Report& report) {
   const TargetInfo& info = targets.info();
   std::vector<Source> sources;
   std::set<const Op*> generated;
@@ -70,47 +47,6 @@ std::vector<Source> sources_for(const Settings& settings, const SourceSettings& 
   return sources;
 }
 
-/// The findings of earlier runs that still fail, so that this run adds only new ones.
-void load_stored(const Settings& settings, Targets& targets, Findings& findings, Report& report) {
-  std::error_code missing;
-  if (!std::filesystem::exists(settings.findings, missing)) return;
-  const SpecList stored = load_protected_specs({settings.findings}, settings);
-  report.errors.insert(report.errors.end(), stored.errors.begin(), stored.errors.end());
-  ReadOptions options = targets.read_options();
-  options.dtype.reset();
-  std::vector<std::optional<Failing>> failures(stored.specs.size());
-  std::mutex mutex;
-  parallel_for(std::ssize(failures), [&](Index k) {
-    if (is_family(stored.specs[k])) return;  // A finding has numbers.
-    try {
-      Case read = read_case(stored.specs[k], options);
-      Outcome outcome = check(read, targets.mine(), settings.options);
-      if (outcome.verdict == Verdict::fail) failures[k] = Failing{std::move(read), std::move(outcome)};
-    } catch (const InputError& error) {
-      const std::lock_guard lock(mutex);
-      report.errors.push_back(error);
-    }
-  });
-  for (std::optional<Failing>& failure : failures) {
-    if (failure) findings.add_stored(std::move(*failure));
-  }
-}
-
-void list_findings(Findings& findings, const Settings& settings, Report& report) {
-  std::list<Findings::Entry>& entries = findings.entries();
-  const auto order = [](const Findings::Entry& entry) {
-    return std::pair(entry.cause.rank(), entry.failing.outcome.name);
-  };
-  entries.sort([&](const Findings::Entry& a, const Findings::Entry& b) { return order(a) < order(b); });
-  for (Findings::Entry& entry : entries) {
-    Outcome& outcome = entry.failing.outcome;
-    outcome.rerun = fmt::format("gradcheck check {}{}", shell_word(outcome.file), flags_for_rerun(settings));
-    if (!entry.is_new) outcome.notes.emplace_back("an earlier run found this");
-    if (!entry.is_confirmed) outcome.notes.emplace_back("a fresh worker did not get to confirm this");
-    report.rows.push_back({std::move(outcome), std::ssize(report.rows)});
-  }
-}
-
 }  // namespace
 
 int run_fuzz(const Settings& settings) {
@@ -127,11 +63,11 @@ int run_fuzz(const Settings& settings) {
     return publish(std::move(report), settings);
   }
   Findings findings(settings.findings);
-  load_stored(settings, targets, findings, report);
+  replay(stored_specs(settings, report), settings, targets, findings, report);
 
   const Clock::time_point began = Clock::now();
-  Campaign::Settings plan{settings.options, settings.runs.value_or(INT64_MAX), Clock::time_point::max(),
-                          shared.skipped, [&]() -> Target& { return targets.mine(); }};
+  SearchSettings plan{settings.options, settings.runs.value_or(INT64_MAX), Clock::time_point::max(),
+                      shared.skipped, [&]() -> Target& { return targets.mine(); }};
   if (settings.time || !settings.runs) plan.deadline = from_now(Seconds(settings.time.value_or(60)));
   std::optional<StatusLine> status(std::in_place);
   std::optional<Campaign> campaign;

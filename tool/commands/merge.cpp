@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <map>
+#include <numeric>
 
 #include "checkers/io/files.h"
 #include "tool/commands/commands.h"
@@ -56,6 +57,9 @@ int run_merge(const Settings& settings) {
     }
     std::move(part.rows.begin(), part.rows.end(), std::back_inserter(merged.rows));
     merged.errors.insert(merged.errors.end(), part.errors.begin(), part.errors.end());
+    for (std::size_t v = 0; v < merged.unlisted.size(); ++v) merged.unlisted[v] += part.unlisted[v];
+    merged.unlisted_ways.merge(part.unlisted_ways);
+    if (merged.coverage && part.coverage) merged.coverage->add(*part.coverage);
     merged.strict = merged.strict || part.strict;
     merged.interrupted = merged.interrupted || part.interrupted;
     merged.has_timings = merged.has_timings || part.has_timings;
@@ -68,6 +72,9 @@ int run_merge(const Settings& settings) {
   if (!missing.empty())
     throw InputError(fmt::format("the report of shard {} is missing", fmt::join(missing, ", ")));
   merged.shard.reset();
+  // A shard of an audit cannot know how many cases the others run.
+  if (merged.coverage)
+    merged.selected = std::reduce(merged.unlisted.begin(), merged.unlisted.end(), std::ssize(merged.rows));
   return publish(std::move(merged), settings);
 }
 

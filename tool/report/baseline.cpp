@@ -18,6 +18,7 @@ namespace {
 struct Standing {
   std::set<std::string> kinds;
   bool all_pass = true;
+  std::string spec;
 };
 
 /// Whether a choice of a sweep, `path=`, starts here.
@@ -69,9 +70,26 @@ std::map<std::string, Standing> standings_of(const Report& report, const std::ve
     const Outcome& outcome = report.rows[k].outcome;
     Standing& standing = standings[names[k]];
     standing.all_pass = standing.all_pass && outcome.verdict == Verdict::pass;
+    standing.spec = report.rows[k].spec;
     for (const Finding& finding : outcome.findings) standing.kinds.emplace(name_of(finding.kind));
   }
   return standings;
+}
+
+/// Gives a row to each op that the baseline has verified and the audit could not, unless a failure says why.
+void list_lost_ops(const Baseline& baseline, Report& report) {
+  for (const auto& op : report.coverage->unverified) {
+    const auto accounts_for_it = [&](const Row& row) {
+      return row.outcome.op == op.first &&
+             (row.outcome.name == op.first || row.outcome.verdict == Verdict::fail);
+    };
+    if (!baseline.verified.contains(op.first) || std::ranges::any_of(report.rows, accounts_for_it)) continue;
+    Row row{.outcome = {}, .position = INT32_MAX};
+    row.outcome.name = row.outcome.op = op.first;
+    row.outcome.verdict = Verdict::inconclusive;
+    row.outcome.reason = op.second;
+    report.rows.push_back(std::move(row));
+  }
 }
 
 std::string one_a_line(const std::vector<std::string>& items) {
@@ -87,11 +105,12 @@ Baseline Baseline::parse(std::string bytes) {
   json.allow_only({"schema", "failures", "verified"}, "");
   Baseline baseline;
   for (const Json& entry : json.at("failures").array("failures")) {
-    entry.allow_only({"name", "kinds", "reason"}, "failures");
+    entry.allow_only({"name", "kinds", "reason", "spec"}, "failures");
     Failure failure;
     for (const Json& kind : entry.at("kinds", "failures").array("failures.kinds"))
       failure.kinds.emplace(name_of(enum_in<FindingKind>(kind, finding_kind_names, "failures.kinds")));
     if (const Json* reason = entry.find("reason")) failure.reason = reason->text("failures.reason");
+    if (const Json* spec = entry.find("spec")) failure.spec = spec_text(*spec);
     const std::string& name = entry.at("name", "failures").text("failures.name");
     if (!baseline.failures.emplace(name, std::move(failure)).second)
       entry.fail("failures", fmt::format("'{}' is listed twice", name));
@@ -105,8 +124,9 @@ Baseline Baseline::parse(std::string bytes) {
 std::string Baseline::render() const {
   std::vector<std::string> failure_lines;
   for (const auto& [name, failure] : failures) {
-    failure_lines.push_back(fmt::format(R"({{"name": {}, "kinds": {}, "reason": {}}})", dump_compact(name),
-                                        dump_compact(failure.kinds), dump_compact(failure.reason)));
+    failure_lines.push_back(fmt::format(R"({{"name": {}, "kinds": {}, "reason": {}{}}})", dump_compact(name),
+                                        dump_compact(failure.kinds), dump_compact(failure.reason),
+                                        failure.spec.empty() ? "" : R"(, "spec": )" + failure.spec));
   }
   std::vector<std::string> verified_lines(verified.size());
   std::ranges::transform(verified, verified_lines.begin(),
@@ -116,13 +136,14 @@ std::string Baseline::render() const {
 }
 
 void Baseline::compare(Report& report) const {
+  if (report.coverage) list_lost_ops(*this, report);
   const std::vector<std::string> names = entry_names(*this, report);
   const std::map<std::string, Standing> standings = standings_of(report, names);
   report.has_baseline = true;
   for (std::size_t k = 0; k < names.size(); ++k) {
     Row& row = report.rows[k];
     const Outcome& outcome = row.outcome;
-    const auto& [kinds, all_pass] = standings.at(names[k]);
+    const auto& [kinds, all_pass, spec] = standings.at(names[k]);
     const auto known = failures.find(names[k]);
     row.change = Change::none;
     row.baseline_reason = known != failures.end() ? known->second.reason : "";
@@ -150,7 +171,11 @@ void Baseline::update(const Report& report, bool prune) {
     // A case that could not be checked has not been shown to be fixed.
     if (standing.all_pass) failures.erase(name);
     if (!standing.kinds.empty()) failures[name].kinds = standing.kinds;
+    if (!standing.kinds.empty() && !standing.spec.empty()) failures[name].spec = standing.spec;
   }
+  if (!report.coverage) return;
+  verified.insert(report.coverage->verified.begin(), report.coverage->verified.end());
+  for (const auto& op : report.coverage->unverified) verified.erase(op.first);
 }
 
 Baseline read_baseline(const std::string& path) {

@@ -9,11 +9,13 @@ namespace gradcheck {
 
 constexpr int baseline_schema = 1;
 
-/// What a team has accepted: the cases that fail, and those that are verified. Cases go by name.
+/// What a team has accepted: the cases that fail, and those that are verified. Cases go by name, and so do an
+/// audit's ops.
 struct Baseline {
   struct Failure {
     std::set<std::string> kinds;
     std::string reason;
+    std::string spec;  ///< Of an audit's finding, as JSON text.
   };
 
   /// Throws InputError.

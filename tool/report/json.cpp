@@ -64,6 +64,7 @@ JsonOut to_json(const Row& row, bool with_timings) {
   put_text(json, "baseline", std::string(change_names[static_cast<std::size_t>(row.change)]));
   put_text(json, "baseline_reason", row.baseline_reason);
   json["position"] = row.position;
+  if (!row.spec.empty()) json["spec"] = JsonOut::parse(row.spec);
   if (with_timings)
     json["timings"] = {{"seconds", outcome.seconds},
                        {"forward_calls", outcome.forward_calls},
@@ -139,6 +140,7 @@ Row read_row(const Json& json) {
     row.change = enum_in<Change>(*change, change_names, "baseline");
   row.baseline_reason = text_in(json, "baseline_reason");
   row.position = integer_in(json, "position");
+  if (const Json* spec = json.find("spec")) row.spec = spec_text(*spec);
   if (const Json* timings = json.find("timings")) {
     outcome.seconds = timings->at("seconds").number("seconds");
     outcome.forward_calls = integer_in(*timings, "forward_calls");
@@ -148,6 +150,11 @@ Row read_row(const Json& json) {
 }
 
 }  // namespace
+
+std::string spec_text(const Json& spec) {
+  if (!spec.is_object()) spec.fail("spec", "a spec is an object");
+  return dump_compact(json_attribute(spec.attribute("spec")));
+}
 
 std::string render_json(const Report& report) {
   JsonOut head{{"schema", report_schema},
@@ -161,6 +168,7 @@ std::string render_json(const Report& report) {
                  {"interrupted", report.interrupted}};
   for (const Way way : report.unlisted_ways) head["run"]["ways"].push_back(name_of(way));
   if (report.shard) head["shard"] = {{"index", report.shard->index}, {"count", report.shard->count}};
+  if (report.coverage) report.coverage->write(head);
   JsonOut& errors = head["errors"] = JsonOut::array();
   for (const InputError& error : report.errors)
     errors.push_back(
@@ -195,6 +203,7 @@ Report parse_report(std::string bytes) {
       shard->fail("shard", fmt::format("there is no shard {}/{}", index, count));
     report.shard = Shard{static_cast<int>(index), static_cast<int>(count)};
   }
+  report.coverage = Coverage::read(json);
   for (const Json& error : items_in(json, "errors")) {
     report.errors.emplace_back(text_in(error, "message"), static_cast<int>(integer_in(error, "line")),
                                text_in(error, "key"), text_in(error, "file"));

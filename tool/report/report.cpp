@@ -29,7 +29,7 @@ int Report::exit_code() const {
   if (interrupted) return stopped_by_signal;
   if (std::ranges::any_of(rows, [&](const Row& row) { return is_red(row); })) return 1;
   if (strict && count(Verdict::inconclusive) + count(Verdict::unsupported) > 0) return 1;
-  const bool is_empty_shard = shard && rows.empty() && selected > 0;
+  const bool is_empty_shard = shard && rows.empty() && unlisted == decltype(unlisted){} && selected > 0;
   return count(Verdict::pass) + count(Verdict::fail) > 0 || is_empty_shard ? 0 : 3;
 }
 

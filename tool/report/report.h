@@ -7,6 +7,7 @@
 
 #include "checkers/io/input_error.h"
 #include "checkers/outcome.h"
+#include "tool/report/coverage.h"
 
 namespace gradcheck {
 
@@ -22,6 +23,8 @@ struct Row {
   Index position = 0;  ///< In the run before sharding.
   Change change = Change::none;
   std::string baseline_reason = {};
+  /// An audit's finding carries its spec, as JSON text, so that a baseline can replay it.
+  std::string spec = {};
 };
 
 struct Shard {
@@ -46,6 +49,7 @@ struct Report {
   /// By verdict: cases that are counted but not listed, as those of a fuzzing run.
   std::array<Index, 4> unlisted{};
   Ways unlisted_ways;  ///< The optional ways that were asked of those.
+  std::optional<Coverage> coverage;
 
   [[nodiscard]] Index count(Verdict verdict) const;
   /// Whether this row, by itself, turns the run red.
@@ -67,6 +71,9 @@ std::string render_json(const Report& report);
 std::string render_junit(const Report& report);
 std::string render_annotations(const Report& report);
 std::string render_step_summary(const Report& report);
+
+/// The text of a spec that a report or a baseline holds.
+std::string spec_text(const Json& spec);
 
 /// Throws InputError.
 Report parse_report(std::string bytes);

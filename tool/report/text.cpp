@@ -224,6 +224,7 @@ std::string render_text(const Report& report, TextStyle style) {
   out += unsupported.render(painted("unsupported", "1;33", style), 12) + notes.render("note", 12);
   if (coarsest) out += fmt::format("resolution: {} or finer in every pass\n", resolution_text(*coarsest));
   out += ways_not_run(report);
+  if (report.coverage) out += report.coverage->render_text(style.verbose);
   if (report.exit_code() == 3) out += "nothing was verified\n";
   return out + painted(totals(report), report.exit_code() == 0 ? "1;32" : "1;31", style) + "\n";
 }

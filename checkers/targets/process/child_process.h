@@ -22,6 +22,8 @@ struct Launch {
   bool is_behind_a_shell = false;
   /// In place of a command: an inherited socket, on which the program that started this one is the worker.
   int caller = -1;
+  /// A request that follows the greeting, and whose reply takes its place.
+  std::string opening = {};
 };
 
 /// A worker in a process group of its own, which dies with this object, and with this process however that

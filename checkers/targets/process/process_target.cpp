@@ -17,11 +17,17 @@ std::size_t payload_bytes(const Query& query) {
 
 }  // namespace
 
-void ProcessTarget::start() {
+void ProcessTarget::start(std::unique_ptr<ChildProcess> greeted) {
   if (launch_.caller >= 0 && info_) throw TargetUnavailable("the calling program cannot be started again");
-  auto child = std::make_unique<ChildProcess>(launch_);
+  const bool is_new = !greeted;
+  auto child = is_new ? std::make_unique<ChildProcess>(launch_) : std::move(greeted);
   try {
-    TargetInfo hello = wire::decode_hello(child->receive(from_now(start_up_time)));
+    const Clock::time_point deadline = from_now(start_up_time);
+    TargetInfo hello = is_new ? wire::decode_hello(child->receive(deadline)) : TargetInfo();
+    if (!launch_.opening.empty()) {
+      child->send({launch_.opening, ""}, deadline);
+      hello = wire::decode_hello(child->receive(deadline));
+    }
     if (!info_) info_ = std::move(hello);
   } catch (const TargetLost& lost) {
     throw TargetUnavailable(fmt::format("{} before its greeting{}{}", lost.what(),
@@ -51,6 +57,17 @@ auto ProcessTarget::exchange(const wire::Frame& frame, const Decode& decode) {
   } catch (const wire::Malformed& error) {
     throw TargetLost(false, fmt::format("the worker's reply breaks the protocol: {}", error.what()), "");
   }
+}
+
+void ProcessTarget::open_with(std::string request) {
+  launch_.opening = std::move(request);
+  info_.reset();
+  if (child_) start(std::move(child_));
+}
+
+std::string ProcessTarget::ask(const std::string& request) {
+  wake();
+  return exchange({request, ""}, [](const wire::Frame& reply) { return reply.header; });
 }
 
 void ProcessTarget::wake() {

@@ -19,8 +19,13 @@ class ProcessTarget : public Target {
   bool refresh() override;
   std::optional<std::string> script(const Request& request, const std::string& assertion) override;
 
+  /// Sets the launch's `opening`, for the worker that runs too.
+  void open_with(std::string request);
+  /// The reply to a request that concerns no case, both as JSON text.
+  std::string ask(const std::string& request);
+
  private:
-  void start();
+  void start(std::unique_ptr<ChildProcess> greeted = nullptr);
   template <class Decode>
   auto exchange(const wire::Frame& frame, const Decode& decode);
   [[nodiscard]] std::size_t batch_size(const Request& request, std::size_t first) const;

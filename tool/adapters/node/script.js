@@ -68,11 +68,12 @@ function verdict({ kind, terms, shape, rejects, low, high }) {
 }
 
 /**
- * @param {{title: string, backend: string, packages: string[], file: string}} setting
+ * @param {{title: string, backend: string, packages: string[], file: string, suiteOps: string[]}} setting
  * @param {Step[]} steps @param {Map<string, Value>} values @param {any} request @param {Buffer} payload
  * @returns {string}
  */
-function write({ title, backend, packages, file }, steps, values, request, payload) {
+function write({ title, backend, packages, file, suiteOps }, steps, values, request, payload) {
+  const isSeeded = Boolean(file) || suiteOps.length > 0;
   const { assertion, order, wrt, unused = [], companion } = request;
   const query = request.queries[0];
   const tensors = (/** @type {any[]} */ list) => `[${list.map((item) => tensor(item && decode(item, payload))).join(', ')}]`;
@@ -88,6 +89,8 @@ function write({ title, backend, packages, file }, steps, values, request, paylo
     "const require = (await import('node:module')).createRequire(process.argv[1]);",
     ...packages.map((name, k) => `${k === 0 ? 'const tf = ' : ''}require('${name}');`),
     ...(file ? [`const ops = require(${literal(path.resolve(file))});`] : []),
+    ...(isSeeded && !file ? ['const ops = {};'] : []),
+    ...suiteOps,
     `await tf.setBackend('${backend}');`,
     ...definitions.values(),
     `const t = ${inputs(own)};`,
@@ -97,7 +100,7 @@ function write({ title, backend, packages, file }, steps, values, request, paylo
     ...(order > 1 ? [`const ddxs = ${tensors(query.ddxs)};`] : []),
     'const f = (inputs, draw) => {',
     '  const t = Object.assign(Object.create(null), inputs);',
-    ...(file ? ['  seed(draw);'] : []),
+    ...(isSeeded ? ['  seed(draw);'] : []),
     ...steps.map((step) => (step.outs.length > 0 ? `  [${step.outs.map(member).join(', ')}] = ${callOf(step)};` : `  return ${callOf(step)};`)),
     '};',
     `const run = () => ${call};`,
@@ -117,7 +120,7 @@ function write({ title, backend, packages, file }, steps, values, request, paylo
   return [
     `// ${literal(`${title}: ${assertion.title}`).slice(1, -1).replace(/[^ -~]/g, '?')}`,
     '// Exits non-zero while the fault exists.',
-    ...[flatten, ...(file ? [seed] : []), ...[vjp, secondVjp].slice(0, order), ...(companion ? [interleaved] : [])].map((helper) => `\n${helper}`),
+    ...[flatten, ...(isSeeded ? [seed] : []), ...[vjp, secondVjp].slice(0, order), ...(companion ? [interleaved] : [])].map((helper) => `\n${helper}`),
     '',
     'async function isFixed() {',
     ...body.map((line) => `  ${line}`),

@@ -6,6 +6,7 @@ const { interleaved, secondVjp, vjp } = require('./gradients.js');
 const { Step, Unsupported, run } = require('./program.js');
 const rows = require('./rows.js');
 const script = require('./script.js');
+const { Suites } = require('./suites.js');
 
 /** @typedef {import('./channel.js').Value} Value */
 
@@ -32,6 +33,7 @@ class Worker {
     this.name = backend === 'wasm' ? 'tfjs-wasm' : 'tfjs';
     this.setting = { title: `${this.name} ${tf.version_core}`, backend, packages, file };
     this.userOps = file ? loadUserFile(file, packages[0]) : new Map();
+    this.suites = new Suites(tf, {});
   }
 
   /** @returns {object} */
@@ -123,6 +125,16 @@ class Worker {
     }
   }
 
+  /** @param {any} request @returns {object} */
+  answerOther({ request, files, op }) {
+    if (request === 'api') return this.suites.survey(this.userOps);
+    if (request === 'probe') return { gradient: this.suites.hasGradient(op) };
+    if (request !== 'suites') return {};
+    this.suites = new Suites(this.tf, files);
+    this.userOps = new Map([...this.suites.ops, ...this.userOps]);
+    return this.greeting();
+  }
+
   serve() {
     send(this.greeting());
     for (let frame = receive(); frame; frame = receive()) {
@@ -132,8 +144,11 @@ class Worker {
         send(this.load(header, payload));
       } else if (header.request === 'run') {
         send({ answers: header.queries.map((/** @type {any} */ query) => this.answer(header, query, payload, out)) }, out);
+      } else if (header.request === 'script') {
+        const names = this.steps.map((step) => step.op).filter((name) => this.userOps.get(name) === this.suites.ops.get(name));
+        send({ script: script.write({ ...this.setting, suiteOps: this.suites.definitions(names) }, this.steps, this.values, header, payload) });
       } else {
-        send({ script: script.write(this.setting, this.steps, this.values, header, payload) });
+        send(this.answerOther(header));
       }
     }
   }

@@ -22,10 +22,10 @@ def main(name: str, device: str, user_file: str = "") -> None:
     channel = Channel(os.fdopen(3, "rb"), os.fdopen(os.dup(3), "wb"))
     try:
         framework = importlib.import_module(f".{name}_target", __package__).create(device)
-        from .user_file import load  # These need NumPy, whose absence is reported below.
-        from .worker import Worker
+        from .audit_worker import AuditWorker  # These need NumPy, whose absence is reported below.
+        from .user_file import load
 
-        worker = Worker(framework, load(user_file, framework) if user_file else {}, user_file)
+        worker = AuditWorker(framework, load(user_file, framework) if user_file else {}, user_file)
     except ModuleNotFoundError as error:
         missing = (error.name or "").split(".")[0]
         if missing in (name, "numpy"):

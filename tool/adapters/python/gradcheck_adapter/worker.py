@@ -62,9 +62,18 @@ class Worker:
                 reply = self.load(request, payload, out)
             elif request["request"] == "run":
                 reply = {"answers": [self.answer(request, query, payload, out) for query in request["queries"]]}
-            else:
+            elif request["request"] == "script":
                 reply = self.write_script(request, payload)
+            else:
+                reply = self.answer_other(request)
             channel.send(reply, out)
+
+    def answer_other(self, request: Json) -> Json:
+        return {}
+
+    def script_setting(self) -> str:
+        """What a script runs before its case."""
+        return self.setting
 
     def greeting(self) -> Json:
         framework = self.framework
@@ -146,7 +155,7 @@ class Worker:
     def write_script(self, request: Json, payload: bytes) -> Json:
         if request["assertion"]["kind"] not in ("crash", "timeout") and self.program.is_users:
             self.answer(request, request["queries"][0], payload, bytearray())  # It settles how the op is called.
-        return {"script": script.write(self.program, self.path, self.setting, self.values, request, payload)}
+        return {"script": script.write(self.program, self.path, self.script_setting(), self.values, request, payload)}
 
     def answer(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
         if way_of(request):

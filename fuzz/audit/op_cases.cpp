@@ -1,0 +1,196 @@
+#include "fuzz/audit/op_cases.h"
+
+#include "checkers/case/generator.h"
+#include "fuzz/search/mutate.h"
+#include "fuzz/search/special_values.h"
+
+namespace gradcheck {
+namespace {
+
+constexpr Index elements_of_a_small_case = 2000;
+constexpr std::size_t passes_remembered = 12;
+constexpr int draws_for_a_case = 12;
+
+std::string shapes_of(const Case& made) {
+  std::string text;
+  for (std::size_t i = 0; i < made.inputs.size(); ++i)
+    text += fmt::format("{}", made.traits_of(i).shape_of(made.inputs[i]));
+  return text;
+}
+
+bool has_empty_input(const Case& made) {
+  return std::ranges::any_of(made.inputs, [](const Tensor& input) { return input.size() == 0; });
+}
+
+bool has_repeats(const Tensor& integers) {
+  return std::ssize(std::set(integers.integers().begin(), integers.integers().end())) < integers.size();
+}
+
+/// An input that is not differentiated may mean anything: labels, pivots, a variance, indices that must not
+/// repeat. It keeps its values if it can. False if it may have lost its meaning.
+bool keep_constants(Case& changed, const Case& sample) {
+  for (int i = 0; i < std::ssize(changed.inputs); ++i) {
+    const Tensor& old = sample.inputs[i];
+    if (std::ranges::count(sample.wrt, i) > 0 || old.dtype() == DType::boolean) continue;
+    if (changed.inputs[i].shape() == old.shape()) changed.inputs[i] = old;
+    if (!old.is_float() && has_repeats(changed.inputs[i]) && !has_repeats(old)) return false;
+  }
+  return true;
+}
+
+/// Gives each differentiated input an imaginary part. False if the spec limits their values.
+bool make_complex(Case& changed, Draw& draw) {
+  for (const int i : changed.wrt) {
+    InputTraits traits = changed.traits_of(i);
+    const Tensor real = changed.inputs[i];
+    if (traits.is_complex || traits.domain || traits.range || !traits.is_drawn ||
+        real.dtype() > DType::float32)
+      return false;
+    changed.inputs[i] = generate_values(Tensor::placeholder(real.shape() + Shape{2}, real.dtype()), {},
+                                        ValueStyle::plain, draw);
+    traits.is_complex = true;
+    changed.traits[changed.input_names[i]] = traits;
+  }
+  changed.membership.reset();
+  return !changed.dys;
+}
+
+}  // namespace
+
+OpCases::OpCases(std::string op, const SourceSettings& settings, const TargetInfo& info)
+    : op_(std::move(op)),
+      settings_(settings),
+      info_(info),
+      draw_(stable_hash("audit " + op_, settings.seed)) {}
+
+void OpCases::add(const Op& op) {
+  catalogue_op_ = &op;
+  sources_.emplace_back(op, settings_, info_);
+}
+
+void OpCases::add(std::shared_ptr<const CaseFamily> family) {
+  families_.push_back(family);
+  sources_.emplace_back(std::move(family), settings_, info_);
+}
+
+void OpCases::add(Case seed) { sources_.emplace_back(std::move(seed), settings_, info_); }
+
+bool OpCases::is_new_shape(const Case& made) const {
+  return !has_empty_input(made) && !shapes_.contains(shapes_of(made));
+}
+
+std::optional<Attempt> OpCases::named(std::optional<Attempt> made) {
+  ++made_;
+  if (!made || settings_.skipped.covers(features_of(made->tried))) return std::nullopt;
+  made->tried.name = fmt::format("{}/audit-{}", op_, made_);
+  return made;
+}
+
+std::optional<Attempt> OpCases::plain(Target& target, Clock::time_point deadline) {
+  last_source_ = nullptr;
+  std::optional<Attempt> best;
+  if (sampler_) {
+    if (batches_ == 0)
+      std::ranges::move(sampler_(random_bits(settings_.seed, batches_++)), std::back_inserter(samples_));
+    const auto sample = std::ranges::find_if(samples_, [&](const Case& made) { return is_new_shape(made); });
+    if (sample != samples_.end()) {
+      best = {std::move(*sample), true};
+      samples_.erase(sample);
+    }
+    for (int k = 0; k < draws_for_a_case && !(best && is_new_shape(best->tried)); ++k) best = mutant();
+  } else if (!families_.empty()) {
+    const CaseFamily& family = *families_[made_ % std::ssize(families_)];
+    const auto cost = [&](const Case& made) {
+      // One element shows too little.
+      return std::tuple(!is_new_shape(made), made.element_count() <= std::ssize(made.inputs),
+                        made.element_count());
+    };
+    best = {family.example()};
+    for (int k = 0; k < draws_for_a_case && !is_new_shape(family.example()); ++k) {
+      Case drawn = family.drawn(draw_, false);
+      if (cost(drawn) < cost(best->tried)) best = {std::move(drawn)};
+    }
+  } else if (catalogue_op_ != nullptr) {
+    best = {generate_case(*catalogue_op_, draw_, false)};
+    if (settings_.dtype) convert_floats(best->tried, *settings_.dtype);
+  } else {
+    best = from_source(target, deadline, {});
+  }
+  return named(std::move(best));
+}
+
+std::optional<Attempt> OpCases::searching(Target& target, Clock::time_point deadline,
+                                          const std::vector<Cause>& avoided) {
+  last_source_ = nullptr;
+  std::optional<Attempt> made;
+  // A shape that has been run needs no compiling again, so new values there come cheap.
+  if (made_ % 2 == 0 && catalogue_op_ == nullptr) made = variation();
+  if (!made && sampler_ && made_ % 6 == 1) made = mutant();
+  if (!made) made = sampler_ ? next_sample() : from_source(target, deadline, avoided);
+  return named(std::move(made));
+}
+
+std::optional<Attempt> OpCases::from_source(Target& target, Clock::time_point deadline,
+                                            const std::vector<Cause>& avoided) {
+  if (sources_.empty()) return std::nullopt;
+  // From the end, since the plain cases come from the first families.
+  Source& source = sources_[sources_.size() - 1 - source_turns_ % sources_.size()];
+  if (source_turns_++ < std::ssize(sources_)) source.survey(target, deadline);
+  std::optional<Case> made = source.next(avoided);
+  if (!made) return std::nullopt;
+  last_source_ = &source;
+  const bool may_be_refused = source.may_be_refused(*made);
+  return Attempt{std::move(*made), may_be_refused};
+}
+
+std::optional<Attempt> OpCases::next_sample() {
+  if (samples_.empty())
+    std::ranges::move(sampler_(random_bits(settings_.seed, batches_++)), std::back_inserter(samples_));
+  if (samples_.empty()) return std::nullopt;
+  Attempt made{std::move(samples_.front()), true};
+  samples_.pop_front();
+  return made;
+}
+
+std::optional<Attempt> OpCases::mutant() {
+  if (passed_.empty()) return std::nullopt;
+  const Case& sample = passed_[draw_.below(std::ssize(passed_))];
+  std::optional<Case> made = mutate(sample, elements_of_a_small_case, draw_);
+  if (!made || !keep_constants(*made, sample) ||
+      made->element_count() > elements_of_a_small_case + sample.element_count())
+    return std::nullopt;
+  if (made->skipped.contains(Way::layout)) made->layouts = {};
+  return Attempt{std::move(*made), true};
+}
+
+/// A case that passed, with special values, in float32, or with complex numbers.
+std::optional<Attempt> OpCases::variation() {
+  if (passed_.empty()) return std::nullopt;
+  const Case& base = passed_[draw_.below(std::ssize(passed_))];
+  Case made = base;
+  const Index kind = settings_.dtype || sampler_ ? 0 : draw_.below(6);
+  if (kind == 5 && made.precision() == DType::float64) {
+    convert_floats(made, DType::float32);
+  } else if (kind == 4 || (kind == 3 && made_ < 2 * draws_for_a_case)) {
+    if (!make_complex(made, draw_) || adapt_to_target(made, info_)) return std::nullopt;
+  } else if (!plant_special_values(made, draw_) || (sampler_ && !keep_constants(made, base))) {
+    return std::nullopt;
+  }
+  made.may_be_refused = true;
+  return Attempt{std::move(made), true};
+}
+
+void OpCases::learn(const Case& tried, const Outcome& outcome) {
+  if (last_source_ != nullptr)
+    last_source_->learn(tried,
+                        outcome.verdict == Verdict::unsupported || outcome.verdict == Verdict::inconclusive);
+  if (outcome.verdict != Verdict::pass || !outcome.has_gradient || tried.expect.error) return;
+  shapes_.insert(shapes_of(tried));
+  const bool is_plain = !tried.may_be_refused && !has_empty_input(tried) && !tried.expect.outputs &&
+                        tried.expect.gradients.empty() && tried.layouts.all_contiguous();
+  if (!is_plain || (tried.element_count() > elements_of_a_small_case && !passed_.empty())) return;
+  if (passed_.size() < passes_remembered) return passed_.push_back(tried);
+  passed_[draw_.below(passes_remembered)] = tried;
+}
+
+}  // namespace gradcheck

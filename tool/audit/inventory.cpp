@@ -1,0 +1,173 @@
+#include "tool/audit/inventory.h"
+
+#include "tool/destinations.h"
+#include "tool/selection.h"
+#include "tool/suite_files.h"
+
+namespace gradcheck {
+namespace {
+
+std::vector<std::string> reply_texts(const Json& reply, std::string_view key) {
+  std::vector<std::string> texts;
+  if (const Json* list = reply.find(key)) {
+    for (const Json& item : list->array(key)) texts.push_back(item.text(key));
+  }
+  return texts;
+}
+
+/// As a case's `op_label` has it.
+std::string label_in(const Spec& spec) {
+  const Json json = spec.json();
+  if (json.find("graph") == nullptr) return json.at("op").text("op");
+  std::string label;
+  for (const Json& node : json.at("graph").array("graph"))
+    label += (label.empty() ? "" : "+") + node.at("op").text("op");
+  return label;
+}
+
+std::vector<Case> samples_of(const std::string& op, std::uint64_t seed, Targets& targets) {
+  SpecList list;
+  try {
+    const Json reply = targets.ask({{"request", "samples"}, {"op", op}, {"seed", seed % INT32_MAX}});
+    if (const std::string& text = reply.at("specs").text("specs"); !text.empty())
+      add_specs(text, "samples", list);
+  } catch (const TargetLost&) {
+    return {};  // The op is then reported as having no case.
+  }
+  std::vector<Case> samples;
+  for (const Spec& spec : list.specs) {
+    try {
+      samples.push_back(read_case(spec, targets.read_options()));
+    } catch (const InputError&) {
+      continue;  // Its values do not fit in `--dtype`, or it is beyond the limits of a spec.
+    }
+  }
+  return samples;
+}
+
+}  // namespace
+
+Inventory::Inventory(const Settings& settings, const SourceSettings& shared, Targets& targets)
+    : settings_(settings), shared_(shared), targets_(targets) {
+  const bool is_whole_api = settings.paths.empty();
+  const TargetInfo before = targets.info();
+  SpecList list = is_whole_api ? suite_specs(before.name) : load_protected_specs(settings.paths, settings);
+  if (targets.is_native() && is_whole_api) list = {};
+  is_whole_api ? targets.open_suites() : open_suites_for(list.specs, targets);
+  const TargetInfo& info = targets.info();
+  const bool has_api = is_whole_api && info.ops.size() > before.ops.size();
+
+  const Json api = targets.ask({{"request", "api"}, {"others", has_api}});
+  errors = std::move(list.errors);
+  for (const std::string& problem : reply_texts(api, "problems")) errors.emplace_back(problem);
+  if (const Json* aliases = api.find("aliases")) {
+    for (const auto& alias : aliases->object("aliases")) aliases_[alias.first] = alias.second.text("aliases");
+  }
+  for (const Spec& spec : list.specs) add_spec(spec);
+  for (const std::string& op : is_whole_api ? reply_texts(api, "sampled") : std::vector<std::string>())
+    add_sampled(op);
+  for (const Op& op : catalogue()) {
+    const bool is_offered = is_whole_api && info.ops.contains(op.name()) && is_named(op.name());
+    OpCases* const cases = is_offered ? cases_of(op.name()) : nullptr;
+    if (cases != nullptr) cases->add(op);
+    // On a framework it calls a function that is counted under its own name.
+    if (cases != nullptr && has_api && !info.is_users_own(op.name())) functions.erase(op.name());
+  }
+  const auto is_wanted = [&](const std::string& op) {
+    return is_asked_for(op) && is_named(op) && is_in_shard(op);
+  };
+  for (const auto& op : is_whole_api ? info.ops : before.ops) {
+    if (op.second.users_own && !in_all_shards_.contains(op.first) && is_wanted(op.first))
+      without_spec.insert(op.first);
+  }
+  if (has_api) std::ranges::copy_if(reply_texts(api, "others"), std::back_inserter(others), is_wanted);
+  if (in_all_shards_.empty() && errors.empty()) {
+    throw InputError(settings.ops.empty() && settings.cases.empty()
+                         ? "there is nothing to audit: give the specs of your ops as PATH"
+                         : "there is nothing to audit: no op with a spec matches --op and --case");
+  }
+  put_in_order();
+}
+
+bool Inventory::is_asked_for(const std::string& op) const {
+  return settings_.ops.empty() || std::ranges::any_of(settings_.ops, [&](const std::string& pattern) {
+           return names_op(pattern, op);
+         });
+}
+
+bool Inventory::is_named(const std::string& name) const {
+  return settings_.cases.empty() || std::ranges::any_of(settings_.cases, [&](const std::string& glob) {
+           return matches_glob(glob, name);
+         });
+}
+
+bool Inventory::is_in_shard(const std::string& op) const {
+  const Shard shard = settings_.shard.value_or(Shard());
+  return static_cast<int>(stable_hash(aliases_.contains(op) ? aliases_.at(op) : op) % shard.count) + 1 ==
+         shard.index;
+}
+
+bool Inventory::includes(const Spec& spec) const {
+  try {
+    const std::string label = label_in(spec);
+    // A graph that grew from a catalogue op goes with its first node.
+    const std::string first = label.substr(0, label.find('+'));
+    return absent.contains(label) ||
+           std::ranges::any_of(ops, [&](const OpCases& op) { return op.op() == label || op.op() == first; });
+  } catch (const InputError&) {
+    return true;  // Reading it will report what is wrong.
+  }
+}
+
+OpCases* Inventory::cases_of(const std::string& op) {
+  if (!is_asked_for(op)) return nullptr;
+  in_all_shards_.insert(op);
+  if (!is_in_shard(op)) return nullptr;
+  functions.emplace(op, op);
+  return &by_name_.try_emplace(op, op, shared_, targets_.info()).first->second;
+}
+
+void Inventory::add_spec(const Spec& spec) {
+  throw_if_interrupted();
+  if (!is_named(spec.name.substr(0, spec.name.find('['))) && !is_named(spec.name)) return;
+  try {
+    const auto family = std::make_shared<const CaseFamily>(spec, targets_.read_options());
+    const Case& example = family->example();
+    OpCases* const cases = example.numeric && !example.expect.error ? cases_of(example.op_label()) : nullptr;
+    if (cases == nullptr) return;
+    is_family(spec) ? cases->add(family) : cases->add(example);
+    if (!std::ranges::all_of(example.nodes,
+                             [&](const Node& node) { return targets_.info().ops.contains(node.op); }))
+      absent.insert(example.op_label());
+  } catch (const InputError& error) {
+    errors.push_back(error);
+  }
+}
+
+void Inventory::add_sampled(const std::string& op) {
+  if (OpCases* const cases = is_named(op) ? cases_of(op) : nullptr)
+    cases->add([op, &targets = targets_](std::uint64_t seed) { return samples_of(op, seed, targets); });
+}
+
+void Inventory::put_in_order() {
+  std::map<std::string, std::string> first_names;
+  for (auto& [op, function] : functions)
+    function = first_names.try_emplace(aliases_.contains(op) ? aliases_.at(op) : op, op).first->second;
+  std::map<std::tuple<bool, std::uint64_t, std::string>, OpCases*> ordered;
+  for (auto& [op, cases] : by_name_) {
+    if (!absent.contains(op))
+      ordered[{!functions.contains(op), stable_hash(op, settings_.options.seed), op}] = &cases;
+  }
+  ops.reserve(ordered.size());
+  for (const auto& entry : ordered) ops.push_back(std::move(*entry.second));
+
+  Settings method = settings_;
+  method.python = method.node = method.target = "";
+  std::uint64_t hash = stable_hash("audit" + flags_for_rerun(method));
+  for (const std::string& skipped : settings_.skip) hash = stable_hash(skipped, hash);
+  for (const std::string& op : in_all_shards_) hash = stable_hash(op, hash);
+  run_id = fmt::format("{:016x}", hash);
+  total = std::ssize(in_all_shards_);
+}
+
+}  // namespace gradcheck
