@@ -8,6 +8,7 @@
 #include "checkers/io/input_error.h"
 #include "checkers/layers/layers.h"
 #include "checkers/symmetry.h"
+#include "checkers/values/kinks/singularity.h"
 
 namespace gradcheck {
 namespace {
@@ -127,6 +128,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   for (const Layer layer : checked.expect.error ? Layers(layers_of_a_bad_input) : Layers(layers)) {
     if (!result.ends_the_check()) result.absorb(attempt([&] { return layer(state); }));
   }
+  if (state.subject && !checked.has_reference()) excuse_undefined_point(*state.subject, result, state.seed);
   if (session.mutation) result.absorb(assess(*session.mutation));
   add_closing_notes(state, result);
   for (Finding& finding : result.findings) {

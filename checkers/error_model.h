@@ -182,6 +182,12 @@ constexpr int sightings_of_an_end = 4;
 constexpr double widths_outside = 4;
 /// From this many tied elements on, each takes a given rank too seldom for its own samples to be complete.
 constexpr int wide_tie = 5;
+/// In units. An op is singular where its move over the short step, as a share of that over the long one, is
+/// more than this power of the steps' ratio: a slope has the power 1, a square root 0.5 and a jump 0.
+constexpr ByDtype<double> singular_long_step{0x1p-16, 0x1p-7};
+constexpr ByDtype<double> singular_short_step{0x1p-32, 0x1p-15};
+constexpr double singular_power = 0.625;
+constexpr int singular_directions = 2;
 
 // ---- Comparison with a wider dtype
 

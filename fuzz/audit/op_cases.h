@@ -63,6 +63,7 @@ class OpCases {
   std::set<std::string> shapes_;
   Index made_ = 0;
   Index source_turns_ = 0;
+  Index special_turns_ = 0;
   Index batches_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "checkers/case/family/case_family.h"
+#include "checkers/interrupt.h"
 #include "fuzz/cause.h"
 #include "fuzz/search/refusals.h"
 

@@ -1,6 +1,7 @@
 #include "checkers/values/differences/conviction.h"
 
 #include "checkers/values/differences/hidden_rounding.h"
+#include "checkers/values/kinks/singularity.h"
 
 namespace gradcheck {
 namespace {
@@ -346,7 +347,15 @@ class Hearing {
 
 Ruling judge(Differencer& differencer, const Trial& base, const std::vector<Term>& line,
              const Tensor& suspicious, Standing standing, std::uint64_t seed) {
-  return Hearing(differencer, base, line, seed).rule(suspicious, standing);
+  Ruling ruling = Hearing(differencer, base, line, seed).rule(suspicious, standing);
+  if (!ruling.finding) return ruling;
+  const Mismatch& entry = *ruling.finding->entry;
+  if (!stems_from_a_singularity(differencer.subject, line, ruling.finding->witness->weights, entry.got,
+                                std::abs(entry.got - entry.expected), seed))
+    return ruling;
+  return {.doubt = fmt::format("the op has no derivative at these inputs, and the gradient at {} is {:.6g}; "
+                               "move them off that point",
+                               entry_name(differencer.subject, line[0].tensor, line[0].index), entry.got)};
 }
 
 }  // namespace gradcheck

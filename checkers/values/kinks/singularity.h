@@ -1,0 +1,22 @@
+#pragma once
+
+#include "checkers/outcome.h"
+#include "checkers/values/differences/direction.h"
+
+// At a singularity, such as QR of a matrix of low rank, an op may have a slope along one element and still no
+// derivative. Only the forward pass is asked, since the gradient is what is in question.
+namespace gradcheck {
+
+/// Whether some output jumps, or moves infinitely steeply, as all inputs move together.
+bool is_singular(const Subject& subject, std::uint64_t seed);
+
+/// Whether the claim for these entries, which is `gap` from their slope, is the doing of a singularity: there
+/// is one, and the claim goes away when the other elements move off it.
+bool stems_from_a_singularity(const Subject& subject, const std::vector<Term>& entries, const Tensor& weights,
+                              double claim, double gap, std::uint64_t seed);
+
+/// Turns into a doubt each backward pass that throws, or gives NaN, where the op itself is not finite or has
+/// no derivative.
+void excuse_undefined_point(const Subject& subject, Assessment& result, std::uint64_t seed);
+
+}  // namespace gradcheck
