@@ -173,7 +173,8 @@ std::optional<Attempt> OpCases::variation() {
     convert_floats(made, DType::float32);
   } else if (kind == 4 || (kind == 3 && made_ < 2 * draws_for_a_case)) {
     if (!make_complex(made, draw_) || adapt_to_target(made, info_)) return std::nullopt;
-  } else if (!plant_special_values(made, special_turns_++, draw_) || (sampler_ && !keep_constants(made, base))) {
+  } else if (!plant_special_values(made, special_turns_++, draw_) ||
+             (sampler_ && !keep_constants(made, base))) {
     return std::nullopt;
   }
   made.may_be_refused = true;

@@ -40,7 +40,8 @@ std::string excuse_for(const Finding& finding, const Subject& subject, std::uint
   // An output that has overflowed takes no part in dy, but zero times its slope is NaN.
   const bool overflows = std::ranges::all_of(subject.x, is_finite_throughout) && !subject.y_sizes.all_finite;
   if (finding.kind == FindingKind::non_finite_gradient && overflows)
-    return "the gradient is not finite, but neither is the forward pass; choose inputs inside the op's domain "
+    return "the gradient is not finite, but neither is the forward pass; choose inputs inside the op's "
+           "domain "
            "and the dtype's range";
   if (!throws) return "";
   const auto is_nan = [](double v) { return std::isnan(v); };
@@ -50,7 +51,8 @@ std::string excuse_for(const Finding& finding, const Subject& subject, std::uint
     return "the backward pass throws where the inputs or outputs are not finite; choose inputs inside the "
            "op's domain and the dtype's range";
   if (finding.order > 1 || finding.mistake == Mistake::circumstance || !is_singular(subject, seed)) return "";
-  return std::ranges::all_of(gradients_beside(subject, {}, subject.random_weights(seed), seed), &Claims::empty)
+  return std::ranges::all_of(gradients_beside(subject, {}, subject.random_weights(seed), seed),
+                             &Claims::empty)
              ? ""
              : "the backward pass throws at a point where the op has no derivative; move the inputs off it";
 }
@@ -91,7 +93,8 @@ bool stems_from_a_singularity(const Subject& subject, const std::vector<Term>& e
     if (nearby.empty()) return true;
     double sum = 0;
     for (const Term& term : entries) sum += term.sign * nearby[term.tensor].at(term.index);
-    return std::isfinite(claim) ? std::abs(sum - claim) < gap / model::conviction_margin : !std::isfinite(sum);
+    return std::isfinite(claim) ? std::abs(sum - claim) < gap / model::conviction_margin
+                                : !std::isfinite(sum);
   };
   return !std::ranges::all_of(gradients_beside(subject, entries, weights, seed), is_the_same) &&
          is_singular(subject, seed);
