@@ -2,7 +2,6 @@
 
 import calls
 
-
 GRADCHECK_OPS = {
     **calls.plain("jax.scipy.stats.norm", "logpdf pdf cdf logcdf sf ppf"),
     **calls.plain("jax.scipy.stats.cauchy", "logpdf pdf cdf sf ppf"),

@@ -2,11 +2,15 @@
 
 import calls
 
-
 GRADCHECK_OPS = {
-    **calls.plain("jax.numpy", "take take_along_axis put_along_axis put place fill_diagonal choose compress extract delete insert"),
-    **calls.plain("jax.lax", """dynamic_slice dynamic_update_slice dynamic_slice_in_dim dynamic_index_in_dim
-        dynamic_update_index_in_dim dynamic_update_slice_in_dim"""),
+    **calls.plain(
+        "jax.numpy", "take take_along_axis put_along_axis put place fill_diagonal choose compress extract delete insert"
+    ),
+    **calls.plain(
+        "jax.lax",
+        """dynamic_slice dynamic_update_slice dynamic_slice_in_dim dynamic_index_in_dim dynamic_update_index_in_dim
+        dynamic_update_slice_in_dim""",
+    ),
     "jax.Array.at.set": lambda x, i, y, **options: x.at[i].set(y, **options),
     "jax.Array.at.add": lambda x, i, y, **options: x.at[i].add(y, **options),
     "jax.Array.at.subtract": lambda x, i, y, **options: x.at[i].subtract(y, **options),

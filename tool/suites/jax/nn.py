@@ -4,9 +4,12 @@ import calls
 import jax
 
 GRADCHECK_OPS = {
-    **calls.plain("jax.nn", """relu relu6 elu celu selu gelu silu mish sigmoid softplus soft_sign sparse_plus sparse_sigmoid
-        squareplus log_sigmoid leaky_relu hard_tanh hard_sigmoid hard_silu log1mexp glu softmax log_softmax
-        logsumexp logmeanexp standardize dot_product_attention"""),
+    **calls.plain(
+        "jax.nn",
+        """relu relu6 elu celu selu gelu silu mish sigmoid softplus soft_sign sparse_plus sparse_sigmoid squareplus
+        log_sigmoid leaky_relu hard_tanh hard_sigmoid hard_silu log1mexp glu softmax log_softmax logsumexp
+        logmeanexp standardize dot_product_attention""",
+    ),
     **calls.plain("jax.lax", "conv conv_general_dilated conv_transpose conv_general_dilated_patches"),
     **calls.plain("jax.image", "resize"),
     **calls.plain("jax.scipy.ndimage", "map_coordinates"),

@@ -45,7 +45,8 @@ def layers(module: str, names: str) -> dict[str, Function]:
     return _table(module, names, call)
 
 
-def index_of(items: list[Any], arrays: dict[str, mx.array]) -> tuple[Any, ...]:
+def index_of(items: list[Any], arrays: dict[str, mx.array]) -> Any:
     """In a spec, a list is a slice, and a text is `...` or the name of an input."""
     named = {"...": ..., **arrays}
-    return tuple(slice(*i) if isinstance(i, list) else named[i] if isinstance(i, str) else i for i in items)
+    index = tuple(slice(*i) if isinstance(i, list) else named[i] if isinstance(i, str) else i for i in items)
+    return index[0] if len(index) == 1 else index

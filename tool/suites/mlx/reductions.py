@@ -2,8 +2,10 @@
 
 import calls
 
-
 GRADCHECK_OPS = {
-    **calls.plain("mlx.core", """sum mean prod max min logsumexp var median softmax std sort cumsum cumprod cummax cummin logcumsumexp
-        partition topk trace"""),
+    **calls.plain(
+        "mlx.core",
+        """sum mean prod max min logsumexp var median softmax std sort cumsum cumprod cummax cummin logcumsumexp
+        partition topk trace""",
+    ),
 }

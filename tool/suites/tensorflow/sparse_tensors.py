@@ -19,7 +19,9 @@ GRADCHECK_OPS = {
     "tf.sparse.add": lambda x, mask, y, y_mask: tf.sparse.add(_sparse(x, mask), _sparse(y, y_mask)).values,
     "tf.sparse.maximum": lambda x, mask, y, y_mask: tf.sparse.maximum(_sparse(x, mask), _sparse(y, y_mask)).values,
     "tf.sparse.concat": lambda x, mask, y, y_mask: tf.sparse.concat(1, [_sparse(x, mask), _sparse(y, y_mask)]).values,
-    "tf.sparse.sparse_dense_matmul": lambda x, mask, y, **options: tf.sparse.sparse_dense_matmul(_sparse(x, mask), y, **options),
+    "tf.sparse.sparse_dense_matmul": lambda x, mask, y, **options: tf.sparse.sparse_dense_matmul(
+        _sparse(x, mask), y, **options
+    ),
     "tf.sparse.reduce_sum": lambda x, mask, **options: tf.sparse.reduce_sum(_sparse(x, mask), **options),
     "tf.sparse.reduce_max": lambda x, mask, **options: tf.sparse.reduce_max(_sparse(x, mask), **options),
     "tf.sparse.softmax": lambda x, mask: tf.sparse.softmax(_sparse(x, mask)).values,
@@ -28,7 +30,9 @@ GRADCHECK_OPS = {
     "tf.sparse.fill_empty_rows": lambda x, mask, y: tf.sparse.fill_empty_rows(_sparse(x, mask), y)[0].values,
     "tf.SparseTensor.__mul__": lambda x, mask, y: (_sparse(x, mask) * y).values,
     "tf.SparseTensor.__truediv__": lambda x, mask, y: (_sparse(x, mask) / y).values,
-    "tf.nn.embedding_lookup_sparse": lambda x, ids, weights, mask, **options: tf.nn.embedding_lookup_sparse(x, _sparse(ids, mask), _sparse(weights, mask), **options),
+    "tf.nn.embedding_lookup_sparse": lambda x, ids, weights, mask, **options: tf.nn.embedding_lookup_sparse(
+        x, _sparse(ids, mask), _sparse(weights, mask), **options
+    ),
     "tf.RaggedTensor.to_tensor": lambda x, splits, **options: _ragged(x, splits).to_tensor(**options),
     "tf.RaggedTensor.from_tensor": lambda x, lengths: tf.RaggedTensor.from_tensor(x, lengths).flat_values,
     "tf.RaggedTensor.to_sparse": lambda x, splits: _ragged(x, splits).to_sparse().values,
