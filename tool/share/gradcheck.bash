@@ -11,7 +11,7 @@ _gradcheck() {
     --order) choices="1 2" ;;
     --format) choices="text json junit github" ;;
     --device) choices="cpu cuda" ;;
-    --skip) choices="empty scalar long ties zeros extreme repeats broadcast bad_index graph layout ones unused twice interleaved alias" ;;
+    --skip) choices="empty scalar long ties zeros extreme repeats broadcast bad_index graph layout ones unused twice interleaved alias forward vmap compile autocast" ;;
     --op | ops) choices=$("$program" ops 2>/dev/null | sed -E 's/^\S+ +//; s/\(.*//') ;;
   esac
   if ((COMP_CWORD == 1)); then
