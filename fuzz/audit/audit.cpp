@@ -1,5 +1,6 @@
 #include "fuzz/audit/audit.h"
 
+#include "checkers/io/input_error.h"
 #include "ops/parallel.h"
 
 namespace gradcheck {
@@ -73,7 +74,13 @@ void Audit::work() {
     lock.unlock();
     settings_.target().wake();
     const Clock::time_point start = Clock::now();
-    perform(*lane, task);
+    try {
+      perform(*lane, task);
+    } catch (const OpError& error) {
+      give_up(*lane, task, error.what());
+    } catch (const InputError& error) {
+      give_up(*lane, task, error.what());
+    }
     lock.lock();
     const Seconds taken = Clock::now() - start;
     lane->is_taken = false;
@@ -132,6 +139,19 @@ void Audit::perform(Lane& lane, Task task) {
   Ways left_out = lane.runs % 4 == 0 ? Ways() : lane.faulty_ways;
   left_out.insert(Way::compile);
   run(lane, lane.cases.searching(settings_.target(), settings_.deadline, lane.history.costly), left_out);
+}
+
+void Audit::give_up(Lane& lane, Task task, const std::string& reason) {
+  if (task == Task::shrinking) {
+    triage_.keep_unshrunk(lane.history, std::move(lane.unshrunk.back()));
+    return lane.unshrunk.pop_back();
+  }
+  ++lane.barren_turns;
+  ++verdicts[static_cast<std::size_t>(Verdict::unsupported)];
+  if (task != Task::plain_cases) return;
+  lane.setback = reason;
+  lane.has_had_plain_cases = true;
+  ++reached;
 }
 
 void Audit::run_plain_cases(Lane& lane) {

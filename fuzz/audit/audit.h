@@ -57,6 +57,8 @@ class Audit {
   std::pair<Lane*, Task> next_task();
   [[nodiscard]] bool wants(const Lane& lane, Task task) const;
   void perform(Lane& lane, Task task);
+  /// After a case that is beyond the checker's limits, which must not end the audit of the other ops.
+  void give_up(Lane& lane, Task task, const std::string& reason);
   void run_plain_cases(Lane& lane);
   void run(Lane& lane, std::optional<Attempt> made, const Ways& left_out);
   [[nodiscard]] bool is_timed() const { return settings_.deadline != Clock::time_point::max(); }

@@ -26,6 +26,9 @@ class OpCases {
   void add(Case seed);
   void add(Sampler sampler) { sampler_ = std::move(sampler); }
 
+  /// Lets real cases be tried with complex numbers too, as a framework's own op must take or refuse them.
+  void allow_complex_numbers() { tries_complex_ = true; }
+
   /// A small case of ordinary values, in a shape that has not passed yet if it can find one.
   std::optional<Attempt> plain(Target& target, Clock::time_point deadline);
   /// Any other. `avoided` are faults that cost a worker each time.
@@ -61,6 +64,7 @@ class OpCases {
   std::deque<Case> samples_;  ///< Those that have not been run.
   std::vector<Case> passed_;
   std::set<std::string> shapes_;
+  bool tries_complex_ = false;
   Index made_ = 0;
   Index source_turns_ = 0;
   Index special_turns_ = 0;

@@ -17,6 +17,11 @@ void change_a_size(Case& changed, Draw& draw) {
   if (new_size < 0 ||
       (new_size > size && changed.element_count() * new_size > 20000 * std::max<Index>(size, 1)))
     new_size = 1;
+  const auto would_be_huge = [&](const Tensor& t) {
+    const double growth = static_cast<double>(new_size) / static_cast<double>(std::max<Index>(size, 1));
+    return std::pow(growth, std::ranges::count(t.shape(), size)) > 20000;
+  };
+  if (std::ranges::any_of(changed.inputs, would_be_huge)) new_size = 1;
   const auto is_index_of_it = [&](const Tensor& t) {
     return is_integer(t.dtype()) && t.size() > 0 && std::ranges::max(t.integers()) < size;
   };

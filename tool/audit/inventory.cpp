@@ -135,6 +135,7 @@ void Inventory::add_spec(const Spec& spec) {
     const Case& example = family->example();
     OpCases* const cases = example.numeric && !example.expect.error ? cases_of(example.op_label()) : nullptr;
     if (cases == nullptr) return;
+    if (settings_.paths.empty()) cases->allow_complex_numbers();
     is_family(spec) ? cases->add(family) : cases->add(example);
     if (!std::ranges::all_of(example.nodes,
                              [&](const Node& node) { return targets_.info().ops.contains(node.op); }))

@@ -141,6 +141,7 @@ int run_audit(const Settings& settings) {
     probe_others(inventory, targets, is_timed ? from_now(for_probing) : Clock::time_point::max(), coverage);
   } catch (const Interrupted&) {
     report.interrupted = true;
+    stop_signal = 0;  // The report needs the parsers, which it would stop.
   } catch (const TargetUnavailable& error) {
     report.errors.emplace_back(
         fmt::format("the target {} cannot start again: {}", settings.target, error.what()));
