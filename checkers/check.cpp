@@ -15,24 +15,25 @@ namespace {
 
 /// The method. A layer runs only if those before it found nothing.
 constexpr std::array layers{
-    check_forward,             // It runs, and agrees with the reference
-    check_expected_outputs,    // and with the spec.
-    check_constant_outputs,    // Outputs that have no gradient are set aside.
-    check_given_dy,            // There is something to differentiate, and the spec's dy goes through.
-    check_presence,            // The backward pass runs, gives the right shapes, and is repeatable.
-    check_values,              // The gradient is the derivative,
-    check_expected_gradients,  // and what the spec expects.
-    check_special_dy,          // It stays right when dy is large, small, ones or zeros,
-    check_unused,              // when an output is unused,
-    check_subsets,             // when fewer gradients are wanted,
-    check_layouts,             // when memory is not contiguous,
-    check_twice,               // in a second backward pass,
-    check_interleaved,         // after a second forward pass,
-    check_alias,               // and when two inputs are one tensor.
-    check_forward_mode,        // If asked for: forward mode agrees with it,
-    check_vmap,                // and so does the gradient when it is batched,
-    check_compile,             // compiled,
-    check_autocast,            // or in mixed precision.
+    check_forward,              // It runs, and agrees with the reference
+    check_expected_outputs,     // and with the spec.
+    check_constant_outputs,     // Outputs that have no gradient are set aside.
+    check_given_dy,             // There is something to differentiate, and the spec's dy goes through.
+    check_presence,             // The backward pass runs, gives the right shapes, and is repeatable.
+    check_values,               // The gradient is the derivative,
+    check_expected_gradients,   // and what the spec expects.
+    check_variations_together,  // It stays right (most of these are tried at once, and parted on a mismatch)
+    check_special_dy,           // when dy is large, small, ones or zeros,
+    check_unused,               // when an output is unused,
+    check_subsets,              // when fewer gradients are wanted,
+    check_layouts,              // when memory is not contiguous,
+    check_twice,                // in a second backward pass,
+    check_interleaved,          // after a second forward pass,
+    check_alias,                // and when two inputs are one tensor.
+    check_forward_mode,         // If asked for: forward mode agrees with it,
+    check_vmap,                 // and so does the gradient when it is batched,
+    check_compile,              // compiled,
+    check_autocast,             // or in mixed precision.
     check_second_order,
 };
 constexpr std::array layers_of_a_bad_input{check_bad_input};
@@ -126,8 +127,12 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   Assessment& result = state.so_far = std::move(prepared);
   using Layers = std::span<const Layer>;
   for (const Layer layer : checked.expect.error ? Layers(layers_of_a_bad_input) : Layers(layers)) {
-    if (!result.ends_the_check()) result.absorb(attempt([&] { return layer(state); }));
+    if (!result.ends_the_check() && !state.cleared.contains(layer))
+      result.absorb(attempt([&] { return layer(state); }));
   }
+  if (!state.lost_together.empty() && result.findings.empty())
+    result.add_doubt(state.lost_together +
+                     " when several variations ran on one graph, but not in each alone");
   if (state.subject && !checked.has_reference()) excuse_undefined_point(*state.subject, result, state.seed);
   if (session.mutation) result.absorb(assess(*session.mutation));
   add_closing_notes(state, result);

@@ -29,6 +29,10 @@ constexpr ByDtype<int> ladder_bits{10, 5};
 constexpr ByDtype<int> glance_bits{24, 12};
 /// In units. Near the cube root of epsilon, where truncation and rounding balance.
 constexpr ByDtype<double> glance_step{0x1p-17, 0x1p-8};
+/// A second look extrapolates from two steps. It follows a glance that missed by up to this many bounds,
+/// as curvature can make it; and, with this longer step, one whose rounding was too coarse.
+constexpr double curved_glance = 1024;
+constexpr double long_look_step = 0x1p-11;
 /// In units. Beyond it, few functions resemble their tangent.
 constexpr double coarsest_step = 0x1p-3;
 /// Between neighbouring steps. The extrapolation's coefficients follow from it.
@@ -161,6 +165,9 @@ constexpr int band_bits = 10;
 constexpr Index few_entries = 32;
 /// If halving a probe leaves this share of its bound, the bound is noise, and halving stops.
 constexpr double noise_floor_share = 0.85;
+/// A glance resolves every output as it stands, while their errors differ by less than this over the root of
+/// their number.
+constexpr double spread_within_a_glance = 256;
 /// On a large case, dy is rescaled only where the outputs' errors differ by this factor.
 constexpr double spread_worth_whitening = 0x1p13;
 
@@ -243,6 +250,8 @@ constexpr double flushed_normals = 4;
 /// dy is scaled up and down by this, to show clipping. float16 has room for less.
 constexpr double dy_scale = 1024;
 constexpr double float16_dy_scale = 8;
+/// sum().backward() sends one value with stride 0. It is not 1, which a kernel might assume.
+constexpr double broadcast_dy = -1.5;
 /// Another layout may take another kernel, so an output must move by this many times its spread.
 constexpr double layout_spread_margin = 64;
 
@@ -311,6 +320,9 @@ constexpr Index elements_to_descend = 64;
 constexpr double plain_mismatch = 16;
 /// From this many inputs on they are probed together, since each call costs as much as all of them.
 constexpr std::size_t many_inputs = 16;
+/// Variations go to the target together up to this many elements, if this many calls fit in the timeout.
+constexpr Index elements_of_a_plan = Index{1} << 21;
+constexpr Index calls_of_a_plan = 256;
 /// Calls past the timeout, to bring a mismatch to a ruling.
 constexpr Index overtime_calls = 400;
 /// Outputs that are left out in turn, and pairs of inputs that are aliased.

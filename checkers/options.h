@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string>
 
 #include "checkers/case/ways.h"
 #include "checkers/interrupt.h"
@@ -21,6 +23,9 @@ struct CheckOptions {
   AskedWays ways = {};
   /// When the whole run must end. Unlike the timeout, it also stops a check that follows a mismatch.
   Clock::time_point deadline = Clock::time_point::max();
+  /// Told, from any thread, how far a slow case has come; and what long work is about to cost.
+  std::function<void(const std::string&)> on_progress = {};
+  std::function<void(const std::string&)> on_notice = {};
 };
 
 }  // namespace gradcheck

@@ -40,6 +40,9 @@ Launch python_launch(const Settings& settings, const std::string& name, const st
   launch.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false";
   // Uninitialised results are often zero by luck; this makes glibc fill them.
   launch.environment["MALLOC_PERTURB_"] = "170";
+  // As in this process: freed pages are kept, since faulting them in again costs more than most ops.
+  launch.environment["MALLOC_MMAP_THRESHOLD_"] = std::to_string(32 << 20);
+  launch.environment["MALLOC_TRIM_THRESHOLD_"] = std::to_string(256 << 20);
   return launch;
 }
 
@@ -65,7 +68,12 @@ std::optional<Launch> launch_for(const Settings& settings) {
                   node_adapter};
   }
   // The Python package serves a live function on a socket that this process has inherited.
-  if (name == "caller") return Launch{.command = {}, .caller = std::stoi(argument)};
+  if (name == "caller") {
+    const std::size_t comma = argument.find(',');
+    return Launch{.command = {},
+                  .caller = std::stoi(argument),
+                  .callers_memory = comma == std::string::npos ? -1 : std::stoi(argument.substr(comma + 1))};
+  }
   if (name == "plugin") return Launch{{"/proc/self/exe", std::string(plugin_worker_argument), argument}};
   if (name == "exec") {
     // A path with spaces in it is one word.

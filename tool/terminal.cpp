@@ -49,7 +49,13 @@ void StatusLine::update(const std::function<std::string()>& text) {
   next_ = from_now(logs_ ? time_between_log_lines : Seconds(0.1));
   if (logs_) return to_standard_error(text() + "\n");
   is_shown_ = true;
-  to_standard_error(fmt::format("\r{:<79.79}", text()));
+  to_standard_error(fmt::format("\r{:<79.79}", printable(text())));
+}
+
+void StatusLine::say(const std::string& text) {
+  const std::lock_guard lock(mutex_);
+  to_standard_error(fmt::format("{}gradcheck: {}\n", is_shown_ ? fmt::format("\r{:79}\r", "") : "",
+                                printable_lines(text, "  ")));
 }
 
 std::string progress_bar(Index done, Index total) {

@@ -28,6 +28,8 @@ class StatusLine {
 
   /// Any thread may call it, as often as it likes.
   void update(const std::function<std::string()>& text);
+  /// A line that stays, on a terminal or not.
+  void say(const std::string& text);
 
  private:
   std::mutex mutex_;

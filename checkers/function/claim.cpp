@@ -90,6 +90,11 @@ bool Claim::is_zero() const {
   return std::ranges::all_of(stored(), [](double g) { return g == 0; });
 }
 
+bool Claim::is_finite() const {
+  // Infinity less itself is NaN.
+  return count_differences(stored().data(), stored().data(), std::ssize(stored()), 1, 0, 0) == 0;
+}
+
 Claim Claim::operator+(const Claim& other) const {
   if (!stores_same_entries(other)) return {zip(dense(), other.dense(), std::plus()), shape_};
   Claim sum = *this;

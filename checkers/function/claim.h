@@ -25,6 +25,7 @@ class Claim {
   }
   [[nodiscard]] bool stores_same_entries(const Claim& other) const;
   [[nodiscard]] bool is_zero() const;
+  [[nodiscard]] bool is_finite() const;
   Claim operator+(const Claim& other) const;
 
   [[nodiscard]] double at(Index i) const {

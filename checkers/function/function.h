@@ -16,6 +16,12 @@ class Function {
 
   /// Answers `Mode::values` and `Mode::pullback`, and other modes if it can. Throws what Session::run throws.
   [[nodiscard]] virtual std::vector<Answer> run(Request request) const = 0;
+  /// Requests that do not depend on each other, in one round trip where that can be done.
+  [[nodiscard]] virtual Replies run_plan(std::vector<Request> plan) const {
+    Replies replies;
+    for (Request& request : plan) replies.push_back(run(std::move(request)));
+    return replies;
+  }
   /// Restates a call of this function as the call that the target gets.
   virtual void restate(Witness& witness) const = 0;
   /// The same function at the same values, on another target or in another dtype.

@@ -12,6 +12,9 @@ class OnTarget : public Function {
   [[nodiscard]] std::vector<Answer> run(Request request) const override {
     return session_.run(case_, std::move(request));
   }
+  [[nodiscard]] Replies run_plan(std::vector<Request> plan) const override {
+    return session_.run_plan(case_, std::move(plan));
+  }
   void restate(Witness& witness) const override {
     witness.request.complex_outputs = session_.complex_outputs;
   }

@@ -3,6 +3,8 @@
 namespace gradcheck {
 namespace {
 
+constexpr Seconds slow_case(2);
+
 /// A float input of a user's op that is not differentiated, such as a running mean.
 bool is_buffer(const Case& checked, const std::string& name) {
   const auto input = std::ranges::find(checked.input_names, name) - checked.input_names.begin();
@@ -13,8 +15,9 @@ bool is_buffer(const Case& checked, const std::string& name) {
 }  // namespace
 
 Session::Session(Target& target, const CheckOptions& options)
-    : target_(target), allowed_(options.timeout), deadline_(options.deadline) {
+    : target_(target), options_(options), allowed_(options.timeout), deadline_(options.deadline) {
   target.wake();
+  began_ = Clock::now();
   restart_clock();
 }
 
@@ -32,6 +35,31 @@ void Session::watch_clock(Index calls) {
   const Clock::time_point now = Clock::now();
   if (now > deadline_ || (now > timeout_ && (!has_open_mismatch || (overtime_calls_ -= calls) < 0)))
     throw CutShort{.after_mismatch = has_open_mismatch};
+  if (options_.on_progress && loaded_ != nullptr && now - began_ > slow_case) show_progress(now);
+}
+
+void Session::show_progress(Clock::time_point now) const {
+  const Index calls = forward_calls + gradient_calls;
+  const Index planned = announced_calls_;
+  options_.on_progress(fmt::format("{:.0f} s, {}{} calls: {}", Seconds(now - began_).count(), calls,
+                                   planned > calls ? fmt::format(" of {}", planned) : "", loaded_->name));
+}
+
+Seconds Session::time_for(Index forward, Index gradient) const {
+  const auto time = [](Index calls, Index made, Clock::rep ticks) {
+    return Seconds(Clock::duration(ticks)) * static_cast<double>(calls) /
+           static_cast<double>(std::max<Index>(made, 1));
+  };
+  return time(forward, forward_calls, ticks_[0]) + time(gradient, gradient_calls, ticks_[1]);
+}
+
+void Session::announce(const std::string& work, Index forward, Index gradient) {
+  announced_calls_ = forward_calls + gradient_calls + forward + gradient;
+  const Seconds time = time_for(forward, gradient);
+  if (!options_.on_notice || time < slow_case) return;
+  options_.on_notice(fmt::format(
+      "{}: {} takes {} forward and {} backward calls, about {:.0f} s{}", loaded_->name, work, forward,
+      gradient, time.count(), Clock::now() + time > timeout_ ? ", which is more than --timeout leaves" : ""));
 }
 
 void Session::watch_inputs(const Request& request, std::size_t query, const Answer& answer) {
@@ -56,19 +84,38 @@ void Session::watch_inputs(const Request& request, std::size_t query, const Answ
   }
 }
 
-std::vector<Answer> Session::run(const Case& loaded, Request request) {
+void Session::prepare(const Case& loaded, Request& request) {
   request.complex_outputs = complex_outputs;
   watch_clock(std::ssize(request.queries));
   if (loaded_ != &loaded) load(loaded);
   (request.mode == Mode::values ? forward_calls : gradient_calls) += std::ssize(request.queries);
+}
+
+std::vector<Answer> Session::run(const Case& loaded, Request request) {
+  prepare(loaded, request);
+  const Clock::time_point began = Clock::now();
   std::vector<Answer> answers;
   try {
     answers = target_.run(request);
   } catch (const TargetLost& lost) {
     throw CutShort{lost, witness_of(request), has_open_mismatch};
   }
-  for (std::size_t k = 0; k < answers.size(); ++k) watch_inputs(request, k, answers[k]);
+  ticks_[request.mode == Mode::values ? 0 : 1] += (Clock::now() - began).count();
+  for (std::size_t k = 0; k < answers.size() && !request.is_tentative; ++k)
+    watch_inputs(request, k, answers[k]);
   return answers;
+}
+
+Replies Session::run_plan(const Case& loaded, std::vector<Request> plan) {
+  for (Request& request : plan) prepare(loaded, request);
+  const Clock::time_point began = Clock::now();
+  try {
+    Replies replies = target_.run_plan(plan);
+    ticks_[1] += (Clock::now() - began).count();
+    return replies;
+  } catch (const TargetLost& lost) {
+    throw CutShort{lost, witness_of({})};
+  }
 }
 
 }  // namespace gradcheck

@@ -18,6 +18,12 @@ class Session {
   Loaded load(const Case& loaded);
   /// Throws CutShort, and CallFailed if an op of the user's changed its inputs.
   std::vector<Answer> run(const Case& loaded, Request request);
+  /// For tentative requests. Throws CutShort.
+  Replies run_plan(const Case& loaded, std::vector<Request> plan);
+  /// What so many calls are likely to take, judging by those made so far.
+  [[nodiscard]] Seconds time_for(Index forward, Index gradient) const;
+  /// Tells the user of `work` with so many calls, if it will take long.
+  void announce(const std::string& work, Index forward, Index gradient);
   /// Gives the work that follows a timeout of its own.
   void restart_clock() { timeout_ = from_now(allowed_); }
 
@@ -37,10 +43,17 @@ class Session {
   std::atomic<Index> gradient_calls = 0;
 
  private:
+  void prepare(const Case& loaded, Request& request);
   void watch_clock(Index calls);
+  void show_progress(Clock::time_point now) const;
   void watch_inputs(const Request& request, std::size_t query, const Answer& answer);
 
   Target& target_;
+  const CheckOptions& options_;
+  Clock::time_point began_;
+  /// Clock ticks spent in forward and in gradient calls.
+  std::array<std::atomic<Clock::rep>, 2> ticks_{};
+  std::atomic<Index> announced_calls_ = 0;  ///< The count of all calls at which announced work ends.
   Seconds allowed_;
   Clock::time_point timeout_;
   Clock::time_point deadline_;

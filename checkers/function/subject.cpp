@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "checkers/error_model.h"
+#include "ops/kernels/arithmetic.h"
 #include "ops/kernels/views.h"
 #include "ops/random.h"
 #include "ops/vectorise.h"
@@ -24,6 +25,10 @@ GRADCHECK_VECTORISED void fill_weights(double* __restrict out, const double* __r
 }
 
 }  // namespace
+
+Tensor small_weights(const Tensor& weights, double added, double scale) {
+  return map(weights, [=](double w) { return w == 0 ? 0 : (w + added) * scale; });
+}
 
 Tensors outputs_of(const Function& function) {
   const Request request{.queries = {Query()}};

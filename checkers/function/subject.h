@@ -55,6 +55,8 @@ class Subject : public Inputs {
   [[nodiscard]] std::vector<int> float_outputs() const;
   /// One flat vector from a tensor for each output, rounded to the outputs' dtypes.
   [[nodiscard]] Tensor flatten_weights(const Tensors& dys) const;
+  /// NaN if they are not shaped like the outputs.
+  [[nodiscard]] Tensor flatten_outputs(const Tensors& tensors) const;
   [[nodiscard]] Tensors split(const Tensor& weights) const;
   /// The output, and the element in it, of an entry of `y`.
   [[nodiscard]] Term output_entry(Index flat) const;
@@ -79,11 +81,13 @@ class Subject : public Inputs {
   double natural_scale = 1;
 
  private:
-  [[nodiscard]] Tensor flatten_outputs(const Tensors& tensors) const;
   [[nodiscard]] Claims claims_from(const Answer& answer, const Query& query) const;
 
   double largest_output_ = 0;
 };
+
+/// (weights + added) * scale, and 0 where the weights are.
+Tensor small_weights(const Tensor& weights, double added, double scale);
 
 /// Runs the forward pass once. Throws CallFailed if that fails.
 Tensors outputs_of(const Function& function);

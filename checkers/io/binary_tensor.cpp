@@ -1,5 +1,6 @@
 #include "checkers/io/binary_tensor.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -30,7 +31,9 @@ void load(const void* bytes, std::span<Value> values, const Convert& convert) {
 void pack(const Tensor& tensor, void* bytes) {
   const std::identity same;
   switch (tensor.dtype()) {
-    case DType::float64: return store<double>(tensor.floats(), bytes, same);
+    case DType::float64:
+      std::ranges::copy(std::as_bytes(tensor.floats()), static_cast<std::byte*>(bytes));
+      return;
     case DType::float32: return store<float>(tensor.floats(), bytes, same);
     case DType::int64: return store<Index>(tensor.integers(), bytes, same);
     case DType::int32: return store<std::int32_t>(tensor.integers(), bytes, same);
@@ -45,7 +48,10 @@ Tensor unpack(const void* bytes, const Shape& shape, DType dtype) {
   Tensor tensor = Tensor::uninitialised(shape, dtype);
   const std::identity same;
   switch (dtype) {
-    case DType::float64: load<double>(bytes, tensor.writable_floats(), same); break;
+    case DType::float64:
+      std::copy_n(static_cast<const std::byte*>(bytes), tensor.floats().size_bytes(),
+                  std::as_writable_bytes(tensor.writable_floats()).data());
+      break;
     case DType::float32: load<float>(bytes, tensor.writable_floats(), same); break;
     case DType::int64: load<Index>(bytes, tensor.writable_integers(), same); break;
     case DType::int32: load<std::int32_t>(bytes, tensor.writable_integers(), same); break;

@@ -50,24 +50,27 @@ std::optional<Assessment> check_pair(CaseCheck& check, int kept, int dropped) {
 
 }  // namespace
 
-Assessment check_alias(CaseCheck& check) {
+bool can_alias(const CaseCheck& check, int first, int second) {
   const Subject& subject = *check.subject;
   const auto is_intact = [&](int place) {
     const std::string& name = subject.names[subject.wrt[place]];
     return !check.checked.overwrites.contains(name) && !check.session.declared_writes.contains(name);
   };
+  const Tensor& a = subject.input(first);
+  const Tensor& b = subject.input(second);
+  if (a.shape() != b.shape() || a.dtype() != b.dtype() || a.size() == 0) return false;
+  const InputTraits of_a = check.checked.traits_of(subject.wrt[first]);
+  const InputTraits of_b = check.checked.traits_of(subject.wrt[second]);
+  return of_a.domain == of_b.domain && of_a.is_complex == of_b.is_complex && is_intact(first) &&
+         is_intact(second);
+}
+
+Assessment check_alias(CaseCheck& check) {
   Assessment result;
   int pairs_left = model::aliased_pairs;
-  for (int second = 1; second < subject.places() && pairs_left > 0; ++second) {
+  for (int second = 1; second < check.subject->places() && pairs_left > 0; ++second) {
     for (int first = 0; first < second && pairs_left > 0; ++first) {
-      const Tensor& a = subject.input(first);
-      const Tensor& b = subject.input(second);
-      const InputTraits of_a = check.checked.traits_of(subject.wrt[first]);
-      const InputTraits of_b = check.checked.traits_of(subject.wrt[second]);
-      if (of_a.domain != of_b.domain || of_a.is_complex != of_b.is_complex) continue;
-      if (a.shape() != b.shape() || a.dtype() != b.dtype() || a.size() == 0 || !is_intact(first) ||
-          !is_intact(second))
-        continue;
+      if (!can_alias(check, first, second)) continue;
       if (result.ends_the_check() || !can_run(check, Way::alias)) return result;
       --pairs_left;
       std::optional<Assessment> found = check_pair(check, first, second);

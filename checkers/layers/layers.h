@@ -6,6 +6,9 @@
 // check.cpp lists them in their order.
 namespace gradcheck {
 
+struct CaseCheck;
+using Layer = Assessment (*)(CaseCheck&);
+
 struct CaseCheck {
   CaseCheck(Session& on, const Case& loaded, const CheckOptions& asked, DType target_accuracy)
       : session(on),
@@ -43,11 +46,11 @@ struct CaseCheck {
   std::optional<Finding> unrepeatable;
   /// Variants of the case, which must live as long as the session may have them loaded.
   std::vector<std::shared_ptr<const Case>> variants;
-  Ways not_run;   ///< Because the target cannot.
-  Ways ways_run;  ///< The optional ones.
+  std::set<Layer> cleared;    ///< Layers whose calls have all been made together, and have agreed.
+  std::string lost_together;  ///< How the worker died in those calls, if it did.
+  Ways not_run;               ///< Because the target cannot.
+  Ways ways_run;              ///< The optional ones.
 };
-
-using Layer = Assessment (*)(CaseCheck&);
 
 Assessment check_forward(CaseCheck& check);
 Assessment check_expected_outputs(CaseCheck& check);
@@ -56,6 +59,7 @@ Assessment check_given_dy(CaseCheck& check);
 Assessment check_presence(CaseCheck& check);
 Assessment check_values(CaseCheck& check);
 Assessment check_expected_gradients(CaseCheck& check);
+Assessment check_variations_together(CaseCheck& check);
 Assessment check_special_dy(CaseCheck& check);
 Assessment check_subsets(CaseCheck& check);
 Assessment check_layouts(CaseCheck& check);

@@ -31,6 +31,12 @@ Assessment check_layout(CaseCheck& check, const Layouts& layouts, const Trial& p
 
 }  // namespace
 
+bool have_view(const Tensors& tensors, Layout layout) {
+  return std::ranges::any_of(tensors, [&](const Tensor& tensor) {
+    return tensor.size() > 1 && (layout != Layout::transposed || tensor.rank() > 1);
+  });
+}
+
 Assessment check_layouts(CaseCheck& check) {
   const Subject& subject = *check.subject;
   Assessment result;
@@ -43,11 +49,6 @@ Assessment check_layouts(CaseCheck& check) {
       finding.diagnosis =
           fmt::format("right for contiguous memory, but not when {}: the kernel ignores strides", when);
     result.absorb(std::move(found));
-  };
-  const auto have_view = [](const Tensors& tensors, Layout layout) {
-    return std::ranges::any_of(tensors, [&](const Tensor& tensor) {
-      return tensor.size() > 1 && (layout != Layout::transposed || tensor.rank() > 1);
-    });
   };
   if (!check.checked.layouts.all_contiguous()) {
     const std::string when = "the tensors have the spec's layouts";
@@ -65,9 +66,8 @@ Assessment check_layouts(CaseCheck& check) {
   if (!result.ends_the_check() && subject.y_sizes.all_finite &&
       have_view(subject.outputs, Layout::broadcast) &&
       !check.checked.overwrites.contains("dy")) {  // A stride-0 dy has no room to be written in.
-    constexpr double constant = -1.5;              // sum().backward() sends one value with stride 0.
     vary({{}, std::vector(subject.outputs.size(), Layout::broadcast)}, "dy is broadcast (stride 0)",
-         subject.trial(Tensor::filled(subject.y.shape(), constant)));
+         subject.trial(Tensor::filled(subject.y.shape(), model::broadcast_dy)));
   }
   return result;
 }

@@ -1,6 +1,5 @@
 // Values of dy that a backward pass may treat apart: large, small, ones and zeros.
 #include "checkers/layers/variations.h"
-#include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
 namespace {
@@ -26,9 +25,7 @@ Assessment check_ones_and_small(CaseCheck& check) {
   }
   if (result.ends_the_check()) return result;
   const double scale = 1 / model::dy_scale_in(subject.precision());
-  const double added = ones ? 1 : 0;
-  const Trial small =
-      subject.trial(map(check.base.weights, [&](double w) { return w == 0 ? 0 : (w + added) * scale; }));
+  const Trial small = subject.trial(small_weights(check.base.weights, ones ? 1 : 0, scale));
   if (!find_difference(subject, small.claims, ones ? check.base.claims + ones->claims : check.base.claims,
                        scale))
     return result;

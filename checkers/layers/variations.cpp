@@ -4,24 +4,15 @@
 #include <cmath>
 
 namespace gradcheck {
-namespace {
 
 Point companion_of(const Subject& subject, double share, std::uint64_t seed) {
   Point point;
   for (const int input : subject.wrt) {
     const Tensor& x = subject.x[input];
-    Tensor moved = x.converted_to(DType::float64).copy();
-    for (Index i = 0; i < x.size(); ++i) {
-      const double way = x.at(static_cast<Index>(random_bits(seed + input, i) % x.size())) - x.at(i);
-      moved.writable_floats()[i] =
-          (x.at(i) + (std::isfinite(way) ? share * way : 0)) * (1 - model::companion_shrinkage);
-    }
-    point.push_back({input, {}, moved.converted_to(x.dtype())});
+    point.push_back({input, {}, blended(x, share, 1 - model::companion_shrinkage, seed + input)});
   }
   return point;
 }
-
-}  // namespace
 
 std::optional<Term> find_difference(const Subject& subject, const Claims& a, const Claims& b, double scale) {
   const DType precision = subject.precision();
@@ -137,7 +128,8 @@ Assessment under_optional(CaseCheck& check, Way way, const std::string& when, bo
       constexpr std::size_t readable = 120;
       const std::size_t end = std::min({failure.message.find('\n'), failure.message.find(". "), readable});
       return Assessment{
-          .notes = {fmt::format("{} was not run{}: {}", name_of(way), needs_rule ? "" : " where " + when, failure.message.substr(0, end))}};
+          .notes = {fmt::format("{} was not run{}: {}", name_of(way), needs_rule ? "" : " where " + when,
+                                failure.message.substr(0, end))}};
     }
   });
 }

@@ -25,8 +25,17 @@ bool is_gross(const CaseCheck& check, const Tensor& outputs, Index flat);
 bool is_random(const Subject& subject);
 /// Takes the variant as a function of its own.
 std::vector<Finding> verify_by_itself(CaseCheck& check, const Subject& variant);
+/// A second point, this share of the way to other elements' values.
+Point companion_of(const Subject& subject, double share, std::uint64_t seed);
 /// A second point that the op takes, with finite outputs of the same shapes.
 std::optional<Point> find_companion(const Subject& subject, std::uint64_t seed);
+
+/// Whether some of the tensors would lie differently in this layout.
+bool have_view(const Tensors& tensors, Layout layout);
+/// The sets of places whose gradients are asked for on their own.
+std::vector<std::vector<int>> subsets_of(const Subject& subject);
+/// Whether one tensor can stand for the inputs at two places.
+bool can_alias(const CaseCheck& check, int first, int second);
 
 Claims operator+(const Claims& a, const Claims& b);
 

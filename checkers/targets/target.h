@@ -38,6 +38,8 @@ struct TargetInfo {
   bool unsafe_memory = false;        ///< A stray access can spoil later cases.
   bool standalone_backward = false;  ///< Its backward can be called on inputs that its forward refused.
   bool thread_safe = false;
+  bool shares_memory = false;    ///< Its worker reads and writes tensors in SharedMemory.
+  bool takes_plans = false;      ///< It runs many requests in one round trip, and knows their keys.
   bool prefers_float32 = false;  ///< Its users' code seldom sees float64.
   /// Those that it can run, of the ways that need a target's help.
   Ways ways;
@@ -61,9 +63,10 @@ using Point = std::vector<Edit>;
 
 struct Query {
   Point point = {};
-  Tensors dys = {};       ///< From order 1: one for each output; absent for an integer one.
-  Tensors ddxs = {};      ///< Order 2: the upstream gradient of each gradient.
-  Tensors tangents = {};  ///< Forward mode: one for each input in `wrt`, in place of `dys`.
+  Tensors dys = {};                       ///< From order 1: one for each output; absent for an integer one.
+  Tensors ddxs = {};                      ///< Order 2: the upstream gradient of each gradient.
+  Tensors tangents = {};                  ///< Forward mode: one for each input in `wrt`, in place of `dys`.
+  Layout dy_layout = Layout::contiguous;  ///< Under `shares_graph`.
 };
 
 enum class Mode { values, pullback, second_pullback, pushforward };
@@ -93,6 +96,11 @@ struct Manner {
   bool companion_first = false;
   /// Under `vmap`, the companion is the other member of the batch.
   std::optional<Transform> transform = {};
+  /// One forward pass serves all queries. A companion's runs before and after it, and a backward pass of the
+  /// companion follows the first query's.
+  bool shares_graph = false;
+  /// The first input's tensor stands for the second too.
+  std::optional<std::pair<int, int>> alias = {};
 };
 
 struct Request {
@@ -106,6 +114,8 @@ struct Request {
   /// Whether the answer to a forward pass should say `constant_outputs` and `is_random`.
   bool inspects = false;
   std::vector<int> complex_outputs = {};  ///< Their dys are complex too.
+  /// Whatever goes wrong will be run again in a plain call, so a write to an input is not reported.
+  bool is_tentative = false;
 
   /// How many times it differentiates.
   [[nodiscard]] int order() const { return mode == Mode::pushforward ? 1 : static_cast<int>(mode); }
@@ -178,6 +188,9 @@ class ProgramNotFound : public TargetUnavailable {
   using TargetUnavailable::TargetUnavailable;
 };
 
+/// For each request of a plan, the answers to its queries.
+using Replies = std::vector<std::vector<Answer>>;
+
 /// Something that runs cases forward and backward. Each thread has its own.
 class Target {
  public:
@@ -187,6 +200,7 @@ class Target {
   /// The case must outlive the calls of `run` that follow.
   virtual Loaded load(const Case& loaded) = 0;
   virtual std::vector<Answer> run(const Request& request) = 0;
+  virtual Replies run_plan(const std::vector<Request>& plan);
 
   /// Starts whatever must run before a case can, so that no case's clock counts it.
   virtual void wake() {}

@@ -28,7 +28,9 @@ GRADCHECK_PLUGIN(kernels)
 
 
 def test_a_right_kernel_with_every_trait_runs_clean(tmp_path):
-    result = report("check", FAMILY, "--runs", 15, "--strict", "--ways", "forward", *plugin(tmp_path, SOURCE, timeout=60))
+    result = report(
+        "check", FAMILY, "--runs", 15, "--strict", "--ways", "forward", *plugin(tmp_path, SOURCE, timeout=60)
+    )
     notes = [note for case in result["cases"] for note in case.get("notes", [])]
     assert (result["exit"], notes.count("rejected as expected: the kernel called abort()")) == (0, 5)
     assert not any("not run" in note for note in notes)

@@ -37,7 +37,8 @@ def _variables(given: Any) -> list[Any]:
     found = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.requires_grad]
     return (
         found
-        if all(x.layout == torch.strided and x.dtype in (torch.float64, torch.complex128) for x in found) and any(x.numel() for x in found)
+        if all(x.layout == torch.strided and x.dtype in (torch.float64, torch.complex128) for x in found)
+        and any(x.numel() for x in found)
         else []
     )
 

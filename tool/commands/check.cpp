@@ -15,6 +15,13 @@ void check_all(const Selection& selection, Targets& targets, const Settings& set
   std::mutex mutex;
   Index done = 0;
   Index failed = 0;
+  CheckOptions options = settings.options;
+  options.on_progress = [&](const std::string& progress) {
+    const std::lock_guard lock(mutex);
+    status.update(
+        [&] { return fmt::format("case {} of {}, {}", done + 1, selection.jobs.size(), progress); });
+  };
+  options.on_notice = [&](const std::string& notice) { status.say(notice); };
   report.rows.reserve(selection.jobs.size());
   const auto check_one = [&](Index k) {
     throw_if_interrupted();
@@ -29,7 +36,7 @@ void check_all(const Selection& selection, Targets& targets, const Settings& set
       const Clock::time_point began = Clock::now();
       const Case made = selection.make(job);
       const Seconds making = Clock::now() - began;
-      outcome = check(made, targets.mine(), settings.options);
+      outcome = check(made, targets.mine(), options);
       outcome.seconds += making.count();
       if (outcome.verdict != Verdict::pass) outcome.rerun = selection.rerun(job);
       for (Finding& finding : outcome.findings) finding.witness.reset();  // It holds whole tensors.

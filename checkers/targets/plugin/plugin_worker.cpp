@@ -24,18 +24,19 @@ bool receive_exactly(void* bytes, std::size_t count) {
 std::optional<wire::Frame> receive() {
   std::array<std::uint64_t, 2> lengths{};
   if (!receive_exactly(lengths.data(), sizeof lengths)) return std::nullopt;
-  wire::Frame frame{std::string(lengths[0], '\0'), std::string(lengths[1], '\0')};
-  if (!receive_exactly(frame.header.data(), lengths[0]) || !receive_exactly(frame.payload.data(), lengths[1]))
+  wire::Frame frame{std::string(lengths[0], '\0'), {std::string(lengths[1], '\0')}};
+  if (!receive_exactly(frame.header.data(), lengths[0]) ||
+      !receive_exactly(frame.payload.bytes.data(), lengths[1]))
     return std::nullopt;
   return frame;
 }
 
 void send(const wire::Frame& frame) {
-  const std::array<std::uint64_t, 2> lengths{frame.header.size(), frame.payload.size()};
+  const std::array<std::uint64_t, 2> lengths{frame.header.size(), frame.payload.bytes.size()};
   const std::string head =
       std::string(reinterpret_cast<const char*>(lengths.data()), sizeof lengths) + frame.header;
   write_to_descriptor(wire::worker_descriptor, head, "the channel");
-  write_to_descriptor(wire::worker_descriptor, frame.payload, "the channel");
+  write_to_descriptor(wire::worker_descriptor, frame.payload.bytes, "the channel");
 }
 
 Plugin open_plugin(const std::string& library) {

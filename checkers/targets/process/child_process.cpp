@@ -96,6 +96,7 @@ int reap(pid_t pid) {
 ChildProcess::ChildProcess(const Launch& launch) : is_behind_a_shell_(launch.is_behind_a_shell) {
   if (launch.caller >= 0) {
     channel_ = lifted(launch.caller);
+    if (launch.callers_memory >= 0) memory_.open(lifted(launch.callers_memory));
     return;
   }
   std::array<int, 2> sockets{-1, -1};
@@ -108,6 +109,8 @@ ChildProcess::ChildProcess(const Launch& launch) : is_behind_a_shell_(launch.is_
   const Descriptor attachment = lifted(memfd_create("gradcheck-adapter", MFD_CLOEXEC));
   write_to_descriptor(attachment.get(), launch.attachment, "the adapter's source");
   lseek(attachment.get(), 0, SEEK_SET);
+  const Descriptor memory = lifted(memfd_create("gradcheck-tensors", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!launch.attachment.empty()) memory_.open(memory);
   const int buffer_bytes = 4 << 20;
   for (const int socket : {channel_.get(), their_channel.get()})
     setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &buffer_bytes, sizeof buffer_bytes);
@@ -120,10 +123,10 @@ ChildProcess::ChildProcess(const Launch& launch) : is_behind_a_shell_(launch.is_
                  {watched.get(), nothing.get(), nothing.get()}, 0);
   try {
     static_assert(wire::worker_descriptor == 3);
-    pid_ =
-        spawn(launch.command, environment_for(launch),
-              {nothing.get(), their_output.get(), their_output.get(), their_channel.get(), attachment.get()},
-              guard_);
+    pid_ = spawn(launch.command, environment_for(launch),
+                 {nothing.get(), their_output.get(), their_output.get(), their_channel.get(),
+                  attachment.get(), memory.get()},
+                 guard_);
   } catch (const ProgramNotFound&) {
     kill_and_reap();
     throw;
@@ -211,10 +214,14 @@ void ChildProcess::read_all(char* bytes, std::size_t count, Clock::time_point de
 }
 
 void ChildProcess::send(const wire::Frame& frame, Clock::time_point deadline) {
-  const std::array<std::uint64_t, 2> lengths{frame.header.size(), frame.payload.size()};
-  write_all(std::string(reinterpret_cast<const char*>(lengths.data()), sizeof lengths) + frame.header,
-            deadline);
-  write_all(frame.payload, deadline);
+  const std::array<std::uint64_t, 2> lengths{frame.header.size(), frame.payload.bytes.size()};
+  std::string head =
+      std::string(reinterpret_cast<const char*>(lengths.data()), sizeof lengths) + frame.header;
+  // A small frame goes in one piece, so that the worker wakes once.
+  constexpr std::size_t small = std::size_t{64} << 10;
+  if (lengths[1] <= small) return write_all(head.append(frame.payload.bytes), deadline);
+  write_all(head, deadline);
+  write_all(frame.payload.bytes, deadline);
 }
 
 wire::Frame ChildProcess::receive(Clock::time_point deadline) {
@@ -224,9 +231,9 @@ wire::Frame ChildProcess::receive(Clock::time_point deadline) {
       lengths[1] > 2 * sizeof(double) * element_limit() + wire::max_header_bytes) {
     throw wire::Malformed(fmt::format("a frame of {} + {} bytes is over the limit", lengths[0], lengths[1]));
   }
-  wire::Frame frame{std::string(lengths[0], '\0'), std::string(lengths[1], '\0')};
+  wire::Frame frame{std::string(lengths[0], '\0'), {std::string(lengths[1], '\0'), memory_.incoming()}};
   read_all(frame.header.data(), frame.header.size(), deadline);
-  read_all(frame.payload.data(), frame.payload.size(), deadline);
+  read_all(frame.payload.bytes.data(), frame.payload.bytes.size(), deadline);
   return frame;
 }
 

@@ -8,6 +8,7 @@
 
 #include "checkers/interrupt.h"
 #include "checkers/io/descriptor.h"
+#include "checkers/targets/process/shared_memory.h"
 #include "checkers/targets/process/wire.h"
 
 namespace gradcheck {
@@ -22,6 +23,7 @@ struct Launch {
   bool is_behind_a_shell = false;
   /// In place of a command: an inherited socket, on which the program that started this one is the worker.
   int caller = -1;
+  int callers_memory = -1;  ///< An inherited memfd, to be shared with it.
   /// A request that follows the greeting, and whose reply takes its place.
   std::string opening = {};
 };
@@ -38,6 +40,7 @@ class ChildProcess {
 
   void send(const wire::Frame& frame, Clock::time_point deadline);
   wire::Frame receive(Clock::time_point deadline);
+  [[nodiscard]] std::span<char> room_to_send() const { return memory_.outgoing(); }
   /// Forgets what the worker has printed so far.
   void clear_output();
 
@@ -56,6 +59,7 @@ class ChildProcess {
   Descriptor lifeline_;
   Descriptor channel_;
   Descriptor output_;
+  SharedMemory memory_;
   std::string output_tail_;
 };
 

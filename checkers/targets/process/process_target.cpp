@@ -15,6 +15,25 @@ std::size_t payload_bytes(const Query& query) {
   return bytes;
 }
 
+std::size_t payload_bytes(const Answer& answer) {
+  std::size_t bytes = 0;
+  for (const Tensor& output : answer.outputs) bytes += packed_size(output);
+  for (const Gradient& gradient : answer.gradients) bytes += packed_size(gradient.values);
+  return bytes;
+}
+
+void require_fit(const std::vector<Answer>& answers, const Request& request, std::span<const Query> queries) {
+  if (answers.size() != queries.size())
+    throw wire::Malformed(fmt::format("{} answers to {} queries", answers.size(), queries.size()));
+  if (request.order() == 0 || request.mode == Mode::pushforward) return;
+  for (std::size_t k = 0; k < answers.size(); ++k) {
+    const std::size_t wanted = request.wrt.size() + (request.order() == 2 ? queries[k].dys.size() : 0);
+    if (!answers[k].failure && answers[k].gradients.size() != wanted)
+      throw wire::Malformed(
+          fmt::format("{} gradients where {} were asked for", answers[k].gradients.size(), wanted));
+  }
+}
+
 }  // namespace
 
 void ProcessTarget::start(std::unique_ptr<ChildProcess> greeted) {
@@ -25,7 +44,7 @@ void ProcessTarget::start(std::unique_ptr<ChildProcess> greeted) {
     const Clock::time_point deadline = from_now(start_up_time);
     TargetInfo hello = is_new ? wire::decode_hello(child->receive(deadline)) : TargetInfo();
     if (!launch_.opening.empty()) {
-      child->send({launch_.opening, ""}, deadline);
+      child->send({launch_.opening}, deadline);
       hello = wire::decode_hello(child->receive(deadline));
     }
     if (!info_) info_ = std::move(hello);
@@ -67,7 +86,7 @@ void ProcessTarget::open_with(std::string request) {
 
 std::string ProcessTarget::ask(const std::string& request) {
   wake();
-  return exchange({request, ""}, [](const wire::Frame& reply) { return reply.header; });
+  return exchange({request}, [](const wire::Frame& reply) { return reply.header; });
 }
 
 void ProcessTarget::wake() {
@@ -80,17 +99,22 @@ Loaded ProcessTarget::load(const Case& loaded) {
   ++cases_served_;
   case_ = &loaded;
   seconds_per_query_ = {};
-  bytes_per_answer_ = 0;
-  return exchange(wire::encode_load(loaded), wire::decode_loaded);
+  bytes_per_answer_ = {};
+  return exchange(wire::encode_load(loaded, shared_room()), wire::decode_loaded);
+}
+
+std::span<char> ProcessTarget::shared_room() const {
+  return info_->shares_memory ? child_->room_to_send() : std::span<char>();
 }
 
 /// As many queries as stay in the cache, and take so little of the timeout that missing it means a hang.
 std::size_t ProcessTarget::batch_size(const Request& request, std::size_t first) const {
+  if (request.manner.shares_graph && request.manner.companion) return request.queries.size();
   constexpr std::size_t most_bytes = std::size_t{2} << 20;
   const double each = seconds_per_query_[request.order()];
   std::size_t count = 1;
   for (std::size_t bytes = 0; first + count < request.queries.size(); ++count) {
-    bytes += payload_bytes(request.queries[first + count]) + bytes_per_answer_;
+    bytes += payload_bytes(request.queries[first + count]) + bytes_per_answer_[request.order()];
     if (each == 0 || bytes > most_bytes || each * static_cast<double>(count) > timeout_.count() / 16) break;
   }
   return count;
@@ -100,29 +124,33 @@ std::vector<Answer> ProcessTarget::run(const Request& request) {
   if (!child_) load(*case_);
   std::vector<Answer> answers;
   while (answers.size() < request.queries.size()) {
-    const std::size_t count = batch_size(request, answers.size());
+    const auto queries =
+        std::span(request.queries).subspan(answers.size(), batch_size(request, answers.size()));
     const Clock::time_point began = Clock::now();
-    const wire::Frame frame =
-        wire::encode_run(*case_, request, std::span(request.queries).subspan(answers.size(), count));
-    std::vector<Answer> batch = exchange(frame, [&](const wire::Frame& reply) {
-      bytes_per_answer_ = reply.payload.size() / count;
-      std::vector<Answer> decoded = wire::decode_answers(reply);
-      if (decoded.size() != count)
-        throw wire::Malformed(fmt::format("{} answers to {} queries", decoded.size(), count));
-      for (std::size_t k = 0; k < count && request.order() > 0 && request.mode != Mode::pushforward; ++k) {
-        const std::size_t wanted =
-            request.wrt.size() + (request.order() == 2 ? request.queries[answers.size() + k].dys.size() : 0);
-        if (!decoded[k].failure && decoded[k].gradients.size() != wanted) {
-          throw wire::Malformed(
-              fmt::format("{} gradients where {} were asked for", decoded[k].gradients.size(), wanted));
-        }
-      }
-      return decoded;
-    });
-    seconds_per_query_[request.order()] = Seconds(Clock::now() - began).count() / static_cast<double>(count);
+    std::vector<Answer> batch =
+        exchange(wire::encode_run(*case_, request, queries, shared_room()), [&](const wire::Frame& reply) {
+          std::vector<Answer> decoded = wire::decode_answers(reply);
+          require_fit(decoded, request, queries);
+          return decoded;
+        });
+    bytes_per_answer_[request.order()] = payload_bytes(batch[0]);
+    seconds_per_query_[request.order()] =
+        Seconds(Clock::now() - began).count() / static_cast<double>(queries.size());
     std::move(batch.begin(), batch.end(), std::back_inserter(answers));
   }
   return answers;
+}
+
+Replies ProcessTarget::run_plan(const std::vector<Request>& plan) {
+  if (!info_->takes_plans) return Target::run_plan(plan);
+  if (!child_) load(*case_);
+  return exchange(wire::encode_plan(*case_, plan, shared_room()), [&](const wire::Frame& reply) {
+    Replies replies = wire::decode_replies(reply);
+    if (replies.size() != plan.size())
+      throw wire::Malformed(fmt::format("{} replies to {} runs", replies.size(), plan.size()));
+    for (std::size_t k = 0; k < plan.size(); ++k) require_fit(replies[k], plan[k], plan[k].queries);
+    return replies;
+  });
 }
 
 bool ProcessTarget::refresh() {

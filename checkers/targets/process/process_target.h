@@ -15,6 +15,7 @@ class ProcessTarget : public Target {
   const TargetInfo& info() override;
   Loaded load(const Case& loaded) override;
   std::vector<Answer> run(const Request& request) override;
+  Replies run_plan(const std::vector<Request>& plan) override;
   void wake() override;
   bool refresh() override;
   std::optional<std::string> script(const Request& request, const std::string& assertion) override;
@@ -28,6 +29,7 @@ class ProcessTarget : public Target {
   void start(std::unique_ptr<ChildProcess> greeted = nullptr);
   template <class Decode>
   auto exchange(const wire::Frame& frame, const Decode& decode);
+  [[nodiscard]] std::span<char> shared_room() const;
   [[nodiscard]] std::size_t batch_size(const Request& request, std::size_t first) const;
 
   Launch launch_;
@@ -37,7 +39,7 @@ class ProcessTarget : public Target {
   const Case* case_ = nullptr;
   int cases_served_ = 0;
   std::array<double, 3> seconds_per_query_{};  ///< By order; 0 until measured.
-  std::size_t bytes_per_answer_ = 0;
+  std::array<std::size_t, 3> bytes_per_answer_{};
 };
 
 }  // namespace gradcheck

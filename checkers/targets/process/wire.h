@@ -12,9 +12,16 @@ constexpr int protocol_version = 1;
 constexpr int worker_descriptor = 3;
 constexpr std::size_t max_header_bytes = std::size_t{64} << 20;
 
+/// The bytes of a frame's tensors. Large ones lie in the shared memory, as far as it has room.
+struct Payload {
+  std::string bytes = {};
+  std::span<char> shared = {};
+  std::size_t shared_used = 0;
+};
+
 struct Frame {
-  std::string header;
-  std::string payload;
+  std::string header = {};
+  Payload payload = {};
 };
 
 /// A message that breaks the protocol.
@@ -24,10 +31,13 @@ class Malformed : public std::runtime_error {
 
 // The tool's side. Decoding throws Malformed, or TargetUnavailable for a worker that says it cannot start.
 TargetInfo decode_hello(const Frame& frame);
-Frame encode_load(const Case& loaded);
+Frame encode_load(const Case& loaded, std::span<char> shared);
 Loaded decode_loaded(const Frame& frame);
-Frame encode_run(const Case& loaded, const Request& request, std::span<const Query> queries);
+Frame encode_run(const Case& loaded, const Request& request, std::span<const Query> queries,
+                 std::span<char> shared);
 std::vector<Answer> decode_answers(const Frame& frame);
+Frame encode_plan(const Case& loaded, const std::vector<Request>& plan, std::span<char> shared);
+Replies decode_replies(const Frame& frame);
 Frame encode_script(const Case& loaded, const Request& request, const std::string& assertion);
 std::optional<std::string> decode_script(const Frame& frame);
 

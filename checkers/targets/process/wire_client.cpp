@@ -53,7 +53,7 @@ Ways ways_in(const JsonOut& json) {
   return ways;
 }
 
-Gradient take_gradient(const JsonOut& json, const std::string& payload) {
+Gradient take_gradient(const JsonOut& json, const Payload& payload) {
   const bool sparse = json.contains("rows");
   const Tensor values = take_tensor(sparse ? json.at("values") : json, payload);
   if (!sparse)
@@ -73,10 +73,10 @@ Gradient take_gradient(const JsonOut& json, const std::string& payload) {
   return {values, rows, width, shape};
 }
 
-JsonOut put_edits(const Case& loaded, const Point& point, std::string& payload) {
+JsonOut put_edits(const Case& loaded, const Point& point, Payload& payload) {
   JsonOut edits = JsonOut::array();
   for (const Edit& edit : point) {
-    JsonOut& entry = edits.emplace_back();
+    JsonOut& entry = edits.emplace_back(object_for(3));
     entry["input"] = loaded.input_names[edit.input];
     entry["indices"] = put_tensor(edit.indices, payload);
     entry["values"] =
@@ -86,14 +86,15 @@ JsonOut put_edits(const Case& loaded, const Point& point, std::string& payload) 
 }
 
 JsonOut run_header(const Case& loaded, const Request& request, std::span<const Query> queries,
-                   std::string& payload) {
-  JsonOut header{{"request", "run"},
-                 {"order", request.order()},
-                 {"wrt", JsonOut::array()},
-                 {"layouts", JsonOut::object()},
-                 {"dy_layouts", JsonOut::array()},
-                 {"outputs", request.wants_outputs},
-                 {"skip_forward", request.skips_forward}};
+                   Payload& payload) {
+  JsonOut header = object_for(12);
+  header["request"] = "run";
+  header["order"] = request.order();
+  header["wrt"] = JsonOut::array();
+  header["layouts"] = JsonOut::object();
+  header["dy_layouts"] = JsonOut::array();
+  header["outputs"] = request.wants_outputs;
+  header["skip_forward"] = request.skips_forward;
   std::vector<int> complex_places;
   for (const int input : request.wrt) {
     if (loaded.traits_of(input).is_complex) complex_places.push_back(static_cast<int>(header["wrt"].size()));
@@ -107,6 +108,10 @@ JsonOut run_header(const Case& loaded, const Request& request, std::span<const Q
   const Manner& manner = request.manner;
   if (!manner.unused.empty()) header["unused"] = manner.unused;
   if (manner.twice) header["twice"] = true;
+  if (manner.shares_graph) header["share_graph"] = true;
+  if (manner.alias)
+    header["alias"] =
+        JsonOut::array({loaded.input_names[manner.alias->first], loaded.input_names[manner.alias->second]});
   if (manner.companion) {
     header["companion"]["edits"] = put_edits(loaded, *manner.companion, payload);
     header["companion"]["first"] = manner.companion_first;
@@ -123,7 +128,7 @@ JsonOut run_header(const Case& loaded, const Request& request, std::span<const Q
   if (request.inspects) header["inspect"] = true;
   JsonOut& list = header["queries"] = JsonOut::array();
   for (const Query& query : queries) {
-    JsonOut json;
+    JsonOut json = object_for(3);
     json["edits"] = put_edits(loaded, query.point, payload);
     if (request.mode == Mode::pushforward) {
       json["tangents"] = put_tensors(query.tangents, payload, complex_places);
@@ -131,9 +136,45 @@ JsonOut run_header(const Case& loaded, const Request& request, std::span<const Q
       json["dys"] = put_tensors(query.dys, payload, request.complex_outputs);
     }
     if (request.order() > 1) json["ddxs"] = put_tensors(query.ddxs, payload, complex_places);
+    if (query.dy_layout != Layout::contiguous) json["dy_layout"] = name_of(query.dy_layout);
     list.push_back(std::move(json));
   }
   return header;
+}
+
+void set_header(Frame& frame, JsonOut& header) {
+  if (!frame.payload.shared.empty()) header["shared_memory"] = true;
+  frame.header = dump_compact(header);
+}
+
+std::vector<Answer> answers_in(const JsonOut& reply, const Payload& payload) {
+  std::vector<Answer> answers;
+  for (const JsonOut& json : reply.at("answers")) {
+    if (!json.is_object()) throw Malformed("an answer must be an object");
+    Answer& answer = answers.emplace_back();
+    answer.outputs = take_tensors(member_or_null(json, "outputs"), payload);
+    if (!std::ranges::all_of(answer.outputs, &Tensor::operator bool)) throw Malformed("an output is null");
+    for (int k = 0; k < std::ssize(answer.outputs); ++k) {
+      if (is_complex(json.at("outputs").at(k))) answer.complex_outputs.push_back(k);
+    }
+    for (const JsonOut& gradient : member_or_null(json, "gradients"))
+      answer.gradients.push_back(take_gradient(gradient, payload));
+    for (const JsonOut& name : member_or_null(json, "mutated"))
+      answer.mutated.push_back(name.get<std::string>());
+    for (const JsonOut& name : member_or_null(json, "mutated_by_forward"))
+      answer.mutated_by_forward.push_back(name.get<std::string>());
+    answer.other_meaning = json.value("other_meaning", "");
+    for (const JsonOut& name : member_or_null(json, "declared_writes"))
+      answer.declared_writes.push_back(name.get<std::string>());
+    for (const JsonOut& output : member_or_null(json, "constant_outputs"))
+      answer.constant_outputs.push_back(output.get<int>());
+    answer.is_random = json.value("random", false);
+    if (const JsonOut& error = member_or_null(json, "error"); !error.is_null()) {
+      answer.failure = Failure{enum_named<Failure::Kind>(error.at("kind"), failure_names),
+                               error.value("message", ""), error.value("traceback", "")};
+    }
+  }
+  return answers;
 }
 
 }  // namespace
@@ -158,6 +199,8 @@ TargetInfo decode_hello(const Frame& frame) {
     for (const JsonOut& file : member_or_null(hello, "files")) info.files.push_back(file.get<std::string>());
     info.prefers_float32 = hello.value("prefers_float32", false);
     info.ways = ways_in(hello);
+    info.takes_plans = hello.value("plans", false);
+    info.shares_memory = hello.value("shared_memory", false);
     for (const auto& op : hello.at("ops").items()) {
       const JsonOut& json = op.value();
       info.ops[op.key()] = {json.value("call", ""), json.value("user", false), dtypes_in(json),
@@ -168,8 +211,8 @@ TargetInfo decode_hello(const Frame& frame) {
   });
 }
 
-Frame encode_load(const Case& loaded) {
-  Frame frame;
+Frame encode_load(const Case& loaded, std::span<char> shared) {
+  Frame frame{.payload = {.shared = shared}};
   JsonOut header{{"request", "load"}, {"inputs", JsonOut::object()}, {"nodes", JsonOut::array()}};
   for (std::size_t i = 0; i < loaded.inputs.size(); ++i)
     header["inputs"][loaded.input_names[i]] =
@@ -191,7 +234,7 @@ Frame encode_load(const Case& loaded) {
     }
     header["nodes"].push_back(std::move(json));
   }
-  frame.header = dump_compact(header);
+  set_header(frame, header);
   return frame;
 }
 
@@ -213,41 +256,33 @@ Loaded decode_loaded(const Frame& frame) {
   });
 }
 
-Frame encode_run(const Case& loaded, const Request& request, std::span<const Query> queries) {
-  Frame frame;
-  frame.header = dump_compact(run_header(loaded, request, queries, frame.payload));
+Frame encode_run(const Case& loaded, const Request& request, std::span<const Query> queries,
+                 std::span<char> shared) {
+  Frame frame{.payload = {.shared = shared}};
+  JsonOut header = run_header(loaded, request, queries, frame.payload);
+  set_header(frame, header);
   return frame;
 }
 
 std::vector<Answer> decode_answers(const Frame& frame) {
+  return decoding(frame, [&](const JsonOut& reply) { return answers_in(reply, frame.payload); });
+}
+
+Frame encode_plan(const Case& loaded, const std::vector<Request>& plan, std::span<char> shared) {
+  Frame frame{.payload = {.shared = shared}};
+  JsonOut header = object_for(3);
+  header["request"] = "plan";
+  for (const Request& request : plan)
+    header["runs"].push_back(run_header(loaded, request, request.queries, frame.payload));
+  set_header(frame, header);
+  return frame;
+}
+
+Replies decode_replies(const Frame& frame) {
   return decoding(frame, [&](const JsonOut& reply) {
-    std::vector<Answer> answers;
-    for (const JsonOut& json : reply.at("answers")) {
-      if (!json.is_object()) throw Malformed("an answer must be an object");
-      Answer& answer = answers.emplace_back();
-      answer.outputs = take_tensors(member_or_null(json, "outputs"), frame.payload);
-      if (!std::ranges::all_of(answer.outputs, &Tensor::operator bool)) throw Malformed("an output is null");
-      for (int k = 0; k < std::ssize(answer.outputs); ++k) {
-        if (is_complex(json.at("outputs").at(k))) answer.complex_outputs.push_back(k);
-      }
-      for (const JsonOut& gradient : member_or_null(json, "gradients"))
-        answer.gradients.push_back(take_gradient(gradient, frame.payload));
-      for (const JsonOut& name : member_or_null(json, "mutated"))
-        answer.mutated.push_back(name.get<std::string>());
-      for (const JsonOut& name : member_or_null(json, "mutated_by_forward"))
-        answer.mutated_by_forward.push_back(name.get<std::string>());
-      answer.other_meaning = json.value("other_meaning", "");
-      for (const JsonOut& name : member_or_null(json, "declared_writes"))
-        answer.declared_writes.push_back(name.get<std::string>());
-      for (const JsonOut& output : member_or_null(json, "constant_outputs"))
-        answer.constant_outputs.push_back(output.get<int>());
-      answer.is_random = json.value("random", false);
-      if (const JsonOut& error = member_or_null(json, "error"); !error.is_null()) {
-        answer.failure = Failure{enum_named<Failure::Kind>(error.at("kind"), failure_names),
-                                 error.value("message", ""), error.value("traceback", "")};
-      }
-    }
-    return answers;
+    Replies replies;
+    for (const JsonOut& run : reply.at("runs")) replies.push_back(answers_in(run, frame.payload));
+    return replies;
   });
 }
 

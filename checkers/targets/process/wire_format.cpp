@@ -22,6 +22,12 @@ JsonOut parse_header(const Frame& frame) {
   return header;
 }
 
+JsonOut object_for(std::size_t keys) {
+  JsonOut object = JsonOut::object();
+  object.get_ref<JsonOut::object_t&>().reserve(keys);
+  return object;
+}
+
 DType dtype_named(const JsonOut& name) {
   const std::optional<DType> dtype = parse_dtype(name.get<std::string>());
   if (!dtype) throw Malformed("unknown dtype " + dump_compact(name));
@@ -39,19 +45,28 @@ Shape shape_from(const JsonOut& sizes) {
   return shape;
 }
 
-JsonOut put_tensor(const Tensor& tensor, std::string& payload, bool is_complex) {
+JsonOut put_tensor(const Tensor& tensor, Payload& payload, bool is_complex) {
   if (!tensor) return nullptr;
-  const std::size_t offset = (payload.size() + 7) / 8 * 8;
-  payload.resize(offset + packed_size(tensor));
-  pack(tensor, payload.data() + offset);
-  JsonOut description;
+  constexpr std::size_t worth_sharing = 4096;
+  const std::size_t size = packed_size(tensor);
+  const bool is_shared = size >= worth_sharing && size <= payload.shared.size() - payload.shared_used;
+  const auto aligned = [](std::size_t bytes) { return (bytes + 7) / 8 * 8; };
+  const std::size_t offset = is_shared ? payload.shared_used : aligned(payload.bytes.size());
+  JsonOut description = object_for(4);
+  if (is_shared) {
+    payload.shared_used += aligned(size);
+    description["shared"] = true;
+  } else {
+    payload.bytes.resize(offset + size);
+  }
+  pack(tensor, (is_shared ? payload.shared.data() : payload.bytes.data()) + offset);
   description["dtype"] = is_complex ? complex_name_of(tensor.dtype()) : name_of(tensor.dtype());
   description["shape"] = tensor.shape().before(tensor.rank() - static_cast<int>(is_complex)).sizes();
   description["offset"] = offset;
   return description;
 }
 
-JsonOut put_tensors(const Tensors& tensors, std::string& payload, const std::vector<int>& complex_places) {
+JsonOut put_tensors(const Tensors& tensors, Payload& payload, const std::vector<int>& complex_places) {
   JsonOut descriptions = JsonOut::array();
   for (const Tensor& tensor : tensors)
     descriptions.push_back(
@@ -63,7 +78,7 @@ bool is_complex(const JsonOut& description) {
   return description.at("dtype").get_ref<const std::string&>().starts_with("complex");
 }
 
-Tensor take_tensor(const JsonOut& description, const std::string& payload) {
+Tensor take_tensor(const JsonOut& description, const Payload& payload) {
   if (description.is_null()) return {};
   Shape shape = shape_from(description.at("shape"));
   const JsonOut& name = description.at("dtype");
@@ -73,13 +88,15 @@ Tensor take_tensor(const JsonOut& description, const std::string& payload) {
   const DType dtype = parts ? *parts : dtype_named(name);
   if (!description.at("offset").is_number_unsigned()) throw Malformed("an offset must be a whole number");
   const auto offset = description.at("offset").get<std::size_t>();
-  if (offset > payload.size() || shape.size() * byte_size(dtype) > payload.size() - offset) {
+  const std::span<const char> bytes =
+      description.contains("shared") ? std::span<const char>(payload.shared) : std::span(payload.bytes);
+  if (offset > bytes.size() || shape.size() * byte_size(dtype) > bytes.size() - offset) {
     throw Malformed(fmt::format("a tensor of shape {} runs past the end of the payload", shape));
   }
-  return unpack(payload.data() + offset, shape, dtype);
+  return unpack(bytes.data() + offset, shape, dtype);
 }
 
-Tensors take_tensors(const JsonOut& descriptions, const std::string& payload) {
+Tensors take_tensors(const JsonOut& descriptions, const Payload& payload) {
   Tensors tensors;
   for (const JsonOut& description : descriptions) tensors.push_back(take_tensor(description, payload));
   return tensors;

@@ -22,15 +22,16 @@ Enum enum_named(const JsonOut& name, const std::array<std::string_view, Count>& 
 }
 
 JsonOut parse_header(const Frame& frame);
+/// An empty object with room for so many keys. One that has to grow copies all that it holds.
+JsonOut object_for(std::size_t keys);
 DType dtype_named(const JsonOut& name);
 Shape shape_from(const JsonOut& sizes);
 
 /// Appends a tensor to the payload, and returns its description: null for an absent one.
-JsonOut put_tensor(const Tensor& tensor, std::string& payload, bool is_complex = false);
-JsonOut put_tensors(const Tensors& tensors, std::string& payload,
-                    const std::vector<int>& complex_places = {});
+JsonOut put_tensor(const Tensor& tensor, Payload& payload, bool is_complex = false);
+JsonOut put_tensors(const Tensors& tensors, Payload& payload, const std::vector<int>& complex_places = {});
 bool is_complex(const JsonOut& description);
-Tensor take_tensor(const JsonOut& description, const std::string& payload);
-Tensors take_tensors(const JsonOut& descriptions, const std::string& payload);
+Tensor take_tensor(const JsonOut& description, const Payload& payload);
+Tensors take_tensors(const JsonOut& descriptions, const Payload& payload);
 
 }  // namespace gradcheck::wire

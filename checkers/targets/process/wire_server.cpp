@@ -15,7 +15,7 @@ int position_of(const std::vector<std::string>& names, const JsonOut& name) {
   return static_cast<int>(std::ranges::find(names, name.get<std::string>()) - names.begin());
 }
 
-Case decode_case(const JsonOut& header, const std::string& payload) {
+Case decode_case(const JsonOut& header, const Payload& payload) {
   Case loaded;
   for (const auto& input : header.at("inputs").items()) {
     loaded.input_names.push_back(input.key());
@@ -35,7 +35,7 @@ Case decode_case(const JsonOut& header, const std::string& payload) {
   return loaded;
 }
 
-Point decode_point(const JsonOut& json, const std::string& payload, const Case& loaded) {
+Point decode_point(const JsonOut& json, const Payload& payload, const Case& loaded) {
   Point point;
   for (const JsonOut& edit : json.at("edits")) {
     point.push_back({position_of(loaded.input_names, edit.at("input")),
@@ -44,7 +44,7 @@ Point decode_point(const JsonOut& json, const std::string& payload, const Case& 
   return point;
 }
 
-Request decode_request(const JsonOut& header, const std::string& payload, const Case& loaded) {
+Request decode_request(const JsonOut& header, const Payload& payload, const Case& loaded) {
   Request request;
   request.mode =
       header.contains("forward") ? Mode::pushforward : static_cast<Mode>(header.at("order").get<int>());
@@ -65,7 +65,7 @@ Request decode_request(const JsonOut& header, const std::string& payload, const 
   return request;
 }
 
-JsonOut encode_answer(const Answer& answer, bool with_outputs, std::string& payload) {
+JsonOut encode_answer(const Answer& answer, bool with_outputs, Payload& payload) {
   JsonOut json{{"mutated", answer.mutated}};
   if (with_outputs) json["outputs"] = put_tensors(answer.outputs, payload);
   for (const Gradient& gradient : answer.gradients)
@@ -99,17 +99,17 @@ Frame encode_hello(const TargetInfo& info) {
                               {"large_index", names_of(op.second.large_index, policy_name)}};
     if (op.second.ways) hello["ops"][op.first]["ways"] = names_of(*op.second.ways, way_name);
   }
-  return {dump_compact(hello), ""};
+  return {dump_compact(hello)};
 }
 
 Frame encode_refusal(const std::string& reason) {
-  return {dump_compact({{"protocol", protocol_version}, {"error", reason}}), ""};
+  return {dump_compact({{"protocol", protocol_version}, {"error", reason}})};
 }
 
 Frame serve(const Frame& request, Target& target, Case& loaded) {
   const JsonOut header = parse_header(request);
   JsonOut reply = JsonOut::object();
-  std::string payload;
+  Payload payload;
   if (header.at("request") == "load") {
     loaded = decode_case(header, request.payload);
     const Loaded result = target.load(loaded);

@@ -98,6 +98,14 @@ class InputSearch {
     return elements.where([&](Index i) { return std::isfinite(claim_.at(i)); });
   }
 
+  /// What cancellation leaves of an entry that is zero.
+  [[nodiscard]] double noise_of_a_zero() const {
+    return subject_.precision() == DType::float64
+               ? model::cancellation_roundings(DType::float64) * tuning_.eps *
+                     std::min(yardstick_.largest, yardstick_.weight)
+               : 0;
+  }
+
   /// Entries far below the largest, which its rounding would hide, in bands of similar size.
   [[nodiscard]] std::vector<Elements> small_bands(const Elements& elements) const {
     const bool large = elements.size() > chunk_elements;
@@ -106,7 +114,8 @@ class InputSearch {
     const auto consider = [&](Index i, double g) {
       const double size = std::abs(g) * scale_of(x_[i]);
       if (!(size < limit)) return;
-      const int band = size == 0 ? 3 : std::min(std::ilogb(limit / size) / model::band_bits, 2);
+      const int band =
+          size <= noise_of_a_zero() ? 3 : std::min(std::ilogb(limit / size) / model::band_bits, 2);
       bands[large ? 0 : band].push_back(i);
     };
     if (large && elements.is_stretch()) {
@@ -133,15 +142,29 @@ class InputSearch {
     // A band of small entries must be resolved on its own scale, or a ladder may see more.
     return context_.resolves_small_steps &&
            (is_whole ? fine
-                     : is_large() || probe.bound <= model::glance_resolution_of_band * probe.claim_size ||
-                           (fine && probe.claim_size == 0));
+                     : is_large() ||
+                           probe.bound <= model::glance_resolution_of_band *
+                                              std::max(probe.claim_size, probe.slope_size) ||
+                           (fine && probe.claim_size <= 2 * root * noise_of_a_zero()));
+  }
+
+  /// A glance, and a second look where that is likely to settle what the glance did not.
+  Probe look_at(const Elements& elements, bool is_whole) {
+    Probe probe = prober_.glance(elements);
+    if (glance_suffices(probe, is_whole) || !probe.moved ||
+        !(probe.gap <= model::curved_glance * probe.bound))
+      return probe;
+    open_if_mismatched(probe);
+    Probe second =
+        prober_.second_look(elements, probe.mismatches() ? tuning_.glance_step : model::long_look_step);
+    return glance_suffices(second, is_whole) ? second : probe;
   }
 
   [[nodiscard]] bool is_large() const { return subject_.size() > model::large_case; }
 
   void examine(Elements elements, bool is_whole) {
     if (subject_.precision() == DType::float64) {
-      Probe probe = prober_.glance(elements);
+      Probe probe = look_at(elements, is_whole);
       open_if_mismatched(probe);
       glanced_a_mismatch_ = probe.mismatches() && probe.gap > tuning_.fine_enough * probe.claim_size;
       if (probe.mismatches() && is_large() && std::isfinite(probe.bound)) {

@@ -75,6 +75,19 @@ Tensor disturbed(const Tensor& values, double size, std::uint64_t seed) {
   return moved.converted_to(values.dtype());
 }
 
+Tensor blended(const Tensor& values, double share, double factor, std::uint64_t seed) {
+  const std::span<const double> x = values.floats();
+  Tensor moved = Tensor::uninitialised(values.shape());
+  const std::span<double> out = moved.writable_floats();
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    const auto other =
+        static_cast<std::size_t>(unit_interval(random_bits(seed, i)) * static_cast<double>(x.size()));
+    const double way = x[other] - x[i];
+    out[i] = (x[i] + (std::isfinite(way) ? share * way : 0)) * factor;
+  }
+  return moved.converted_to(values.dtype());
+}
+
 Projection project(const Subject& subject, const Claims& claims, const Direction& direction, double unit) {
   Projection total;
   for (const Move& move : direction) {

@@ -66,6 +66,9 @@ Point point_along(const Subject& subject, const Direction& direction, double h);
 /// The values, each off by a random share of up to `size`.
 Tensor disturbed(const Tensor& values, double size, std::uint64_t seed);
 
+/// The values, each moved this share of the way to a random other one, and then times `factor`.
+Tensor blended(const Tensor& values, double share, double factor, std::uint64_t seed);
+
 /// A sum, and the sum of the squares of its terms in a unit that the caller chose.
 struct Projection {
   double sum = 0;

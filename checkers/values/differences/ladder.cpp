@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ops/kernels/arithmetic.h"
 #include "ops/vectorise.h"
 
 namespace gradcheck {
@@ -13,8 +14,9 @@ using model::rung_ratio;
 
 GRADCHECK_VECTORISED double central_difference(const double* __restrict plus, const double* __restrict minus,
                                                const double* __restrict y, Index count, const Tuning& tuning,
-                                               double* __restrict value, double* __restrict bound) {
-  const double per_step = 1 / tuning.glance_step;
+                                               double step, double* __restrict value,
+                                               double* __restrict bound) {
+  const double per_step = 1 / step;
   const double rounding = noise_margin * tuning.eps * per_step;
   const double floor = tuning.tiny * per_step;
   const double bias = tuning.glance_bias;
@@ -25,6 +27,18 @@ GRADCHECK_VECTORISED double central_difference(const double* __restrict plus, co
   }
   return sum_of(count,
                 [&](Index j) { return std::abs(value[j]) > model::clear_move * bound[j] ? 1.0 : 0.0; });
+}
+
+Slopes central_slopes(const Tensor& plus, const Tensor& minus, const Tensor& y, const Tuning& tuning,
+                      double step) {
+  Slopes slopes{Tensor::uninitialised(y.shape()), Tensor::uninitialised(y.shape())};
+  slopes.moved = 0 < parallel_sum(y.size(), [&](Index first, Index last) {
+                   return central_difference(plus.floats().data() + first, minus.floats().data() + first,
+                                             y.floats().data() + first, last - first, tuning, step,
+                                             slopes.value.writable_floats().data() + first,
+                                             slopes.bound.writable_floats().data() + first);
+                 });
+  return slopes;
 }
 
 /// Whether the two one-sided differences part ways, as they do across a kink.
@@ -274,18 +288,25 @@ std::vector<Slopes> Differencer::glance(std::span<const Direction> directions) c
   }
   std::vector<Slopes> results;
   for (std::size_t k = 0; k < ends.size(); k += 2) {
-    Slopes slopes{Tensor::uninitialised(subject.y.shape()), Tensor::uninitialised(subject.y.shape())};
-    slopes.moved =
-        0 < parallel_sum(subject.y.size(), [&](Index first, Index last) {
-          return central_difference(ends[k].floats().data() + first, ends[k + 1].floats().data() + first,
-                                    subject.y.floats().data() + first, last - first, tuning,
-                                    slopes.value.writable_floats().data() + first,
-                                    slopes.bound.writable_floats().data() + first);
-        });
+    Slopes slopes = central_slopes(ends[k], ends[k + 1], subject.y, tuning, tuning.glance_step);
     slopes.is_rough = looks_for_kinks && bends(ends[k], ends[k + 1], subject.y, tuning);
     results.push_back(std::move(slopes));
   }
   return results;
+}
+
+Slopes Differencer::second_look(const Direction& direction, double step) const {
+  const auto at = [&](double h) {
+    const Tensors ends =
+        subject.forward({point_along(subject, direction, h), point_along(subject, direction, -h)});
+    return central_slopes(ends[0], ends[1], subject.y, tuning, h);
+  };
+  Slopes slopes = at(step);
+  const Slopes coarse = at(2 * step);
+  slopes.value =
+      zip(slopes.value, coarse.value, [](double near, double far) { return near + (near - far) / 3; });
+  slopes.bound = zip(slopes.bound, coarse.bound, [](double near, double far) { return std::max(near, far); });
+  return slopes;
 }
 
 double Differencer::input_scale(const Direction& direction) const {
@@ -307,9 +328,11 @@ double Differencer::finest_step(const Direction& direction) const {
 
 Slopes Differencer::climb(const Direction& direction, int side, const Tensor* weights,
                           std::vector<Estimate>* windows) {
-  const double finest = finest_step(direction);
-  return climb(direction, side, finest, (std::ilogb(coarsest_step) - std::ilogb(finest)) / 2 + 1, weights,
-               windows);
+  return climb(direction, side, finest_step(direction), rungs(direction), weights, windows);
+}
+
+int Differencer::rungs(const Direction& direction) const {
+  return (std::ilogb(coarsest_step) - std::ilogb(finest_step(direction))) / 2 + 1;
 }
 
 Slopes Differencer::climb(const Direction& direction, int side, double finest, int rungs,

@@ -17,6 +17,9 @@ class Differencer {
     return std::move(glance(std::span(&direction, 1))[0]);
   }
 
+  /// Like a glance, from central differences at `step` and at twice that, which cancels the curvature.
+  [[nodiscard]] Slopes second_look(const Direction& direction, double step) const;
+
   /// Central differences on a ladder of steps, extrapolated, with measured noise.
   Slopes ladder(const Direction& direction) { return climb(direction, 0, nullptr, nullptr); }
   /// The limit of the slope from one side (+1 or -1). It does not use the value at x, so a jump there does no
@@ -33,6 +36,7 @@ class Differencer {
     return model::noise_margin * tuning.eps * subject.y_sizes.largest / tuning.glance_step;
   }
   [[nodiscard]] double finest_step(const Direction& direction) const;
+  [[nodiscard]] int rungs(const Direction& direction) const;
   [[nodiscard]] Move random_move(int place, Elements elements, std::uint64_t seed) const {
     return {place, std::move(elements), seed, tuning.ladder_bits};
   }

@@ -58,7 +58,7 @@ double Yardstick::coarseness(double bound) const {
   return result.absolute ? result.value / output_scale : result.value;
 }
 
-Probe Prober::compare(const Direction& direction, const Slopes& slopes, double bias) const {
+Probe Prober::compare(const Direction& direction, const Slopes& slopes, double bias, double spread) const {
   const Subject& subject = differencer_.subject;
   const double unit = std::max(yardstick.largest, std::numeric_limits<double>::min());
   const auto under = [&](const Tensor& weights, const Claims& claims) {
@@ -69,13 +69,14 @@ Probe Prober::compare(const Direction& direction, const Slopes& slopes, double b
                 measured.bound() + bias * (size + measured.size), size};
     if (!(probe.gap <= probe.bound)) probe.mismatched_under = weights;
     probe.moved = slopes.moved;
+    probe.slope_size = measured.size;
     return probe;
   };
   Probe plain = under(base_.weights, base_.claims);
   if (plain.mismatches()) return plain;
   // On a large case the extra backward call is spent only where the outputs differ widely in size.
   const Tensor whitened = whiten(base_.weights, slopes, differencer_.tuning,
-                                 subject.size() > chunk_elements ? model::spread_worth_whitening : 1);
+                                 subject.size() > chunk_elements ? model::spread_worth_whitening : spread);
   if (whitened) {
     const Probe second = under(whitened, subject.gradient(whitened));
     if (std::isfinite(second.gap)) plain.mismatched_under = second.mismatched_under;
@@ -83,11 +84,22 @@ Probe Prober::compare(const Direction& direction, const Slopes& slopes, double b
   return plain;
 }
 
+Probe Prober::compare_glance(const Direction& direction, const Slopes& slopes, double step) const {
+  const Tuning& tuning = differencer_.tuning;
+  const double spread = model::spread_within_a_glance / std::sqrt(static_cast<double>(slopes.value.size()));
+  Probe probe = compare(direction, slopes, tuning.glance_bias, spread);
+  probe.unseen = yardstick.weight * differencer_.absorbed_by_a_glance() * tuning.glance_step / step;
+  return probe;
+}
+
+Probe Prober::second_look(const Elements& elements, double step) {
+  const Direction direction{{place_, elements, random_.bits(), differencer_.tuning.glance_bits}};
+  return compare_glance(direction, differencer_.second_look(direction, step), step);
+}
+
 Probe Prober::glance(const Elements& elements) {
   const Direction direction{{place_, elements, random_.bits(), differencer_.tuning.glance_bits}};
-  Probe probe = compare(direction, differencer_.glance(direction), differencer_.tuning.glance_bias);
-  probe.unseen = yardstick.weight * differencer_.absorbed_by_a_glance();
-  return probe;
+  return compare_glance(direction, differencer_.glance(direction), differencer_.tuning.glance_step);
 }
 
 Probe Prober::climb(const Elements& elements) {

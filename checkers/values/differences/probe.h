@@ -30,6 +30,8 @@ struct Probe {
   Tensor mismatched_under = {};  ///< The weights under which it disagreed, if it did.
   bool moved = false;
   bool on_a_stair = false;
+  /// The size that the claim would have if the outputs' terms did not happen to cancel.
+  double slope_size = 0;
   double unseen = 0;  ///< A slope that an output which stayed put could be hiding.
 
   [[nodiscard]] bool mismatches() const { return static_cast<bool>(mismatched_under); }
@@ -45,6 +47,7 @@ class Prober {
         random_(seed) {}
 
   Probe glance(const Elements& elements);
+  Probe second_look(const Elements& elements, double step);
   Probe climb(const Elements& elements);
   /// Follows the larger mismatch down to one element, with two calls for each half.
   Index descend(Elements elements, const Tensor& weights);
@@ -54,7 +57,9 @@ class Prober {
   bool allows_bias = false;
 
  private:
-  [[nodiscard]] Probe compare(const Direction& direction, const Slopes& slopes, double bias) const;
+  [[nodiscard]] Probe compare(const Direction& direction, const Slopes& slopes, double bias,
+                              double spread = 1) const;
+  [[nodiscard]] Probe compare_glance(const Direction& direction, const Slopes& slopes, double step) const;
 
   Differencer& differencer_;
   const Trial& base_;

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "checkers/function/on_target.h"
 #include "checkers/values/differences/probe.h"
 #include "checkers/values/full_mode/pattern.h"
 #include "checkers/values/kinks/kinks.h"
@@ -63,6 +64,10 @@ class JacobianCheck {
     constexpr Index stored_entries = Index{1} << 22;
     const Index colours = std::ssize(pattern_.column_colours);
     const Index block = std::max<Index>(1, stored_entries / m_);
+    const Index calls_for_a_colour =
+        subject_.precision() == DType::float64 ? 2 : 2 * differencer_.rungs(direction_of(0));
+    subject_.session().announce("every Jacobian entry of " + name(), calls_for_a_colour * colours,
+                                (colours + block - 1) / block * std::ssize(pattern_.row_colours));
     for (first_ = 0; first_ < colours && result_.findings.empty(); first_ += block) {
       last_ = std::min(colours, first_ + block);
       table_ = Tensor::uninitialised({last_ - first_, m_, 2});
@@ -90,7 +95,7 @@ class JacobianCheck {
     const bool quick = subject_.precision() == DType::float64;
     if (quick) {
       measure_by_glances();
-      tally = compare_rows();
+      tally = compare_rows_on_one_graph();
     }
     if (!quick || !tally.suspects.empty() || pattern_broken_ ||
         !(tally.worst_bound <= model::jacobian_glance_share * tally.largest)) {
@@ -98,7 +103,7 @@ class JacobianCheck {
       if (!std::exchange(kinks_skipped_, true)) skip(find_kinks(differencer_, base_, seed_));
       pattern_broken_ = false;
       for (Index colour = first_; colour < last_; ++colour) measure_by_ladder(colour);
-      tally = compare_rows();
+      tally = compare_rows(alone_);
     }
     if (pattern_broken_)
       result_.add_doubt(
@@ -203,7 +208,21 @@ class JacobianCheck {
     }
   }
 
-  [[nodiscard]] Tally compare_rows() const {
+  /// A second backward pass may be refused or wrong, which is for another layer to say.
+  [[nodiscard]] Tally compare_rows_on_one_graph() const {
+    if (subject_.info().takes_plans) {
+      try {
+        Tally tally = compare_rows(called_with(
+            alone_, [](Request& request) { request.manner.shares_graph = request.mode == Mode::pullback; }));
+        if (tally.suspects.empty()) return tally;
+      } catch (const CallFailed&) {
+        return compare_rows(alone_);
+      }
+    }
+    return compare_rows(alone_);
+  }
+
+  [[nodiscard]] Tally compare_rows(const Subject& alone) const {
     const Index colours = std::ssize(pattern_.row_colours);
     std::vector<Tally> tallies((colours + batch_ - 1) / batch_);
     for_each_task(subject_, std::ssize(tallies), [&](Index task) {
@@ -212,7 +231,7 @@ class JacobianCheck {
       for (Index c = colour; c < std::min(colours, colour + batch_); ++c)
         weights.push_back(only_rows(base_.weights, pattern_.row_colours[c]));
       std::vector<double> rest;
-      for (const Claims& claims : alone_.gradients(weights))
+      for (const Claims& claims : alone.gradients(weights))
         compare_row_colour(colour++, claims[0], rest, tallies[task]);
     });
     Tally total;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import os
 import socket
@@ -13,6 +14,8 @@ from typing import Any
 
 from gradcheck_adapter.channel import Channel, Json
 
+MFD_CLOEXEC, MFD_ALLOW_SEALING = 1, 2
+
 
 class EngineError(RuntimeError):
     """The gradcheck program could not be run, or ended without a report."""
@@ -22,6 +25,11 @@ def program() -> str:
     return os.path.abspath(
         os.environ.get("GRADCHECK_PROGRAM") or os.path.join(os.path.dirname(__file__), "bin", "gradcheck")
     )
+
+
+def memory_file() -> int:
+    # Some builds of Python leave os.memfd_create out.
+    return int(ctypes.CDLL(None).memfd_create(b"gradcheck-tensors", MFD_CLOEXEC | MFD_ALLOW_SEALING))
 
 
 def run(
@@ -36,14 +44,15 @@ def run(
         ours, theirs = map(stack.enter_context, socket.socketpair())
         ours.settimeout(None)
         theirs.settimeout(None)
-        target = ["--target", f"caller:{theirs.fileno()}", "-j", "1"] if serve else []
+        memory = stack.enter_context(open(memory_file(), "rb")).fileno()
+        target = ["--target", f"caller:{theirs.fileno()},{memory}", "-j", "1"] if serve else []
         try:
             engine = subprocess.Popen(
                 [program(), *arguments, *target, "-"],
                 stdin=source,
                 stdout=printed,
                 stderr=complaints,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), memory],
                 start_new_session=True,
                 cwd=folder,
             )
@@ -57,7 +66,7 @@ def run(
                     ours.makefile("rb") as reader,
                     ours.makefile("wb") as writer,
                 ):
-                    serve(Channel(reader, writer))
+                    serve(Channel(reader, writer, memory))
             engine.wait()
         finally:
             engine.kill()

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from . import passes
-from .channel import Json
+from .channel import Json, Payload
 from .framework import Function, Native
 from .handwritten import Tape
 from .passes import Tensors
 from .program import Program
-from .tensors import Value, decode_all, edited
+from .tensors import Value, decode_all, edited, same_bits
 
 
 class Call:
     """Each tensor is a fresh copy."""
 
-    def __init__(self, program: Program, values: dict[str, Value], request: Json, query: Json, payload: bytes) -> None:
+    def __init__(
+        self, program: Program, values: dict[str, Value], request: Json, query: Json, payload: Payload
+    ) -> None:
         self.program, self.framework = program, program.framework
         self.request, self.query, self.payload = request, query, payload
         self.watched: list[tuple[str, Native, Value]] = []
-        self.values = edited(values, query["edits"], payload)
+        self.values = edited(values, query["edits"], payload) if query["edits"] else values
         self.inputs = program.owned.bind(self.native_inputs(self.values), request["wrt"])
+        if "alias" in request:
+            kept, dropped = request["alias"]
+            self.inputs[dropped] = self.inputs[kept]
 
     def native(self, name: str, value: Value | None, layout: str | None) -> Native:
         if value is None:
@@ -32,25 +39,31 @@ class Call:
 
     def native_inputs(self, values: dict[str, Value]) -> Tensors:
         # Only a caller chooses a layout, and a parameter has none.
-        layouts = {
-            name: layout
-            for name, layout in self.request["layouts"].items()
-            if name not in self.program.owned.parameters
+        layouts, parameters = self.request["layouts"], self.program.owned.parameters
+        return {
+            name: self.native(name, value, None if name in parameters else layouts.get(name))
+            for name, value in values.items()
         }
-        return {name: self.native(name, value, layouts.get(name)) for name, value in values.items()}
 
-    def dys(self) -> list[Native]:
-        layouts = dict(enumerate(self.request["dy_layouts"]))
-        unused = self.request.get("unused", []) if self.framework.vjp else []
-        given = decode_all(self.query["dys"], self.payload)
-        return [self.native("dy", None if k in unused else dy, layouts.get(k)) for k, dy in enumerate(given)]
+    def companion_inputs(self) -> Tensors:
+        shared = {name: tensor for name, tensor in self.inputs.items() if name in self.program.owned.parameters}
+        return {**self.native_inputs(edited(self.values, self.request["companion"]["edits"], self.payload)), **shared}
+
+    def dys(self, query: Json | None = None) -> list[Native]:
+        query = query or self.query
+        layouts = self.request["dy_layouts"] or [query.get("dy_layout")] * len(query["dys"])
+        unused = self.request.get("unused", ()) if self.framework.vjp else ()
+        return [
+            self.native("dy", None if k in unused else dy, layouts[k] if k < len(layouts) else None)
+            for k, dy in enumerate(decode_all(query["dys"], self.payload))
+        ]
 
     def directions(self, key: str) -> list[Native]:
         return [self.native("dy", value, None) for value in decode_all(self.query[key], self.payload)]
 
     def mutated(self) -> list[str]:
         to_numpy = self.framework.to_numpy
-        return [name for name, tensor, value in self.watched if to_numpy(tensor).tobytes() != value.array.tobytes()]
+        return [name for name, tensor, value in self.watched if not same_bits(to_numpy(tensor), value.array)]
 
     def differentiate(self, f: Function) -> tuple[list[Native], list[Native]]:
         """The outputs, where they come for free, and the gradients."""
@@ -68,11 +81,29 @@ class Call:
             return outputs, gradients
         return [], passes.second_gradients(vjp, f, self.inputs, wrt, self.dys(), self.directions("ddxs"))
 
+    def on_one_graph(self) -> Iterator[list[Native]]:
+        """The gradients for each query of the request."""
+        pullback, wrt = self.framework.pullback, self.request["wrt"]
+        assert pullback is not None
+
+        def record(t: Tensors, seed: int) -> Function:
+            return pullback(lambda *xs: self.program({**t, **dict(zip(wrt, xs))}, seed), [t[name] for name in wrt])
+
+        other = self.companion_inputs() if "companion" in self.request else None
+        before = other and record(other, 1)
+        own = record(self.inputs, 0)
+        after = other and record(other, 1)
+        for query in self.request["queries"]:
+            dys = self.dys(query)
+            gradients = own(dys)
+            if before and after and query is self.query:
+                before(dys)
+            yield gradients
+
     def interleave(self, f: Function) -> list[Native]:
         companion, wrt = self.request["companion"], self.request["wrt"]
         own = int(companion["first"])
-        shared = {name: tensor for name, tensor in self.inputs.items() if name in self.program.owned.parameters}
-        points = [{**self.native_inputs(edited(self.values, companion["edits"], self.payload)), **shared}]
+        points = [self.companion_inputs()]
         points.insert(own, self.inputs)
         if self.framework.vjp is None:
             tapes = [Tape(self.program, point, k != own) for k, point in enumerate(points)]

@@ -127,6 +127,17 @@ def to_numpy(t: Native) -> Any:
     return np.asarray(t, np.float32 if getattr(t, "dtype", None) == jnp.bfloat16 else None)
 
 
+def pullback(f: Function, xs: list[Native]) -> Function:
+    ys, back = jax.vjp(f, *xs)
+
+    def cotangent(y: Native, dy: Native) -> Native:
+        if dy is not None:
+            return dy.conj() if jnp.iscomplexobj(dy) else dy
+        return jnp.zeros_like(y) if jnp.issubdtype(y.dtype, jnp.inexact) else np.zeros(y.shape, jax.dtypes.float0)
+
+    return lambda dys: [g.conj() if jnp.iscomplexobj(g) else g for g in back(list(map(cotangent, ys, dys)))]
+
+
 def vjp(
     f: Function, xs: list[Native], dys: list[Native], again: bool = False, earlier: Any = None
 ) -> tuple[list[Native], list[Native]]:
@@ -162,6 +173,7 @@ def describe(device: str) -> Framework:
         tensor=tensor,
         to_numpy=to_numpy,
         vjp=vjp,
+        pullback=pullback,
         tools=jax_tools.TOOLS,
         refuses=jax_tools.refuses,
         setting=lambda is_wide: f"jax.config.update('jax_enable_x64', {is_wide or by_environment})",

@@ -19,7 +19,8 @@ def main(name: str, device: str, user_file: str = "") -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # An op that hangs never reads again.
     sys.dont_write_bytecode = True
     os.set_inheritable(3, False)
-    channel = Channel(os.fdopen(3, "rb"), os.fdopen(os.dup(3), "wb"))
+    os.set_inheritable(5, False)
+    channel = Channel(os.fdopen(3, "rb"), os.fdopen(os.dup(3), "wb"), 5)
     try:
         framework = importlib.import_module(f".{name}_target", __package__).create(device)
         from .audit_worker import AuditWorker  # These need NumPy, whose absence is reported below.

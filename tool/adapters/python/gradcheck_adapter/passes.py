@@ -11,16 +11,17 @@ Tensors = dict[str, Native]
 
 
 def flatten(result: Any, keep_numbers: bool = False) -> list[Native]:
+    if hasattr(result, "shape") and hasattr(result, "dtype") and not isinstance(result, (dict, list, tuple)):
+        return [result]
     import dataclasses
 
-    if dataclasses.is_dataclass(result) and not hasattr(result, "dtype") and not isinstance(result, dict):
+    if dataclasses.is_dataclass(result) and not isinstance(result, dict):
         result = [getattr(result, field.name) for field in dataclasses.fields(result)]
     if hasattr(result, "keys") and hasattr(result, "values"):
         result = list(result.values())
     if isinstance(result, (list, tuple)):
         return [tensor for item in result for tensor in flatten(item, keep_numbers)]
-    is_tensor = hasattr(result, "dtype") and hasattr(result, "shape")
-    return [result] if is_tensor or (keep_numbers and isinstance(result, (int, float))) else []
+    return [result] if keep_numbers and isinstance(result, (int, float)) else []
 
 
 def shaped_like(result: Any, tensors: Any) -> Any:

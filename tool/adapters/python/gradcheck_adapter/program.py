@@ -11,7 +11,8 @@ from .channel import Json
 from .errors import Unsupported
 from .framework import Framework, Function, Native
 from .owned import Owned
-from .passes import Tensors, flatten, nested, seed_python
+from .passes import Tensors, flatten, nested
+from .python_seeds import PythonSeeds
 
 
 class UserOp(NamedTuple):
@@ -138,6 +139,7 @@ class Program:
         self.declared_writes: list[str] = []
         self.other_meaning = ""
         self.seed = framework.seed
+        self.python_seeds = PythonSeeds()
         self.has_run = False
         self.has_pure_gradient = False
         self.compiled: dict[str, Function] = {}
@@ -145,7 +147,7 @@ class Program:
     def start(self, inputs: Tensors, seed: int) -> Tensors:
         """Every call starts from the same random state."""
         if self.is_users:
-            seed_python(int(seed))
+            self.python_seeds.start_call(int(seed))
             if self.seed:
                 self.seed(int(seed))
             self.owned.start(inputs)

@@ -13,7 +13,7 @@ from typing import Any
 
 from . import owned, passes, transforms
 from .binding import Binding
-from .channel import Json
+from .channel import Json, Payload
 from .framework import Function
 from .program import Program, Step
 from .tensors import Value, decode_all, edited
@@ -52,7 +52,7 @@ def is_plain_keyword(name: str) -> bool:
 
 
 class Writer:
-    def __init__(self, program: Program, request: Json, payload: bytes) -> None:
+    def __init__(self, program: Program, request: Json, payload: Payload) -> None:
         self.program, self.framework, self.steps = program, program.framework, program.steps
         self.request, self.payload = request, payload
         self.query: Json = request["queries"][0]
@@ -292,7 +292,7 @@ class Writer:
         return "\n".join([*lines, setting]).rstrip()
 
 
-def write(program: Program, path: str, setting: str, values: dict[str, Value], request: Json, payload: bytes) -> str:
+def write(program: Program, path: str, setting: str, values: dict[str, Value], request: Json, payload: Payload) -> str:
     writer = Writer(program, request, payload)
     function = writer.function()
     data, results = writer.passes(edited(values, writer.query["edits"], payload))

@@ -156,6 +156,18 @@ def vjp(
     return ys, [tf.convert_to_tensor(g) if again and g is not None else g for g in found]
 
 
+def pullback(f: Function, xs: list[Native]) -> Function:
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(xs)
+        ys = f(*xs)
+
+    def back(dys: list[Native]) -> Any:
+        pairs = [(y, dy) for y, dy in zip(ys, dys) if dy is not None]
+        return tape.gradient([y for y, _ in pairs], xs, [dy for _, dy in pairs])
+
+    return back
+
+
 def seed(number: int) -> None:
     tf.random.set_seed(number)
     tf.random.get_global_generator().reset_from_seed(number)
@@ -209,6 +221,7 @@ def describe(device: str) -> Framework:
         tensor=tensor,
         to_numpy=to_numpy,
         vjp=vjp,
+        pullback=pullback,
         tools=tensorflow_tools.TOOLS,
         refuses=tensorflow_tools.refuses,
         sparse_parts=sparse_parts,

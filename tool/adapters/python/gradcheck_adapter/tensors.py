@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .channel import Json
+from .channel import Json, Payload
 from .framework import ALL_DTYPES, COMPLEX_DTYPES
 
 Array = NDArray[Any]
 WIRE_NAMES = {np.dtype(name): name for name in (*ALL_DTYPES, *COMPLEX_DTYPES) if name != "bfloat16"}
+STORED_AS = {"bfloat16": np.dtype("uint16"), **{name: dtype for dtype, name in WIRE_NAMES.items()}}
+WORTH_SHARING = 4096  # Bytes.
 
 
 class Value(NamedTuple):
@@ -22,20 +23,26 @@ class Value(NamedTuple):
     dtype: str
 
 
-def decode(description: Json, payload: bytes) -> Value:
-    dtype, shape = description["dtype"], description["shape"]
-    stored = "uint16" if dtype == "bfloat16" else dtype
-    array = np.frombuffer(payload, stored, math.prod(shape), description["offset"])
+def decode(description: Json, payload: Payload) -> Value:
+    """A view, which lasts until the next frame."""
+    dtype, source = description["dtype"], payload.shared if "shared" in description else payload
+    array: Array = np.ndarray(description["shape"], STORED_AS[dtype], source, description["offset"])
     if dtype == "bfloat16":
-        array = (array.astype(np.uint32) << 16).view(np.float32)
-    return Value(array.reshape(shape), dtype)
+        array = (array.astype(np.uint32).reshape(-1) << 16).view(np.float32).reshape(array.shape)
+    return Value(array, dtype)
 
 
-def decode_all(descriptions: list[Json | None], payload: bytes) -> list[Value | None]:
+def same_bits(a: Array, b: Array) -> bool:
+    if a.nbytes < WORTH_SHARING or a.dtype != b.dtype or a.itemsize > 8:
+        return a.tobytes() == b.tobytes()
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
+
+
+def decode_all(descriptions: list[Json | None], payload: Payload) -> list[Value | None]:
     return [None if item is None else decode(item, payload) for item in descriptions]
 
 
-def edited(values: dict[str, Value], edits: list[Json], payload: bytes) -> dict[str, Value]:
+def edited(values: dict[str, Value], edits: list[Json], payload: Payload) -> dict[str, Value]:
     values = dict(values)
     for edit in edits:
         new = decode(edit["values"], payload)
@@ -48,7 +55,7 @@ def edited(values: dict[str, Value], edits: list[Json], payload: bytes) -> dict[
     return values
 
 
-def encode(array: Array, is_bfloat16: bool, payload: bytearray) -> Json:
+def encode(array: Array, is_bfloat16: bool, payload: Payload) -> Json:
     shape = array.shape
     if is_bfloat16:
         name = "bfloat16"
@@ -60,6 +67,11 @@ def encode(array: Array, is_bfloat16: bool, payload: bytearray) -> Json:
         array = array.astype(name)
     else:
         raise TypeError(f"the result has dtype {array.dtype}; only numbers and bools can be checked")
+    size, offset = array.nbytes, payload.shared_used
+    if WORTH_SHARING <= size <= len(payload.shared) - offset:
+        np.ndarray(array.shape, array.dtype, payload.shared, offset)[...] = array
+        payload.shared_used += size + -size % 8
+        return {"dtype": name, "shape": shape, "offset": offset, "shared": True}
     payload += bytes(-len(payload) % 8)
     description = {"dtype": name, "shape": shape, "offset": len(payload)}
     payload += array.tobytes()

@@ -193,10 +193,18 @@ ROWS = {
 
 
 def tensor(data: Any, dtype: str) -> Native:
-    return torch.from_numpy(np.array(data)).to(DEVICE, getattr(torch, dtype))
+    t, kind = torch.from_numpy(np.array(data)), getattr(torch, dtype)
+    return t if t.dtype is kind and DEVICE == "cpu" else t.to(DEVICE, kind)
 
 
 def to_numpy(t: Native) -> Any:
+    if (
+        type(t) is torch.Tensor
+        and t.layout is torch.strided
+        and t.dtype is not torch.bfloat16
+        and not t._is_zerotensor()
+    ):
+        return t.numpy(force=True)
     t = torch.as_tensor(t).detach().to_dense().cpu()
     t = torch.zeros(t.shape, dtype=t.dtype) if t._is_zerotensor() else t
     return (t.float() if t.dtype == torch.bfloat16 else t).resolve_conj().resolve_neg().numpy()
@@ -247,6 +255,17 @@ def vjp(
         except Exception:
             pass
         raise error
+
+
+def pullback(f: Function, xs: list[Native]) -> Function:
+    ys = f(*[x.requires_grad_() for x in xs])
+
+    def back(dys: list[Native]) -> Any:
+        pairs = [(y, dy) for y, dy in zip(ys, dys) if dy is not None and getattr(y, "requires_grad", False)]
+        outputs, upstream = zip(*pairs)
+        return torch.autograd.grad(outputs, xs, upstream, retain_graph=True, allow_unused=True)
+
+    return back
 
 
 def seed(number: int) -> None:
@@ -307,6 +326,7 @@ def describe(device: str) -> Framework:
         tensor=tensor,
         to_numpy=to_numpy,
         vjp=vjp,
+        pullback=pullback,
         view=view,
         sparse_parts=sparse_parts,
         row_dtypes=tuple(dtype for dtype in ALL_DTYPES if dtype != "int32"),

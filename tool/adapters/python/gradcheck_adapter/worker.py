@@ -11,7 +11,7 @@ import numpy as np
 
 from . import script
 from .call import Call
-from .channel import PROTOCOL, Channel, Json
+from .channel import PROTOCOL, Channel, Json, Payload
 from .errors import Unsupported, describe
 from .framework import Framework, Native
 from .passes import Tensors
@@ -56,17 +56,41 @@ class Worker:
     def converse(self, channel: Channel) -> None:
         channel.send(self.greeting())
         while frame := channel.receive():
-            request, payload = frame
-            out = bytearray()
+            request, payload, out = frame
             if request["request"] == "load":
                 reply = self.load(request, payload, out)
-            elif request["request"] == "run":
-                reply = {"answers": [self.answer(request, query, payload, out) for query in request["queries"]]}
+            elif request["request"] in ("run", "plan"):
+                reply = self.run(request, payload, out)
+                if self.program.python_seeds.end_request():
+                    reply = self.run(request, payload, out)
             elif request["request"] == "script":
                 reply = self.write_script(request, payload)
             else:
                 reply = self.answer_other(request)
             channel.send(reply, out)
+
+    def run(self, request: Json, payload: Payload, out: Payload) -> Json:
+        if "runs" in request:
+            earlier_error = self.first_error  # What goes wrong in a plan is run again on its own.
+            reply = {"runs": [self.run(part, payload, out) for part in request["runs"]]}
+            self.first_error = earlier_error
+            return reply
+        if "share_graph" in request:
+            return {"answers": self.answer_on_one_graph(request, payload, out)}
+        return {"answers": [self.answer(request, query, payload, out) for query in request["queries"]]}
+
+    def answer_on_one_graph(self, request: Json, payload: Payload, out: Payload) -> list[Json]:
+        try:
+            call = Call(self.program, self.values, request, request["queries"][0], payload)
+            answers: list[Json] = [
+                {"gradients": [self.encode_gradient(gradient, out) for gradient in gradients]}
+                for gradients in call.on_one_graph()
+            ]
+        except (Exception, SystemExit) as error:
+            return [{"error": self.failure(error, 1)}] * len(request["queries"])
+        if self.framework.has_mutable_tensors:
+            answers[0]["mutated"] = call.mutated()
+        return answers
 
     def answer_other(self, request: Json) -> Json:
         return {}
@@ -107,12 +131,15 @@ class Worker:
             "layouts": framework.view is not None,
             "ways": [*framework.ways, *(way for way, tool in TOOL_OF_WAY.items() if tool in framework.tools)],
             "files": imported_files() if self.path else [],
+            "plans": framework.pullback is not None,
+            "shared_memory": True,
             "ops": ops,
             **framework.traits,
         }
 
-    def load(self, request: Json, payload: bytes, out: bytearray) -> Json:
-        self.values = {name: decode(tensor, payload) for name, tensor in request["inputs"].items()}
+    def load(self, request: Json, payload: Payload, out: Payload) -> Json:
+        views = {name: decode(tensor, payload) for name, tensor in request["inputs"].items()}
+        self.values = {name: Value(view.array.copy(), view.dtype) for name, view in views.items()}
         self.has_adjusted = False
         self.program.owned.restore()
         try:
@@ -141,7 +168,7 @@ class Worker:
             reply["parameters"] = self.offer_parameters(out)
         return reply
 
-    def offer_parameters(self, out: bytearray) -> Json:
+    def offer_parameters(self, out: Payload) -> Json:
         owned, named = self.program.owned, dict(self.program.owned.parameters)
         try:
             inputs = self.fresh_inputs(list(named))
@@ -152,12 +179,12 @@ class Worker:
         finally:
             owned.restore()
 
-    def write_script(self, request: Json, payload: bytes) -> Json:
+    def write_script(self, request: Json, payload: Payload) -> Json:
         if request["assertion"]["kind"] not in ("crash", "timeout") and self.program.is_users:
-            self.answer(request, request["queries"][0], payload, bytearray())  # It settles how the op is called.
+            self.answer(request, request["queries"][0], payload, Payload())  # It settles how the op is called.
         return {"script": script.write(self.program, self.path, self.script_setting(), self.values, request, payload)}
 
-    def answer(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
+    def answer(self, request: Json, query: Json, payload: Payload, out: Payload) -> Json:
         if way_of(request):
             return self.answer_in_a_way(request, query, payload, out)
         answer = self.attempt(request, query, payload, out)
@@ -178,7 +205,7 @@ class Worker:
             return answer
         return again
 
-    def answer_in_a_way(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
+    def answer_in_a_way(self, request: Json, query: Json, payload: Payload, out: Payload) -> Json:
         try:
             outputs, gradients = TransformedCall(self.program, self.values, request, query, payload).run()
             return {
@@ -191,7 +218,7 @@ class Worker:
             self.first_error = self.first_error or (error if way_of(request) == "forward" else None)
             return {"error": {**self.failure(error, request["order"]), "kind": kind_of(error, self.framework, request)}}
 
-    def attempt(self, request: Json, query: Json, payload: bytes, out: bytearray) -> Json:
+    def attempt(self, request: Json, query: Json, payload: Payload, out: Payload) -> Json:
         answer: Json = {}
         try:
             call = Call(self.program, self.values, request, query, payload)
@@ -207,7 +234,8 @@ class Worker:
                 outputs = self.program.run_within_coverage(call.inputs)
             if request["outputs"]:
                 answer["outputs"] = [self.encode(output, out) for output in outputs]
-            answer["gradients"] = [self.encode_gradient(gradient, out) for gradient in gradients]
+            if gradients:
+                answer["gradients"] = [self.encode_gradient(gradient, out) for gradient in gradients]
             if request.get("inspect"):
                 answer.update(self.inspect(request["wrt"]))
         except Unsupported as error:
@@ -264,6 +292,8 @@ class Worker:
 
     def account_for_writes(self, call: Call) -> Json:
         mutated = call.mutated()
+        if not mutated and not self.program.declared_writes:
+            return {}
         if mutated and call.request["order"] == 0:
             self.find_declared_writes(mutated)
         declared = self.program.declared_writes
@@ -296,11 +326,11 @@ class Worker:
             "traceback": describe(error)[-6000:] if self.program.is_users else "",
         }
 
-    def encode(self, tensor: Native, out: bytearray) -> Json:
+    def encode(self, tensor: Native, out: Payload) -> Json:
         array = self.framework.to_numpy(tensor)
         return encode(array, array.itemsize in (2, 4) and "bfloat16" in str(getattr(tensor, "dtype", "")), out)
 
-    def encode_gradient(self, gradient: Native, out: bytearray) -> Any:
+    def encode_gradient(self, gradient: Native, out: Payload) -> Any:
         if gradient is None:
             return None
         parts = self.framework.sparse_parts(gradient)

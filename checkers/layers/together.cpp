@@ -1,0 +1,241 @@
+// The calls of several layers in one plan, with fewer passes. It never convicts: a layer is cleared if all
+// of its calls agree with the verified gradient, and otherwise runs on its own.
+#include <numeric>
+
+#include "checkers/layers/variations.h"
+#include "ops/kernels/arithmetic.h"
+
+namespace gradcheck {
+namespace {
+
+class JointPlan {
+ public:
+  explicit JointPlan(CaseCheck& check)
+      : check_(check),
+        subject_(*check.subject),
+        base_(check.base),
+        everywhere_(subject_.places()),
+        small_scale_(1 / model::dy_scale_in(subject_.precision())),
+        small_(subject_.split(small_weights(base_.weights, 1, small_scale_))) {
+    std::iota(everywhere_.begin(), everywhere_.end(), 0);
+  }
+
+  /// The layers that are cleared.
+  std::set<Layer> run() {
+    const std::vector<std::vector<int>> subsets = subsets_of(subject_);
+    add_upstreams(subsets.empty());
+    for (const std::vector<int>& places : subsets) add_subset(places);
+    if (subject_.info().has_layouts) add_input_layouts();
+    if (subject_.info().takes_plans) add_aliases();
+    send();
+    std::erase_if(covered_, [&](Layer layer) { return doubted_.contains(layer); });
+    return covered_;
+  }
+
+ private:
+  using Answers = std::vector<Answer>;
+  struct Errand {
+    std::vector<Layer> layers;
+    std::function<bool(const Answers&)> agrees;
+  };
+
+  [[nodiscard]] Request pullback(const std::vector<int>& places) const {
+    Request request{.mode = Mode::pullback, .wants_outputs = false};
+    for (const int place : places) request.wrt.push_back(subject_.wrt[place]);
+    return request;
+  }
+
+  [[nodiscard]] Tensors constant_dys(double value) const {
+    return subject_.split(Tensor::filled(subject_.y.shape(), value));
+  }
+
+  /// Empty if a gradient has the wrong shape.
+  [[nodiscard]] Claims claims_in(const Answer& answer, const std::vector<int>& places) const {
+    Claims claims;
+    for (std::size_t k = 0; k < places.size(); ++k) {
+      const Shape& shape = subject_.input(places[k]).shape();
+      if (answer.gradients[k] && answer.gradients[k].shape != shape) return {};
+      claims.emplace_back(answer.gradients[k], shape);
+    }
+    return claims;
+  }
+
+  /// `expected` has a claim for every place.
+  [[nodiscard]] bool gives(const Answer& answer, const std::vector<int>& places, const Claims& expected,
+                           double scale = 1) const {
+    const Claims claims = claims_in(answer, places);
+    if (claims.empty() || expected.empty()) return false;
+    Claims wanted;
+    for (const int place : places) wanted.push_back(expected[place]);
+    return !find_difference(subject_, claims, wanted, scale);
+  }
+
+  /// Every special dy, and every layout of dy, on one graph that other calls surround.
+  void add_upstreams(bool needs_small) {
+    const TargetInfo& info = subject_.info();
+    const auto if_possible = [&](Layout layout) {
+      return info.has_layouts && have_view(subject_.outputs, layout) ? layout : Layout::contiguous;
+    };
+    Request request = pullback(everywhere_);
+    std::vector<Layer> layers{check_special_dy, check_subsets};
+    if (info.takes_plans) {
+      request.manner.shares_graph = true;
+      request.manner.companion = companion_of(subject_, model::companion_share, check_.seed);
+      layers.insert(layers.end(), {check_layouts, check_twice, check_interleaved});
+    }
+    const auto ask = [&](bool is_needed, const Tensors& dys, Layout layout) {
+      if (is_needed) request.queries.push_back({.dys = dys, .dy_layout = layout});
+      return is_needed ? std::ssize(request.queries) - 1 : -1;
+    };
+    const Index plain = ask(info.takes_plans, subject_.split(base_.weights), if_possible(Layout::strided));
+    const Index ones = ask(true, constant_dys(1), Layout::contiguous);
+    const Index small = ask(needs_small || info.takes_plans, small_, if_possible(Layout::transposed));
+    const bool broadcasts = if_possible(Layout::broadcast) == Layout::broadcast;
+    const Index broadcast =
+        ask(broadcasts, broadcasts ? constant_dys(model::broadcast_dy) : Tensors(), Layout::broadcast);
+    const Index zeros = ask(true, constant_dys(0), Layout::contiguous);
+    add(std::move(request), layers, [this, plain, ones, small, broadcast, zeros](const Answers& answers) {
+      const Claims for_ones = claims_in(answers[ones], everywhere_);
+      const Claims for_zeros = claims_in(answers[zeros], everywhere_);
+      if (for_ones.empty() || for_zeros.empty() || !std::ranges::all_of(for_zeros, &Claim::is_zero) ||
+          !std::ranges::all_of(for_ones, &Claim::is_finite))
+        return false;
+      for_base_and_ones_ = base_.claims + for_ones;
+      return (plain < 0 || gives(answers[plain], everywhere_, base_.claims)) &&
+             (small < 0 || gives(answers[small], everywhere_, for_base_and_ones_, small_scale_)) &&
+             (broadcast < 0 || gives(answers[broadcast], everywhere_, for_ones, model::broadcast_dy));
+    });
+  }
+
+  void add_subset(const std::vector<int>& places) {
+    Request request = pullback(places);
+    request.queries = {{.dys = small_}};
+    add(std::move(request), {check_special_dy, check_subsets}, [this, places](const Answers& answers) {
+      return gives(answers[0], places, for_base_and_ones_, small_scale_);
+    });
+  }
+
+  /// Never together with a layout of dy: a kernel may take another path for such inputs.
+  void add_input_layouts() {
+    for (const Layout layout : {Layout::transposed, Layout::strided}) {
+      if (!have_view(subject_.x, layout)) continue;
+      Request request = pullback(everywhere_);
+      request.layouts.inputs.assign(subject_.x.size(), layout);
+      request.wants_outputs = true;
+      request.queries = {{.dys = subject_.split(base_.weights)}};
+      const auto has_outputs = [this](const Answers& answers) {
+        return !find_output_difference(subject_, subject_.flatten_outputs(answers[0].outputs));
+      };
+      // A framework may have another forward kernel for calls that record no gradient.
+      if (check_.checked.has_reference())
+        add({.layouts = request.layouts, .queries = {Query()}}, {check_layouts}, has_outputs);
+      add(std::move(request), {check_layouts}, [this, has_outputs](const Answers& answers) {
+        return has_outputs(answers) && gives(answers[0], everywhere_, base_.claims);
+      });
+    }
+  }
+
+  void add_aliases() {
+    int pairs_left = model::aliased_pairs;
+    for (int dropped = 1; dropped < subject_.places(); ++dropped) {
+      for (int kept = 0; kept < dropped && pairs_left > 0; ++kept) {
+        if (!can_alias(check_, kept, dropped)) continue;
+        --pairs_left;
+        add_alias(kept, dropped);
+      }
+    }
+  }
+
+  void add_alias(int kept, int dropped) {
+    const auto expected = std::make_shared<Claims>();
+    Request copies = pullback(everywhere_);
+    copies.queries = {{{{subject_.wrt[dropped], {}, subject_.input(kept)}}, subject_.split(base_.weights)}};
+    add(std::move(copies), {check_alias}, [this, expected, kept, dropped](const Answers& answers) {
+      *expected = claims_in(answers[0], everywhere_);
+      if (expected->empty()) return false;
+      (*expected)[kept] = (*expected)[kept] + (*expected)[dropped];
+      return std::ranges::all_of(*expected, &Claim::is_finite);
+    });
+    std::vector<int> places = everywhere_;
+    std::erase(places, dropped);
+    Request aliased = pullback(places);
+    aliased.manner.alias = {subject_.wrt[kept], subject_.wrt[dropped]};
+    aliased.queries = {{.dys = subject_.split(base_.weights)}};
+    add(std::move(aliased), {check_alias},
+        [this, expected, places](const Answers& answers) { return gives(answers[0], places, *expected); });
+  }
+
+  void add(Request request, const std::vector<Layer>& layers, std::function<bool(const Answers&)> agrees) {
+    const Index elements = subject_.size() * std::ssize(request.queries);
+    if (elements_ + elements > model::elements_of_a_plan) send();
+    covered_.insert(layers.begin(), layers.end());
+    if (std::ranges::all_of(layers, [&](Layer layer) { return doubted_.contains(layer); })) return;
+    elements_ += elements;
+    request.is_tentative = true;
+    requests_.push_back(std::move(request));
+    errands_.push_back({layers, std::move(agrees)});
+  }
+
+  [[nodiscard]] bool went_well(const Answer& answer) const {
+    return !answer.failure && std::ranges::all_of(answer.mutated, [&](const std::string& name) {
+      return check_.session.written_buffers.contains(name);
+    });
+  }
+
+  void send() {
+    if (requests_.empty()) return;
+    const Replies replies = subject_.function->run_plan(std::exchange(requests_, {}));
+    for (std::size_t k = 0; k < replies.size(); ++k) {
+      if (!std::ranges::all_of(replies[k], [&](const Answer& answer) { return went_well(answer); }) ||
+          !errands_[k].agrees(replies[k]))
+        doubted_.insert(errands_[k].layers.begin(), errands_[k].layers.end());
+    }
+    errands_.clear();
+    elements_ = 0;
+  }
+
+  CaseCheck& check_;
+  const Subject& subject_;
+  const Trial& base_;
+  std::vector<int> everywhere_;
+  double small_scale_;
+  Tensors small_;
+  Claims for_base_and_ones_;
+  std::vector<Request> requests_;
+  std::vector<Errand> errands_;
+  Index elements_ = 0;
+  std::set<Layer> covered_;
+  std::set<Layer> doubted_;
+};
+
+/// Cases with something to leave out, or with a lead already, take the layers one by one.
+bool is_ordinary(const CaseCheck& check) {
+  const Case& checked = check.checked;
+  const Session& session = check.session;
+  const Subject& subject = *check.subject;
+  return check.options.skipped.empty() && checked.skipped.empty() && checked.overwrites.empty() &&
+         checked.layouts.all_contiguous() && !session.mutation && session.declared_writes.empty() &&
+         !check.not_linear && subject.y_sizes.all_finite && subject.y.size() > 0 &&
+         std::ranges::all_of(check.base.claims, &Claim::is_finite);
+}
+
+}  // namespace
+
+Assessment check_variations_together(CaseCheck& check) {
+  const TargetInfo& info = check.session.info();
+  const bool fits = info.is_reference
+                        ? check.subject->places() > 1
+                        : info.takes_plans && check.subject->size() <= model::elements_of_a_plan &&
+                              check.session.time_for(0, model::calls_of_a_plan) < check.options.timeout;
+  if (!fits || !is_ordinary(check)) return {};
+  try {
+    check.cleared = JointPlan(check).run();
+  } catch (const CutShort& mishap) {
+    if (!mishap.lost) throw;
+    if (!mishap.lost->timed_out) check.lost_together = mishap.lost->what();
+    check.session.restart_clock();
+  }
+  return {};
+}
+
+}  // namespace gradcheck
