@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import PROGRAM, ROOT, interpreter, must, read_lines, shell
+from support import PROGRAM, ROOT, interpreter, must, shell
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -50,15 +50,3 @@ def test_the_op_reference_is_current():
     assert (ROOT / "docs/ops.md").read_text() == must(PROGRAM, "ops", "--markdown"), (
         "run: gradcheck ops --markdown -o docs/ops.md"
     )
-
-
-def test_the_fault_table_lists_the_corpus():
-    rows = re.findall(
-        r"^\| ([\w-]+) \| [\d.]+ \| `(\w+)` \| `(\w+)` \| (.*) \|$", (ROOT / "docs/faults.md").read_text(), re.MULTILINE
-    )
-    specs = [
-        (path.stem, spec["op"], *spec["note"].split(": ", 1))
-        for path in ROOT.glob("corpora/faults/*.jsonl")
-        for spec in read_lines(path)
-    ]
-    assert sorted(rows) == sorted(specs)

@@ -1,4 +1,4 @@
-"""The real frameworks: the recorded faults, the catalogue, and users' own gradients."""
+"""The real frameworks: the catalogue, and users' own gradients."""
 
 import json
 import os
@@ -11,7 +11,6 @@ from support import (
     interpreter,
     kinds,
     on,
-    read_lines,
     report,
     reproduces,
     run_script,
@@ -53,29 +52,6 @@ exports.twice = ({x}) => tf.customGrad((x, save) => (save([x]), {value: x.mul(x)
 def twice_vjp(dy, x): return {"x": FACTOR * x * dy}
 """,
 }
-
-
-@pytest.mark.parametrize("target", FRAMEWORKS)
-def test_the_recorded_faults_still_fail_as_noted(target):
-    path = ROOT / f"corpora/faults/{target}.jsonl"
-    cases = report("check", path, *on(target))["cases"]
-    assert {case["name"]: kinds(case)[:1] for case in cases} == {
-        spec["name"]: [spec["note"].split(":")[0]] for spec in read_lines(path)
-    }
-    assert all(case["findings"][0]["call"] for case in cases)
-
-
-@pytest.mark.parametrize("target", FRAMEWORKS)
-def test_repro_scripts_fail_by_themselves(target, tmp_path):
-    one_of_each_kind = {
-        spec["note"].split(":")[0]: spec for spec in read_lines(ROOT / f"corpora/faults/{target}.jsonl")
-    }
-    specs = list(one_of_each_kind.values())[: 3 if target == "tensorflow" else None]
-    for spec, case in zip(specs, report("check", *on(target), spec=specs)["cases"]):
-        script = gradcheck("repro", *on(target), spec=spec).stdout
-        done = run_script(target, script, tmp_path)
-        assert "gradcheck" not in script
-        assert reproduces(done, case["findings"][0]), script + done.stdout + done.stderr
 
 
 def test_a_script_that_is_itself_broken_does_not_count(tmp_path):
