@@ -148,7 +148,7 @@ constexpr double zero_gradient_ratio = 100;
 /// A resolution that is not worth more work.
 constexpr ByDtype<double> fine_enough{1e-3, 2e-2};
 /// In a float32 model of this size, differences cross kinks at every step, take thousands of calls, and end
-/// no finer than a comparison with float64. That comes first, and settles it at this resolution.
+/// no finer than a comparison with float64. That settles it at this resolution, even if it is not close.
 constexpr int tensors_of_a_model = 4;
 constexpr Index elements_of_a_model = 500;
 constexpr double fine_enough_for_a_model = 0.05;
@@ -234,6 +234,9 @@ constexpr double gradient_headroom = 4;
 constexpr ByDtype<double> own_twin_margin{1, 256, 4};
 /// Of that, at most this much applies to the spread which the disturbances have measured.
 constexpr double own_twin_spread_margin = 16;
+/// A float32 gradient within this many roundings of that twin's needs no differences of its own, which
+/// could convict nothing so small.
+constexpr double close_roundings = 128;
 /// The bias allowed to that twin: it may keep the constants of the narrow dtype.
 constexpr ByDtype<double> own_twin_bias{0, 1e-5, 1e-3};
 
@@ -323,6 +326,8 @@ constexpr std::size_t many_inputs = 16;
 /// Variations go to the target together up to this many elements, if this many calls fit in the timeout.
 constexpr Index elements_of_a_plan = Index{1} << 21;
 constexpr Index calls_of_a_plan = 256;
+/// Calls this quick may be made before it is known that they are needed.
+constexpr double quick_call_seconds = 0.01;
 /// Calls past the timeout, to bring a mismatch to a ruling.
 constexpr Index overtime_calls = 400;
 /// Outputs that are left out in turn, and pairs of inputs that are aliased.

@@ -200,12 +200,15 @@ std::vector<Claims> Subject::gradients(const Tensors& weights) const {
   return results;
 }
 
-std::pair<Claims, Tensor> Subject::gradient_and_outputs(const Tensor& weights) const {
-  const Request request{.mode = Mode::pullback, .wrt = wrt, .queries = {{{}, split(weights)}}};
-  const Answer answer = std::move(function->run(request)[0]);
-  Claims claims = claims_from(answer, request.queries[0]);
-  return {std::move(claims),
-          answer.outputs.empty() ? forward({Point()})[0] : flatten_outputs(answer.outputs)};
+std::pair<std::vector<Claims>, Tensor> Subject::gradients_and_outputs(const Tensors& weights) const {
+  Request request{.mode = Mode::pullback, .wrt = wrt};
+  for (const Tensor& flat : weights) request.queries.push_back({{}, split(flat)});
+  const std::vector<Answer> answers = function->run(request);
+  std::vector<Claims> results;
+  for (const Answer& answer : answers)
+    results.push_back(claims_from(answer, request.queries[results.size()]));
+  return {std::move(results),
+          answers[0].outputs.empty() ? forward({Point()})[0] : flatten_outputs(answers[0].outputs)};
 }
 
 std::vector<Claims> Subject::gradients_near(std::vector<Point> points, const Tensor& weights) const {

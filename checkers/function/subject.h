@@ -43,8 +43,8 @@ class Subject : public Inputs {
   [[nodiscard]] Trial trial(const Tensor& weights) const { return {weights, gradient(weights)}; }
   /// Empty for a point at which the op fails.
   [[nodiscard]] std::vector<Claims> gradients_near(std::vector<Point> points, const Tensor& weights) const;
-  /// The gradient, and the flat outputs of the forward pass that went with it.
-  [[nodiscard]] std::pair<Claims, Tensor> gradient_and_outputs(const Tensor& weights) const;
+  /// The gradients, and the flat outputs of the forward pass that went with the first.
+  [[nodiscard]] std::pair<std::vector<Claims>, Tensor> gradients_and_outputs(const Tensors& weights) const;
 
   /// Random signs and sizes in [1, 2), and 0 where `y` is not finite.
   [[nodiscard]] Tensor random_weights(std::uint64_t seed) const;

@@ -1,6 +1,5 @@
 #include "checkers/io/binary_tensor.h"
 
-#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -11,6 +10,10 @@ static_assert(std::endian::native == std::endian::little);
 
 template <class Stored, class Value, class Convert>
 void store(std::span<const Value> values, void* bytes, const Convert& convert) {
+  if constexpr (std::is_same_v<Stored, Value>) {
+    if (!values.empty()) std::memcpy(bytes, values.data(), values.size_bytes());
+    return;
+  }
   for (std::size_t i = 0; i < values.size(); ++i) {
     const auto element = static_cast<Stored>(convert(values[i]));
     std::memcpy(static_cast<char*>(bytes) + i * sizeof element, &element, sizeof element);
@@ -19,6 +22,10 @@ void store(std::span<const Value> values, void* bytes, const Convert& convert) {
 
 template <class Stored, class Value, class Convert>
 void load(const void* bytes, std::span<Value> values, const Convert& convert) {
+  if constexpr (std::is_same_v<Stored, Value>) {
+    if (!values.empty()) std::memcpy(values.data(), bytes, values.size_bytes());
+    return;
+  }
   for (std::size_t i = 0; i < values.size(); ++i) {
     Stored element;
     std::memcpy(&element, static_cast<const char*>(bytes) + i * sizeof element, sizeof element);
@@ -31,9 +38,7 @@ void load(const void* bytes, std::span<Value> values, const Convert& convert) {
 void pack(const Tensor& tensor, void* bytes) {
   const std::identity same;
   switch (tensor.dtype()) {
-    case DType::float64:
-      std::ranges::copy(std::as_bytes(tensor.floats()), static_cast<std::byte*>(bytes));
-      return;
+    case DType::float64: return store<double>(tensor.floats(), bytes, same);
     case DType::float32: return store<float>(tensor.floats(), bytes, same);
     case DType::int64: return store<Index>(tensor.integers(), bytes, same);
     case DType::int32: return store<std::int32_t>(tensor.integers(), bytes, same);
@@ -48,10 +53,7 @@ Tensor unpack(const void* bytes, const Shape& shape, DType dtype) {
   Tensor tensor = Tensor::uninitialised(shape, dtype);
   const std::identity same;
   switch (dtype) {
-    case DType::float64:
-      std::copy_n(static_cast<const std::byte*>(bytes), tensor.floats().size_bytes(),
-                  std::as_writable_bytes(tensor.writable_floats()).data());
-      break;
+    case DType::float64: load<double>(bytes, tensor.writable_floats(), same); break;
     case DType::float32: load<float>(bytes, tensor.writable_floats(), same); break;
     case DType::int64: load<Index>(bytes, tensor.writable_integers(), same); break;
     case DType::int32: load<std::int32_t>(bytes, tensor.writable_integers(), same); break;

@@ -5,14 +5,9 @@
 namespace gradcheck {
 namespace {
 
-/// Weights near 1 would miss a backward pass that clips dy.
-std::optional<Trial> find_non_linear_dy(const Subject& subject, const Trial& base) {
-  const double scale = -model::dy_scale_in(subject.precision());
-  Trial scaled = subject.trial(base.weights * scale);
+bool is_linear(const Subject& subject, const Trial& base, const Trial& scaled, double scale) {
   const std::optional<Term> entry = find_difference(subject, scaled.claims, base.claims, scale);
-  // Overflow is no fault.
-  return entry && std::isfinite(sum_at(scaled.claims, {*entry})) ? std::optional(std::move(scaled))
-                                                                 : std::nullopt;
+  return !entry || !std::isfinite(sum_at(scaled.claims, {*entry}));  // Overflow is no fault.
 }
 
 /// `outputs` come from a pass that recorded gradients, which may take another kernel.
@@ -75,10 +70,14 @@ Assessment check_given_dy(CaseCheck& check) {
 
 Assessment check_presence(CaseCheck& check) {
   const Subject& subject = *check.subject;
-  Tensor outputs;
-  check.base.weights = subject.random_weights(check.seed);
-  std::tie(check.base.claims, outputs) = subject.gradient_and_outputs(check.base.weights);
-  check.not_linear = find_non_linear_dy(subject, check.base);
+  // Weights near 1 would miss a backward pass that clips dy.
+  const double scale = -model::dy_scale_in(subject.precision());
+  const Tensor weights = subject.random_weights(check.seed);
+  const Tensor large = weights * scale;
+  const auto [claims, outputs] = subject.gradients_and_outputs({weights, large});
+  check.base = {weights, claims[0]};
+  if (Trial scaled{large, claims[1]}; !is_linear(subject, check.base, scaled, scale))
+    check.not_linear = std::move(scaled);
   check.unrepeatable = find_unrepeatable_output(subject, outputs);
   // A scaled call that agrees has shown already that the backward pass is repeatable.
   if (!check.unrepeatable && check.not_linear)

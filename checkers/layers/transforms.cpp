@@ -26,7 +26,8 @@ Subject transformed(const Subject& subject, const Transform& transform,
 /// Throws CallFailed, for the forward pass if that is what fails.
 std::pair<Claims, Tensor> both_passes(const Subject& variant, const Tensor& weights) {
   try {
-    return variant.gradient_and_outputs(weights);
+    auto [claims, outputs] = variant.gradients_and_outputs({weights});
+    return {std::move(claims[0]), std::move(outputs)};
   } catch (const CallFailed&) {
     outputs_of(*variant.function);
     throw;
@@ -36,7 +37,7 @@ std::pair<Claims, Tensor> both_passes(const Subject& variant, const Tensor& weig
 Assessment check_random_op(CaseCheck& check, const Subject& variant, Way way) {
   const Tensor outputs = variant.forward({Point()})[0];
   if (!identical(outputs, variant.forward({Point()})[0]) ||
-      !identical(outputs, variant.gradient_and_outputs(check.base.weights).second))
+      !identical(outputs, variant.gradients_and_outputs({check.base.weights}).second))
     return {.notes = {fmt::format(
                 "the op's random numbers cannot be repeated under {}, so its values were not compared",
                 name_of(way))}};

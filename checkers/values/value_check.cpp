@@ -10,6 +10,10 @@ namespace {
 
 bool has_differences(DType precision) { return precision <= DType::float32; }
 
+std::string same_target_in(const Case& wide) {
+  return fmt::format("the same target in {}", name_of(wide.precision()));
+}
+
 /// Differences cannot follow an output that is not finite.
 Trial without_unusable_outputs(const Subject& subject, const Trial& trial) {
   const Tensor weights = subject.on_usable_outputs(trial.weights);
@@ -68,22 +72,53 @@ Assessment ValueCheck::by_differences(const Subject& subject, const Trial& trial
   return result;
 }
 
+std::optional<WideTwin> ValueCheck::make_own_twin(const Subject& subject) {
+  if (!wide_case_) {
+    Case wide = case_;
+    convert_floats(wide, DType::float64);
+    if (adapt_to_target(wide, subject.info()) || wide.precision() >= case_.precision()) return std::nullopt;
+    wide_case_ = std::move(wide);
+  }
+  if (dies_when_wide_ || session_.load(*wide_case_).unsupported) return std::nullopt;
+  WideTwin twin(subject.twin(session_, *wide_case_), same_target_in(*wide_case_),
+                model::own_twin_margin(subject.precision()), seed_);
+  if (twin.exact.precision() >= subject.precision() || twin.compare_outputs(subject, subject.precision()))
+    return std::nullopt;
+  return twin;
+}
+
+std::optional<Assessment> ValueCheck::by_closeness(const Subject& subject, const Trial& trial) {
+  try {
+    std::optional<WideTwin> twin = make_own_twin(subject);
+    if (!twin) return std::nullopt;
+    const Trial wide = twin->exact.trial(trial.weights);
+    std::optional<Assessment> result = twin->pass_if_close(subject, trial, wide.claims);
+    if (!result || (subject.size() < model::elements_of_a_model && result->resolution &&
+                    result->resolution->value > model::fine_enough_for_a_model))
+      return std::nullopt;
+    const Assessment verified = by_differences(twin->exact, wide, model::own_twin_bias(subject.precision()));
+    if (!verified.passed()) return std::nullopt;
+    result->absorb(verified);
+    result->add_note("the gradient was verified through " + same_target_in(*wide_case_));
+    own_twin_.emplace(std::move(*twin));
+    return result;
+  } catch (const CallFailed&) {
+    return std::nullopt;  // The op need not work in a dtype that the case does not ask for.
+  } catch (const CutShort& mishap) {
+    if (!mishap.lost) throw;
+    dies_when_wide_ = true;
+    session_.restart_clock();
+    return std::nullopt;
+  }
+}
+
 std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, const Trial& trial) {
   try {
-    if (!wide_case_) {
-      Case wide = case_;
-      convert_floats(wide, DType::float64);
-      if (adapt_to_target(wide, subject.info()) || wide.precision() >= case_.precision()) return std::nullopt;
-      wide_case_ = std::move(wide);
-    }
-    if (session_.load(*wide_case_).unsupported) return std::nullopt;
-    const std::string source = fmt::format("the same target in {}", name_of(wide_case_->precision()));
-    WideTwin twin(subject.twin(session_, *wide_case_), source, model::own_twin_margin(subject.precision()),
-                  seed_);
+    std::optional<WideTwin> made = make_own_twin(subject);
+    if (!made) return std::nullopt;
+    WideTwin& twin = *made;
     const Subject& wide = twin.exact;
-    if (wide.precision() >= subject.precision() || twin.compare_outputs(subject, subject.precision()))
-      return std::nullopt;
-
+    const std::string source = same_target_in(*wide_case_);
     Assessment result = by_differences(wide, {trial.weights, wide.gradient(trial.weights)},
                                        model::own_twin_bias(subject.precision()));
     for (Finding& finding : result.findings) {
@@ -106,10 +141,11 @@ std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, con
 }
 
 std::optional<Assessment> ValueCheck::by_wider_dtype_alone(const Subject& subject, const Trial& trial) {
+  if (subject.precision() != DType::float32) return std::nullopt;
+  if (std::optional<Assessment> close = by_closeness(subject, trial)) return close;
   Index elements = 0;
   for (const int input : subject.wrt) elements += subject.x[input].size();
-  if (subject.precision() != DType::float32 || std::ssize(subject.wrt) < model::tensors_of_a_model ||
-      elements < model::elements_of_a_model)
+  if (std::ssize(subject.wrt) < model::tensors_of_a_model || elements < model::elements_of_a_model)
     return std::nullopt;
   std::optional<Assessment> wide = by_wider_dtype(subject, trial);
   if (wide && !wide->findings.empty()) return wide;

@@ -35,8 +35,12 @@ class ValueCheck {
 
  private:
   Assessment by_differences(const Subject& subject, const Trial& trial, double bias = 0) const;
+  /// The target itself in its widest dtype, if it runs there and gives the same outputs. Throws CallFailed.
+  std::optional<WideTwin> make_own_twin(const Subject& subject);
+  /// A pass for a float32 gradient that is close to a right one in the wider dtype.
+  std::optional<Assessment> by_closeness(const Subject& subject, const Trial& trial);
   std::optional<Assessment> by_wider_dtype(const Subject& subject, const Trial& trial);
-  /// A verdict for a whole float32 model, if the wider dtype gives one.
+  /// A verdict in float32 without differences there, if the wider dtype gives one.
   std::optional<Assessment> by_wider_dtype_alone(const Subject& subject, const Trial& trial);
 
   Session& session_;
@@ -47,6 +51,7 @@ class ValueCheck {
   Session library_session_;
   std::optional<WideTwin> reference_;
   std::optional<Case> wide_case_;
+  bool dies_when_wide_ = false;
   std::optional<WideTwin> own_twin_;
   std::vector<Term> skipped_;
 };

@@ -16,6 +16,10 @@ class WideTwin {
   [[nodiscard]] std::optional<Finding> compare_outputs(const Subject& tested, DType precision) const;
   [[nodiscard]] Assessment compare_gradients(const Subject& tested, const Trial& trial) const;
 
+  /// A pass, if every entry is so near `truth` that no way of judging the narrow dtype could convict it.
+  [[nodiscard]] std::optional<Assessment> pass_if_close(const Subject& tested, const Trial& trial,
+                                                        const Claims& truth) const;
+
   /// How far rounding in `precision` moves each entry of the flat outputs, or of each gradient.
   [[nodiscard]] Tensor output_spread(DType precision) const;
   [[nodiscard]] Tensors gradient_spread(const Tensor& weights, DType precision) const;

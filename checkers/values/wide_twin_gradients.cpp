@@ -6,12 +6,12 @@ namespace {
 /// One comparison of a target's gradients with the exact ones.
 class GradientComparison {
  public:
-  GradientComparison(const Subject& tested, const Subject& exact, const Trial& trial,
+  GradientComparison(const Subject& tested, const Subject& exact, const Trial& trial, Claims truth,
                      double absolute_allowance, double margin, std::uint64_t seed)
       : tested_(tested),
         exact_(exact),
         trial_(trial),
-        truth_(exact.gradient(trial.weights)),
+        truth_(std::move(truth)),
         margin_(margin),
         seed_(seed),
         relative_(model::allowance(tested.precision(), model::float64_gradient_share) +
@@ -199,10 +199,25 @@ class GradientComparison {
 
 }  // namespace
 
+std::optional<Assessment> WideTwin::pass_if_close(const Subject& tested, const Trial& trial,
+                                                  const Claims& truth) const {
+  const double share = model::close_roundings * epsilon(tested.precision());
+  for (std::size_t place = 0; place < truth.size(); ++place) {
+    const Magnitudes sizes = magnitudes_of(truth[place].stored());
+    if (!sizes.all_finite || find_difference(trial.claims[place], truth[place], 1, share, share * sizes.mean))
+      return std::nullopt;
+  }
+  GradientComparison comparison(tested, exact, trial, truth, absolute_allowance(tested.precision()), margin_,
+                                seed_);
+  comparison.state_resolution();
+  return std::move(comparison.result);
+}
+
 Assessment WideTwin::compare_gradients(const Subject& tested, const Trial& trial) const {
   Subject same = exact;
   same.wrt = tested.wrt;
-  GradientComparison comparison(tested, same, trial, absolute_allowance(tested.precision()), margin_, seed_);
+  GradientComparison comparison(tested, same, trial, same.gradient(trial.weights),
+                                absolute_allowance(tested.precision()), margin_, seed_);
   const std::vector<Term> suspects = comparison.suspects();
   if (!suspects.empty()) same.session().has_open_mismatch = true;
   const double size = model::disturbance(tested.precision());

@@ -111,7 +111,9 @@ std::span<char> ProcessTarget::shared_room() const {
 std::size_t ProcessTarget::batch_size(const Request& request, std::size_t first) const {
   if (request.manner.shares_graph && request.manner.companion) return request.queries.size();
   constexpr std::size_t most_bytes = std::size_t{2} << 20;
-  const double each = seconds_per_query_[request.order()];
+  constexpr double forward_passes_per_gradient = 16;  // A generous guess, until one has been timed.
+  const double measured = seconds_per_query_[request.order()];
+  const double each = measured > 0 ? measured : forward_passes_per_gradient * seconds_per_query_[0];
   std::size_t count = 1;
   for (std::size_t bytes = 0; first + count < request.queries.size(); ++count) {
     bytes += payload_bytes(request.queries[first + count]) + bytes_per_answer_[request.order()];

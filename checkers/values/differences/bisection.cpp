@@ -1,5 +1,6 @@
 #include "checkers/values/differences/bisection.h"
 
+#include <deque>
 #include <numeric>
 #include <set>
 
@@ -58,6 +59,18 @@ class InputSearch {
         splits_left_(std::clamp<Index>(model::split_elements / subject_.size(), model::fewest_splits,
                                        model::most_splits)) {}
 
+  /// Those that `run` will take if all goes well.
+  [[nodiscard]] std::vector<Direction> likely_glances() const {
+    if (!yardstick_.all_finite || !magnitudes_of(x_).all_finite) return {};
+    const Elements whole(std::ssize(x_));
+    std::vector<Direction> directions;
+    if (!context_.joint_bounds.contains(place_)) directions.push_back(prober_.direction_of_glance(0, whole));
+    for (const Elements& band : small_bands(whole))
+      directions.push_back(prober_.direction_of_glance(directions.size(), band));
+    return directions;
+  }
+  void foresee(const Direction& direction, Slopes slopes) { prober_.foresee(direction, std::move(slopes)); }
+
   void run(const std::vector<Term>& skipped) {
     for (const Term& term : skipped) {
       if (term.tensor == place_) settled_.insert(term.index);
@@ -106,6 +119,10 @@ class InputSearch {
                : 0;
   }
 
+  [[nodiscard]] bool is_noise(const Probe& probe) const {
+    return probe.claim_size <= 2 * std::sqrt(static_cast<double>(probe.elements.size())) * noise_of_a_zero();
+  }
+
   /// Entries far below the largest, which its rounding would hide, in bands of similar size.
   [[nodiscard]] std::vector<Elements> small_bands(const Elements& elements) const {
     const bool large = elements.size() > chunk_elements;
@@ -145,12 +162,14 @@ class InputSearch {
                      : is_large() ||
                            probe.bound <= model::glance_resolution_of_band *
                                               std::max(probe.claim_size, probe.slope_size) ||
-                           (fine && probe.claim_size <= 2 * root * noise_of_a_zero()));
+                           (fine && is_noise(probe)));
   }
 
   /// A glance, and a second look where that is likely to settle what the glance did not.
   Probe look_at(const Elements& elements, bool is_whole) {
     Probe probe = prober_.glance(elements);
+    // Outputs that stay put have no error, but the claim has.
+    if (probe.slope_size == 0 && probe.bound < infinity && is_noise(probe)) probe.mismatched_under = {};
     if (glance_suffices(probe, is_whole) || !probe.moved ||
         !(probe.gap <= model::curved_glance * probe.bound))
       return probe;
@@ -382,6 +401,23 @@ class InputSearch {
   std::optional<Finding> finding_;
 };
 
+/// Where a round trip costs more than a call, all inputs' glances share one.
+void glance_ahead(const Differencer& differencer, std::deque<InputSearch>& searches) {
+  const Subject& subject = differencer.subject;
+  if (subject.precision() != DType::float64 || subject.info().is_reference ||
+      subject.size() * subject.places() > chunk_elements ||
+      subject.session().time_for(1, 0) > Seconds(model::quick_call_seconds))
+    return;
+  std::vector<Direction> directions;
+  std::vector<InputSearch*> owners;
+  for (InputSearch& search : searches) {
+    std::ranges::move(search.likely_glances(), std::back_inserter(directions));
+    owners.resize(directions.size(), &search);
+  }
+  std::vector<Slopes> slopes = differencer.glance(directions);
+  for (std::size_t k = 0; k < slopes.size(); ++k) owners[k]->foresee(directions[k], std::move(slopes[k]));
+}
+
 }  // namespace
 
 Assessment verify_by_differences(Differencer& differencer, const Trial& base,
@@ -393,9 +429,14 @@ Assessment verify_by_differences(Differencer& differencer, const Trial& base,
   // Zero gradients last: by then the others have shown whether small steps get through the op.
   std::stable_partition(places.begin(), places.end(),
                         [&](int place) { return !base.claims[place].is_zero(); });
+  std::deque<InputSearch> searches;
+  for (const int place : places) {
+    if (differencer.subject.input(place).size() > 0) searches.emplace_back(context, place);
+  }
   try {
-    for (const int place : places) {
-      if (differencer.subject.input(place).size() > 0) InputSearch(context, place).run(skipped);
+    if (skipped.empty()) glance_ahead(differencer, searches);
+    for (; !searches.empty(); searches.pop_front()) {
+      searches.front().run(skipped);
       differencer.subject.session().has_open_mismatch = false;
     }
   } catch (const CutShort& mishap) {

@@ -30,6 +30,14 @@ GRADCHECK_VECTORISED Projection project_stretch(const double* __restrict g, cons
   return total;
 }
 
+GRADCHECK_VECTORISED void blend_stretch(const double* x, const double* other, double* __restrict out,
+                                        Index count, double share, double factor) {
+  for (Index i = 0; i < count; ++i) {
+    const double way = share * (other[i] - x[i]);
+    out[i] = (x[i] + (std::abs(way) < infinity ? way : 0)) * factor;
+  }
+}
+
 Edit edit_for(const Subject& subject, const Move& move, double h) {
   const Tensor& x = subject.input(move.place);
   const double* const from = x.floats().data();
@@ -56,6 +64,14 @@ Edit edit_for(const Subject& subject, const Move& move, double h) {
 
 }  // namespace
 
+bool Elements::operator==(const Elements& other) const {
+  if (size() != other.size()) return false;
+  for (Index k = 0; k < size(); ++k) {
+    if ((*this)[k] != other[k]) return false;
+  }
+  return true;
+}
+
 std::array<Elements, 2> Elements::halves() const {
   std::array<Elements, 2> parts{*this, *this};
   parts[0].last_ = parts[1].first_ = first_ + size() / 2;
@@ -79,12 +95,10 @@ Tensor blended(const Tensor& values, double share, double factor, std::uint64_t 
   const std::span<const double> x = values.floats();
   Tensor moved = Tensor::uninitialised(values.shape());
   const std::span<double> out = moved.writable_floats();
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    const auto other =
-        static_cast<std::size_t>(unit_interval(random_bits(seed, i)) * static_cast<double>(x.size()));
-    const double way = x[other] - x[i];
-    out[i] = (x[i] + (std::isfinite(way) ? share * way : 0)) * factor;
-  }
+  const Index count = std::ssize(x);
+  const Index shift = count > 1 ? 1 + static_cast<Index>(random_bits(seed, 0) % (count - 1)) : 0;
+  blend_stretch(x.data(), x.data() + shift, out.data(), count - shift, share, factor);
+  blend_stretch(x.data() + count - shift, x.data(), out.data() + count - shift, shift, share, factor);
   return moved.converted_to(values.dtype());
 }
 

@@ -18,6 +18,7 @@ class Elements {
 
   [[nodiscard]] Index size() const { return last_ - first_; }
   Index operator[](Index k) const { return list_ ? (*list_)[first_ + k] : first_ + k; }
+  bool operator==(const Elements& other) const;
   [[nodiscard]] bool is_stretch() const { return !list_; }
   [[nodiscard]] std::array<Elements, 2> halves() const;
 
@@ -66,7 +67,8 @@ Point point_along(const Subject& subject, const Direction& direction, double h);
 /// The values, each off by a random share of up to `size`.
 Tensor disturbed(const Tensor& values, double size, std::uint64_t seed);
 
-/// The values, each moved this share of the way to a random other one, and then times `factor`.
+/// The values, each moved this share of the way to the one a random distance further on, and then times
+/// `factor`.
 Tensor blended(const Tensor& values, double share, double factor, std::uint64_t seed);
 
 /// A sum, and the sum of the squares of its terms in a unit that the caller chose.

@@ -97,9 +97,16 @@ Probe Prober::second_look(const Elements& elements, double step) {
   return compare_glance(direction, differencer_.second_look(direction, step), step);
 }
 
+Direction Prober::direction_of_glance(std::size_t number, const Elements& elements) const {
+  return {{place_, elements, random_bits(glance_seed_, number), differencer_.tuning.glance_bits}};
+}
+
 Probe Prober::glance(const Elements& elements) {
-  const Direction direction{{place_, elements, random_.bits(), differencer_.tuning.glance_bits}};
-  return compare_glance(direction, differencer_.glance(direction), differencer_.tuning.glance_step);
+  const std::size_t number = glances_++;
+  const Direction direction = direction_of_glance(number, elements);
+  const bool is_foreseen = number < foreseen_.size() && foreseen_[number].first == elements;
+  return compare_glance(direction, is_foreseen ? foreseen_[number].second : differencer_.glance(direction),
+                        differencer_.tuning.glance_step);
 }
 
 Probe Prober::climb(const Elements& elements) {

@@ -44,9 +44,16 @@ class Prober {
         differencer_(differencer),
         base_(base),
         place_(place),
+        glance_seed_(~seed),
         random_(seed) {}
 
   Probe glance(const Elements& elements);
+  /// The direction of the glance with this number, so that it can be measured ahead, along with others.
+  [[nodiscard]] Direction direction_of_glance(std::size_t number, const Elements& elements) const;
+  /// For the glances in their order. One that turns out to have other elements is measured anew.
+  void foresee(const Direction& direction, Slopes slopes) {
+    foreseen_.emplace_back(direction[0].elements, std::move(slopes));
+  }
   Probe second_look(const Elements& elements, double step);
   Probe climb(const Elements& elements);
   /// Follows the larger mismatch down to one element, with two calls for each half.
@@ -64,6 +71,9 @@ class Prober {
   Differencer& differencer_;
   const Trial& base_;
   int place_;
+  std::uint64_t glance_seed_;
+  std::size_t glances_ = 0;
+  std::vector<std::pair<Elements, Slopes>> foreseen_;
   Random random_;
 };
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import gc
 import inspect
+import weakref
 from inspect import Parameter
 from typing import Any, NamedTuple
 
 from .framework import Function
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_known: weakref.WeakKeyDictionary[Function, list[Parameter]] = weakref.WeakKeyDictionary()
 
 
 class Binding(NamedTuple):
@@ -25,6 +27,10 @@ class Binding(NamedTuple):
 
 def parameters_of(function: Function) -> list[Parameter] | None:
     """Those of the function that does the work, behind whatever object wraps it. None if there is no telling."""
+    if inspect.isfunction(function):
+        if function not in _known:
+            _known[function] = list(inspect.signature(function).parameters.values())
+        return _known[function]
     owner = getattr(function, "__self__", None)
     if isinstance(owner, type) and getattr(function, "__name__", "") == "apply" and hasattr(owner, "setup_context"):
         # The forward pass of a torch.autograd.Function takes a context first, unless setup_context fills that.
@@ -36,7 +42,7 @@ def parameters_of(function: Function) -> list[Parameter] | None:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         parameters = []
-    if any(p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters) or inspect.isfunction(function):
+    if any(p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
         return parameters
     # A module has a method for it, and a wrapper written in C++, such as mx.custom_function, holds it first.
     methods = [getattr(function, name) for name in ("forward", "call") if hasattr(function, name)]

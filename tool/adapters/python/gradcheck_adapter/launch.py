@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import importlib
 import os
 import signal
@@ -40,6 +41,7 @@ def main(name: str, device: str, user_file: str = "") -> None:
     except BaseException as error:
         reason = str(error) if isinstance(error, CannotStart) else describe(error)
     else:
+        gc.freeze()  # Or each full collection would walk all of the framework.
         worker.serve(channel)
         return
     channel.send({"protocol": PROTOCOL, "error": reason})

@@ -13,11 +13,12 @@ def reachable(root: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str
     import collections
     import functools
     import itertools
+    import os
+    import site
     import sys
-    import sysconfig
     import types
 
-    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    installed = (os.path.dirname(os.__file__), *site.getsitepackages())
 
     def is_users(module: Any) -> bool:
         return getattr(module, "__name__", "") not in sys.builtin_module_names and not (

@@ -328,7 +328,7 @@ class Worker:
 
     def encode(self, tensor: Native, out: Payload) -> Json:
         array = self.framework.to_numpy(tensor)
-        return encode(array, array.itemsize in (2, 4) and "bfloat16" in str(getattr(tensor, "dtype", "")), out)
+        return encode(array, array.itemsize <= 4 and "bfloat16" in str(getattr(tensor, "dtype", "")), out)
 
     def encode_gradient(self, gradient: Native, out: Payload) -> Any:
         if gradient is None:
