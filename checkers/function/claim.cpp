@@ -43,6 +43,10 @@ GRADCHECK_VECTORISED double count_differences(const double* a, const double* b, 
   });
 }
 
+GRADCHECK_VECTORISED double count_non_zero(const double* values, Index count) {
+  return sum_of(count, [&](Index i) { return values[i] == 0 ? 0.0 : 1.0; });
+}
+
 }  // namespace
 
 Claim::Claim(const Gradient& gradient, const Shape& shape) : shape_(shape), absent_(!gradient) {
@@ -87,7 +91,8 @@ bool Claim::stores_same_entries(const Claim& other) const {
 }
 
 bool Claim::is_zero() const {
-  return std::ranges::all_of(stored(), [](double g) { return g == 0; });
+  const std::span<const double> values = stored();
+  return values.empty() || (values[0] == 0 && count_non_zero(values.data(), std::ssize(values)) == 0);
 }
 
 bool Claim::is_finite() const {

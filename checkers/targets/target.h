@@ -99,6 +99,8 @@ struct Manner {
   /// One forward pass serves all queries. A companion's runs before and after it, and a backward pass of the
   /// companion follows the first query's.
   bool shares_graph = false;
+  /// If not 0, the one query stands for so many: its edits, dys and results have a leading axis for them.
+  Index stacked = 0;
   /// The first input's tensor stands for the second too.
   std::optional<std::pair<int, int>> alias = {};
 };
@@ -116,6 +118,8 @@ struct Request {
   std::vector<int> complex_outputs = {};  ///< Their dys are complex too.
   /// Whatever goes wrong will be run again in a plain call, so a write to an input is not reported.
   bool is_tentative = false;
+  /// The target may answer the queries together, in any way that it shows to give the same numbers.
+  bool may_batch = false;
 
   /// How many times it differentiates.
   [[nodiscard]] int order() const { return mode == Mode::pushforward ? 1 : static_cast<int>(mode); }

@@ -41,6 +41,10 @@ bool all_finite(const Tensor& x) {
   return std::ranges::all_of(x.floats(), [](double v) { return std::isfinite(v); });
 }
 
+bool is_all_zero(const Tensor& x) {
+  return std::ranges::all_of(x.floats(), [](double v) { return v == 0; });
+}
+
 double lu_determinant(const double* matrix, blasint n) {
   if (n == 0) return 1;
   std::vector<double> lu(matrix, matrix + Index{n} * n);
@@ -162,8 +166,9 @@ Tensor matmul(const Tensor& a, const Tensor& b, bool transpose_a, bool transpose
   require(k == b.shape()[transpose_b ? rank - 1 : rank - 2], "the inner sizes of {} and {} differ", a.shape(),
           b.shape());
   const Shape shape = a.shape().before(rank - 2) + Shape{m, n};
-  Tensor y = k == 0 ? Tensor::zeros(shape) : Tensor::uninitialised(shape);
-  if (k > 0 && y.size() > 0) {
+  const bool vanishes = k == 0 || (is_all_zero(a) && all_finite(b)) || (is_all_zero(b) && all_finite(a));
+  Tensor y = vanishes ? Tensor::zeros(shape) : Tensor::uninitialised(shape);
+  if (!vanishes && y.size() > 0) {
     // OpenBLAS runs on one thread, and the pool spreads fixed blocks of rows: -j is never exceeded.
     constexpr Index block = 512;
     const Index blocks = (m + block - 1) / block;

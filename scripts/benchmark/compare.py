@@ -29,15 +29,33 @@ def output_of(command: list[Any], text: str = "") -> subprocess.CompletedProcess
 
 
 def gradcheck(spec: str, *flags: str) -> Measured:
-    """The whole process on builtin; on torch, the case without the worker's start-up."""
+    """The whole process."""
     command = [ROOT / "build/gradcheck", "check", "-", "--format", "json", "--timings", "--strict", *flags]
     times = []
     for _ in range(REPEATS):
         began = time.perf_counter()
         timings = json.loads(output_of(command, spec).stdout)["cases"][0]["timings"]
-        times.append(timings["seconds"] if "torch" in flags else time.perf_counter() - began)
+        times.append(time.perf_counter() - began)
     kilobytes = int(output_of(["/usr/bin/time", "-f", "%M", *command], spec).stderr.split()[-1])
     return Measured(min(times), kilobytes / 1024, (timings["forward_calls"], timings["gradient_calls"]))
+
+
+def in_a_worker(spec: str, repeats: int, *flags: str) -> Measured:
+    """Without start-up: the case is repeated in one worker, as torch's side is in one process."""
+    command = [ROOT / "build/gradcheck", "check", "-", "--format", "json", "--timings", "--strict", "-j", 1, *flags]
+    cases = json.loads(output_of(command, "\n".join([spec] * repeats)).stdout)["cases"]
+    best = min((case["timings"] for case in cases), key=lambda timings: timings["seconds"])
+    return Measured(best["seconds"], 0, (best["forward_calls"], best["gradient_calls"]))
+
+
+def torchs(python: str, spec: str, mode: str, repeats: int) -> dict[str, Any]:
+    side = [python, Path(__file__).with_name("torch_side.py"), mode, repeats]
+    measured: dict[str, Any] = json.loads(output_of(side, spec).stdout)
+    return measured
+
+
+def workloads(name: str) -> list[str]:
+    return (ROOT / f"corpora/speed/{name}.jsonl").read_text().splitlines()
 
 
 def floor(measured: Measured, bare: list[float]) -> float:
@@ -51,12 +69,14 @@ def compare(python: str, name: str, *flags: str) -> None:
         f"{'workload':<13}{'target':<9}{'torch ms':>10}{'torch MB':>10}{'ours ms':>10}{'ours MB':>9}{'ratio':>8}{'floor ms':>10}"
     )
     ratios: dict[str, list[float]] = {}
-    for spec in (ROOT / f"corpora/speed/{name}.jsonl").read_text().splitlines():
-        side = [python, Path(__file__).with_name("torch_side.py"), "default" if is_full else "fast", REPEATS]
-        theirs = json.loads(output_of(side, spec).stdout)
+    for spec in workloads(name):
+        theirs = torchs(python, spec, "default" if is_full else "fast", REPEATS)
         own_bare = [float(word) for word in output_of([ROOT / "build/kernel_time", CORES], spec).stdout.split()]
         for target in ["builtin", "torch"] if is_full else ["builtin"]:
-            ours = gradcheck(spec, "--target", target, "--python", python, *flags)
+            if target == "builtin":
+                ours = gradcheck(spec, *flags)
+            else:
+                ours = in_a_worker(spec, REPEATS, "--target", target, "--python", python, *flags)
             ratios.setdefault(target, []).append(theirs["seconds"] / ours.seconds)
             print(
                 f"{json.loads(spec)['name']:<13}{target:<9}{theirs['seconds'] * 1e3:>10.0f}{theirs['megabytes']:>10.0f}"
@@ -66,6 +86,35 @@ def compare(python: str, name: str, *flags: str) -> None:
             )
     for target, values in ratios.items():
         print(f"geometric mean on {target}: {statistics.geometric_mean(values):.1f}x")
+
+
+def own(python: str) -> None:
+    print("\nA user's own ops, in ms, against torch.autograd.gradcheck in its default and its fast mode")
+    print(f"{'workload':<21}" + "".join(f"{head:>9}" for head in "default fast ours calls floor float32".split()))
+    flags = ["--target", f"torch:{ROOT}/corpora/speed/own_ops.py", "--python", python]
+    ratios: dict[str, list[float]] = {}
+    for name, repeats in [("own_small", 20), ("own_layer", 5)]:
+        for spec in workloads(name):
+            # The default mode would take hours on a layer.
+            default = torchs(python, spec, "default", repeats)["seconds"] if name == "own_small" else None
+            fast = torchs(python, spec, "fast", repeats)
+            ours, narrow = (in_a_worker(spec, repeats, *flags, *more) for more in ([], ["--dtype", "float32"]))
+            least = floor(ours, fast["bare"])
+            for title, ratio in [
+                ("speed over the default mode", default and default / ours.seconds),
+                ("speed over the fast mode", fast["seconds"] / ours.seconds),
+                ("the same at the floor", fast["seconds"] / least),
+                ("time in float32 over float64", narrow.seconds / ours.seconds),
+            ]:
+                ratios.setdefault(title, []).extend([ratio] if ratio else [])
+            print(
+                f"{json.loads(spec)['name']:<21}{f'{default * 1e3:.2f}' if default else '-':>9}"
+                f"{fast['seconds'] * 1e3:>9.2f}{ours.seconds * 1e3:>9.2f}{'+'.join(map(str, ours.calls)):>9}"
+                f"{least * 1e3:>9.2f}{narrow.seconds * 1e3:>9.2f}",
+                flush=True,
+            )
+    for title, values in ratios.items():
+        print(f"geometric mean, {title}: {statistics.geometric_mean(values):.2f}x")
 
 
 def scaling() -> None:
@@ -136,6 +185,7 @@ def main(python: str, *parts: str) -> None:
     version = output_of([python, "-c", "import torch; print(torch.__version__)"]).stdout.strip()
     print(f"{processor[0]}, {CORES} cores, float64, torch {version}")
     steps = {
+        "own": lambda: own(python),
         "full": lambda: compare(python, "full", "--mode", "full"),
         "large": lambda: compare(python, "large"),
         "scaling": scaling,

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import json
 import resource
+import runpy
 import sys
 import time
 import timeit
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+
+OWN_OPS = runpy.run_path(str(Path(__file__).resolve().parents[2] / "corpora/speed/own_ops.py"))
 
 
 def workload(spec: dict[str, Any]) -> tuple[Callable[..., Any], list[Any]]:
@@ -27,6 +31,7 @@ def workload(spec: dict[str, Any]) -> tuple[Callable[..., Any], list[Any]]:
         ids = torch.randint(count, shapes["segment_ids"])
         return lambda x: x.new_zeros((count, *x.shape[1:])).index_add(0, ids, x), inputs
     functions: dict[str, Callable[..., Any]] = {
+        **OWN_OPS,
         "matmul": torch.matmul,
         "softmax": lambda x: torch.softmax(x, -1),
         "conv2d": lambda x, f: F.conv2d(x.permute(0, 3, 1, 2), f.permute(3, 2, 0, 1)).permute(0, 2, 3, 1),
@@ -57,7 +62,7 @@ def main(fast_mode: bool, repeats: int) -> None:
     plain = [x.detach() for x in inputs]
     dy = torch.ones_like(function(*plain))
     bare = [
-        min(timeit.repeat(call, timer=time.perf_counter, number=1, repeat=3 if fast_mode else 200))
+        min(timeit.repeat(call, timer=time.perf_counter, number=1, repeat=max(3, repeats) if fast_mode else 200))
         for call in (lambda: function(*plain), lambda: torch.autograd.grad(function(*inputs), inputs, dy))
     ]
     print(json.dumps({"seconds": min(seconds), "megabytes": megabytes, "bare": bare}))

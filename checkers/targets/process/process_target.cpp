@@ -1,6 +1,7 @@
 #include "checkers/targets/process/process_target.h"
 
 #include "checkers/io/binary_tensor.h"
+#include "checkers/targets/process/stacked_queries.h"
 
 namespace gradcheck {
 namespace {
@@ -110,7 +111,7 @@ std::span<char> ProcessTarget::shared_room() const {
 /// As many queries as stay in the cache, and take so little of the timeout that missing it means a hang.
 std::size_t ProcessTarget::batch_size(const Request& request, std::size_t first) const {
   if (request.manner.shares_graph && request.manner.companion) return request.queries.size();
-  constexpr std::size_t most_bytes = std::size_t{2} << 20;
+  constexpr std::size_t most_bytes = std::size_t{4} << 20;
   constexpr double forward_passes_per_gradient = 16;  // A generous guess, until one has been timed.
   const double measured = seconds_per_query_[request.order()];
   const double each = measured > 0 ? measured : forward_passes_per_gradient * seconds_per_query_[0];
@@ -122,6 +123,14 @@ std::size_t ProcessTarget::batch_size(const Request& request, std::size_t first)
   return count;
 }
 
+std::vector<Answer> ProcessTarget::run_once(const Request& request, std::span<const Query> queries) {
+  return exchange(wire::encode_run(*case_, request, queries, shared_room()), [&](const wire::Frame& reply) {
+    std::vector<Answer> answers = wire::decode_answers(reply);
+    require_fit(answers, request, queries);
+    return answers;
+  });
+}
+
 std::vector<Answer> ProcessTarget::run(const Request& request) {
   if (!child_) load(*case_);
   std::vector<Answer> answers;
@@ -129,12 +138,10 @@ std::vector<Answer> ProcessTarget::run(const Request& request) {
     const auto queries =
         std::span(request.queries).subspan(answers.size(), batch_size(request, answers.size()));
     const Clock::time_point began = Clock::now();
-    std::vector<Answer> batch =
-        exchange(wire::encode_run(*case_, request, queries, shared_room()), [&](const wire::Frame& reply) {
-          std::vector<Answer> decoded = wire::decode_answers(reply);
-          require_fit(decoded, request, queries);
-          return decoded;
-        });
+    std::vector<Answer> batch;
+    if (const std::optional<Request> one = info_->takes_plans ? stacked(*case_, request, queries) : std::nullopt)
+      batch = unstacked(run_once(*one, one->queries)[0], std::ssize(queries));
+    if (batch.empty()) batch = run_once(request, queries);
     bytes_per_answer_[request.order()] = payload_bytes(batch[0]);
     seconds_per_query_[request.order()] =
         Seconds(Clock::now() - began).count() / static_cast<double>(queries.size());

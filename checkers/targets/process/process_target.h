@@ -29,6 +29,7 @@ class ProcessTarget : public Target {
   void start(std::unique_ptr<ChildProcess> greeted = nullptr);
   template <class Decode>
   auto exchange(const wire::Frame& frame, const Decode& decode);
+  std::vector<Answer> run_once(const Request& request, std::span<const Query> queries);
   [[nodiscard]] std::span<char> shared_room() const;
   [[nodiscard]] std::size_t batch_size(const Request& request, std::size_t first) const;
 

@@ -109,6 +109,7 @@ JsonOut run_header(const Case& loaded, const Request& request, std::span<const Q
   if (!manner.unused.empty()) header["unused"] = manner.unused;
   if (manner.twice) header["twice"] = true;
   if (manner.shares_graph) header["share_graph"] = true;
+  if (manner.stacked > 0) header["stacked"] = manner.stacked;
   if (manner.alias)
     header["alias"] =
         JsonOut::array({loaded.input_names[manner.alias->first], loaded.input_names[manner.alias->second]});

@@ -37,11 +37,12 @@ class Elements {
   std::shared_ptr<const std::vector<Index>> list_;
 };
 
-/// The unit in which an element is moved: max(|x|, 1), rounded down to a power of two.
-inline double scale_of(double x) {
-  const double size = std::abs(x) > 1 ? std::abs(x) : 1;
+inline double power_of_two_below(double size) {
   return std::bit_cast<double>(std::bit_cast<std::uint64_t>(size) & 0x7ff0000000000000);
 }
+
+/// The unit in which an element is moved: max(|x|, 1), rounded down to a power of two.
+inline double scale_of(double x) { return power_of_two_below(std::abs(x) > 1 ? std::abs(x) : 1); }
 
 /// The part of a direction that lies in one input.
 struct Move {

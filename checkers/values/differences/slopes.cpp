@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ops/kernels/arithmetic.h"
 #include "ops/vectorise.h"
 
 namespace gradcheck {
@@ -125,13 +126,11 @@ Tensor whiten(const Tensor& weights, const Slopes& slopes, const Tuning& tuning,
   });
   const double least = -extent.negated_least;
   if (!std::isfinite(least) || (spread > 1 && extent.sum <= spread * least * extent.count)) return {};
-  Tensor whitened = weights.copy();
   const double smallest = tuning.tiny / tuning.eps / tuning.eps;
-  for (Index j = 0; j < weights.size(); ++j) {
-    const double ratio = bound[j] <= least ? 1 : least / bound[j];
-    whitened.writable_floats()[j] *= ratio > smallest ? std::exp2(std::logb(ratio)) : 0;
-  }
-  return whitened;
+  return zip(weights, slopes.bound, [=](double weight, double error) {
+    const double ratio = error <= least ? 1 : least / error;
+    return weight * (ratio > smallest ? power_of_two_below(ratio) : 0);
+  });
 }
 
 }  // namespace gradcheck

@@ -17,6 +17,15 @@ Tensor only_rows(const Tensor& weights, const std::vector<std::uint32_t>& rows) 
   return kept;
 }
 
+/// For the bulk of the calls. A hearing makes plain ones.
+Subject in_batches(const Subject& subject) {
+  if (!subject.info().takes_plans) return subject;
+  return called_with(subject, [](Request& request) {
+    request.may_batch = true;
+    request.manner.shares_graph = request.mode == Mode::pullback && request.queries[0].point.empty();
+  });
+}
+
 /// The model bound of a glance is for sums of many terms; one term alone needs a margin, and its
 /// rounding follows the size of typical outputs where it is itself small by cancellation.
 GRADCHECK_VECTORISED void store_glance(const double* __restrict value, const double* __restrict bound,
@@ -37,7 +46,8 @@ class JacobianCheck {
         place_(place),
         seed_(seed),
         differencer_(subject),
-        pattern_(subject, place, seed),
+        batched_(in_batches(subject)),
+        pattern_(batched_, place, seed),
         x_(subject.input(place).floats()),
         m_(subject.y.size()),
         steps_(x_.size()),
@@ -156,7 +166,7 @@ class JacobianCheck {
       Index colour = first_ + task * batch;
       std::vector<Direction> directions;
       for (Index c = colour; c < std::min(last_, colour + batch); ++c) directions.push_back(direction_of(c));
-      for (const Slopes& slopes : differencer_.glance(directions)) {
+      for (const Slopes& slopes : Differencer(batched_).glance(directions)) {
         store_glance(slopes.value.floats().data(), slopes.bound.floats().data(), subject_.y.floats().data(),
                      m_, subject_.y_sizes.mean, model::lone_entry_roundings * tuning.eps / tuning.glance_step,
                      row_of_table(colour));
@@ -212,8 +222,7 @@ class JacobianCheck {
   [[nodiscard]] Tally compare_rows_on_one_graph() const {
     if (subject_.info().takes_plans) {
       try {
-        Tally tally = compare_rows(called_with(
-            alone_, [](Request& request) { request.manner.shares_graph = request.mode == Mode::pullback; }));
+        Tally tally = compare_rows(in_batches(alone_));
         if (tally.suspects.empty()) return tally;
       } catch (const CallFailed&) {
         return compare_rows(alone_);
@@ -268,6 +277,7 @@ class JacobianCheck {
   int place_;
   std::uint64_t seed_;
   Differencer differencer_;
+  Subject batched_;
   Pattern pattern_;
   std::span<const double> x_;
   Index m_;
@@ -303,7 +313,7 @@ Assessment for_each_row_colour(const Subject& exact, const Tensor& weights, std:
   for (int place = 0; place < exact.places(); ++place) {
     if (exact.input(place).size() == 0) continue;
     for (const std::vector<std::uint32_t>& rows :
-         Pattern(exact, place, random_bits(seed, place)).row_colours) {
+         Pattern(in_batches(exact), place, random_bits(seed, place)).row_colours) {
       result.absorb(compare(only_rows(weights, rows)));
       if (!result.findings.empty()) return result;
     }

@@ -81,18 +81,18 @@ class Call:
             return outputs, gradients
         return [], passes.second_gradients(vjp, f, self.inputs, wrt, self.dys(), self.directions("ddxs"))
 
-    def on_one_graph(self) -> Iterator[list[Native]]:
-        """The gradients for each query of the request."""
+    def record(self, t: Tensors, seed: int) -> Function:
+        """Runs the forward pass, and returns its backward pass."""
         pullback, wrt = self.framework.pullback, self.request["wrt"]
         assert pullback is not None
+        return pullback(lambda *xs: self.program({**t, **dict(zip(wrt, xs))}, seed), [t[name] for name in wrt])
 
-        def record(t: Tensors, seed: int) -> Function:
-            return pullback(lambda *xs: self.program({**t, **dict(zip(wrt, xs))}, seed), [t[name] for name in wrt])
-
-        other = self.companion_inputs() if "companion" in self.request else None
-        before = other and record(other, 1)
-        own = record(self.inputs, 0)
-        after = other and record(other, 1)
+    def on_one_graph(self) -> Iterator[list[Native]]:
+        """The gradients for each query of the request."""
+other = self.companion_inputs() if "companion" in self.request else None
+        before = other and self.record(other, 1)
+        own = self.record(self.inputs, 0)
+        after = other and self.record(other, 1)
         for query in self.request["queries"]:
             dys = self.dys(query)
             gradients = own(dys)

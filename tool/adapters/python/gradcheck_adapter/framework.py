@@ -84,5 +84,7 @@ class Framework:
     tools: dict[str, Function] = field(default_factory=dict)
     # (error, way) -> whether it says that there is no rule for that way
     refuses: Callable[[BaseException, str], bool] = lambda error, way: False
+    # How long plain calls must have taken before vmap repays what it has to compile.
+    seconds_to_batch: float = 1
     complex_dtypes: tuple[str, ...] = COMPLEX_DTYPES
     traits: dict[str, bool] = field(default_factory=dict)  # More keys for the greeting.

@@ -215,9 +215,9 @@ def view(t: Native, layout: str) -> Native:
         flipped = list(reversed(range(t.dim())))
         return t.permute(flipped).contiguous().permute(flipped)
     if layout == "strided":
-        return torch.stack([t, torch.ones_like(t)], -1)[..., 0]
+        return t.new_ones((*t.shape, 2))[..., 0].copy_(t)
     for axis in range(t.dim()):
-        if (t == t.narrow(axis, 0, 1)).all():
+        if torch.equal(t, t.narrow(axis, 0, 1).expand(t.shape)):
             kept = t[tuple(slice(1) if a == axis or t.stride(a) == 0 else slice(None) for a in range(t.dim()))]
             t = kept.clone().expand(t.shape)
     return t
@@ -338,4 +338,5 @@ def describe(device: str) -> Framework:
         follows_write=follows_write,
         tools=torch_tools.TOOLS,
         refuses=torch_tools.refuses,
+        seconds_to_batch=0,
     )

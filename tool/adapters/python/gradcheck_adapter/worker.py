@@ -16,6 +16,7 @@ from .errors import Unsupported, describe
 from .framework import Framework, Native
 from .passes import Tensors
 from .program import Program, UserOp, namespace_of
+from .stacks import Stacks
 from .tensors import Value, decode, encode
 from .transformed_call import TOOL_OF_WAY, TransformedCall, kind_of, way_of
 from .user_file import imported_files
@@ -44,6 +45,7 @@ class Worker:
         self.setting = ""
         self.values: dict[str, Value] = {}
         self.program = Program([], framework, user_ops)
+        self.stacks = Stacks(self.program, self.values)
         self.has_adjusted = False
         self.first_error: BaseException | None = None
 
@@ -75,9 +77,18 @@ class Worker:
             reply = {"runs": [self.run(part, payload, out) for part in request["runs"]]}
             self.first_error = earlier_error
             return reply
+        if "stacked" in request:
+            return {"answers": [self.answer_stacked(request, payload, out)]}
         if "share_graph" in request:
             return {"answers": self.answer_on_one_graph(request, payload, out)}
         return {"answers": [self.answer(request, query, payload, out) for query in request["queries"]]}
+
+    def answer_stacked(self, request: Json, payload: Payload, out: Payload) -> Json:
+        try:
+            results = [encode(array, False, out) for array in self.stacks.results(request, payload)]
+        except (Exception, SystemExit) as error:
+            return {"error": self.failure(error, request["order"])}
+        return {"gradients" if request["order"] else "outputs": results}
 
     def answer_on_one_graph(self, request: Json, payload: Payload, out: Payload) -> list[Json]:
         try:
@@ -146,6 +157,7 @@ class Worker:
             self.program = Program(request["nodes"], self.framework, self.user_ops)
         except Unsupported as error:
             return {"unsupported": str(error)}
+        self.stacks = Stacks(self.program, self.values)
         if self.framework.setting:
             is_wide = not self.program.is_users or self.file_is_wide or any(map(needs_64_bits, self.values.values()))
             self.setting = self.framework.setting(is_wide)
