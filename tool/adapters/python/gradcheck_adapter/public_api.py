@@ -51,7 +51,9 @@ def function_behind(name: str, otherwise: Any = None) -> Any:
 def aliases_among(functions: dict[str, Any]) -> dict[str, str]:
     """For each later name of a function, its first."""
     firsts: dict[int, str] = {}
-    return {name: first for name in sorted(functions) if (first := firsts.setdefault(id(functions[name]), name)) != name}
+    return {
+        name: first for name in sorted(functions) if (first := firsts.setdefault(id(functions[name]), name)) != name
+    }
 
 
 def is_layer(value: Any) -> bool:
