@@ -111,6 +111,8 @@ constexpr ByDtype<double> cancellation_roundings{256, 32};
 constexpr double saturation_scale = 16;
 /// Roundings by which the inputs are nudged to see the claim's own noise.
 constexpr double claim_nudge = 8;
+/// Within this many roundings of the gradient's largest entry, every change under a nudge is noise.
+constexpr double cancelled_roundings = 16;
 /// Nudged calls, for a small and for a large case.
 constexpr int claim_samples = 9;
 constexpr int claim_samples_if_large = 3;

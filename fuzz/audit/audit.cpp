@@ -1,6 +1,7 @@
 #include "fuzz/audit/audit.h"
 
 #include "checkers/io/input_error.h"
+#include "fuzz/audit/conventions.h"
 #include "ops/parallel.h"
 
 namespace gradcheck {
@@ -138,6 +139,8 @@ void Audit::perform(Lane& lane, Task task) {
   // A way that always fails would hide those after it.
   Ways left_out = lane.runs % 4 == 0 ? Ways() : lane.faulty_ways;
   left_out.insert(Way::compile);
+  // These cost several plain checks each, and depend little on the values.
+  if (lane.runs % 3 != 0) left_out.insert({Way::vmap, Way::autocast});
   run(lane, lane.cases.searching(settings_.target(), settings_.deadline, lane.history.costly), left_out);
 }
 
@@ -173,6 +176,10 @@ void Audit::run(Lane& lane, std::optional<Attempt> made, const Ways& left_out) {
   options.deadline = limit(1, !left_out.contains(Way::compile));
   Outcome outcome = triage_.try_case(made->tried, made->may_be_refused, options);
   if (outcome.verdict == Verdict::inconclusive && Clock::now() > settings_.deadline) return;
+  if (outcome.verdict == Verdict::fail) {
+    outcome.reason = convention_behind(made->tried, outcome, settings_.target(), options);
+    if (!outcome.reason.empty()) outcome.verdict = Verdict::inconclusive;
+  }
   ++lane.runs;
   ++verdicts[static_cast<std::size_t>(outcome.verdict)];
   lane.cases.learn(made->tried, outcome);

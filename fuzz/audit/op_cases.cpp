@@ -3,6 +3,8 @@
 #include "checkers/case/generator.h"
 #include "fuzz/search/mutate.h"
 #include "fuzz/search/special_values.h"
+#include "fuzz/shrink/reductions.h"
+#include "ops/values.h"
 
 namespace gradcheck {
 namespace {
@@ -36,6 +38,22 @@ bool keep_constants(Case& changed, const Case& sample) {
     if (!old.is_float() && has_repeats(changed.inputs[i]) && !has_repeats(old)) return false;
   }
   return true;
+}
+
+/// The first differentiated input with one axis changed, such as a batch or a width, which no other follows.
+std::optional<Case> with_another_axis(Case changed, Draw& draw) {
+  Tensor& input = changed.inputs[changed.wrt[0]];
+  const Shape shape = changed.traits_of(changed.wrt[0]).shape_of(input);
+  if (shape.rank() == 0) return std::nullopt;
+  const int axis = draw.one_in(2) ? 0 : static_cast<int>(draw.below(shape.rank()));
+  const Index size = draw.pick<Index>({1, shape[axis] - 1, shape[axis] + 1, shape[axis] + 2});
+  if (size < 1 || size == shape[axis]) return std::nullopt;
+  const auto [low, high] = std::ranges::minmax(input.floats());
+  input = resized(input, axis, size);
+  // What is added repeats what was there, and would be ties.
+  if (size > shape[axis] && std::isfinite(high - low) && high > low)
+    input = generate_values(input, floats_in("", {.low = low, .high = high}), ValueStyle::plain, draw);
+  return changed;
 }
 
 /// Gives each differentiated input an imaginary part. False if the spec limits their values.
@@ -155,7 +173,8 @@ std::optional<Attempt> OpCases::next_sample() {
 std::optional<Attempt> OpCases::mutant() {
   if (passed_.empty()) return std::nullopt;
   const Case& sample = passed_[draw_.below(std::ssize(passed_))];
-  std::optional<Case> made = mutate(sample, elements_of_a_small_case, draw_);
+  std::optional<Case> made =
+      draw_.one_in(2) ? mutate(sample, elements_of_a_small_case, draw_) : with_another_axis(sample, draw_);
   if (!made || !keep_constants(*made, sample) ||
       made->element_count() > elements_of_a_small_case + sample.element_count())
     return std::nullopt;
@@ -166,7 +185,11 @@ std::optional<Attempt> OpCases::mutant() {
 /// A case that passed, with special values, in float32, or with complex numbers.
 std::optional<Attempt> OpCases::variation() {
   if (passed_.empty()) return std::nullopt;
-  const Case& base = passed_[draw_.below(std::ssize(passed_))];
+  // A small case is quicker, and a special value counts for more in it.
+  const Case& one = passed_[draw_.below(std::ssize(passed_))];
+  const Case& other = passed_[draw_.below(std::ssize(passed_))];
+  const bool is_smaller = other.element_count() < one.element_count() && other.element_count() > std::ssize(other.inputs);
+  const Case& base = is_smaller ? other : one;
   Case made = base;
   const Index kind = settings_.dtype || sampler_ ? 0 : draw_.below(6);
   if (kind == 5 && made.precision() == DType::float64) {

@@ -77,13 +77,13 @@ bool offer_edit(const Case& current, const Offer& offer, const Edit& edit) {
 }
 
 /// Simpler values for one attribute or one entry of it, simplest first.
-std::vector<Attribute> simpler_than(const Attribute& attribute) {
+std::vector<Attribute> simpler_than(const Attribute& attribute, bool may_be_zero) {
   std::vector<Attribute> options;
   if (const auto* integer = attribute.as<Index>()) {
     const Index value = *integer;
     for (const Index option : {Index{0}, Index{1}, value / 2, value - (value > 0 ? 1 : -1),
                                value < 0 ? Index{2} : value, value < 0 ? Index{3} : value}) {
-      const bool is_simpler = value < 0 ? option > value : option >= 0 && option < value;
+      const bool is_simpler = value < 0 ? option > value : option >= (may_be_zero ? 0 : 1) && option < value;
       if (is_simpler && std::ranges::find(options, Attribute(option)) == options.end())
         options.emplace_back(option);
     }
@@ -92,7 +92,7 @@ std::vector<Attribute> simpler_than(const Attribute& attribute) {
       Attribute::List shorter = *list;
       shorter.erase(shorter.begin() + static_cast<Index>(k));
       if (!shorter.empty()) options.emplace_back(std::move(shorter));
-      for (const Attribute& item : simpler_than((*list)[k])) {
+      for (const Attribute& item : simpler_than((*list)[k], may_be_zero)) {
         Attribute::List changed = *list;
         changed[k] = item;
         options.emplace_back(std::move(changed));
@@ -235,7 +235,8 @@ bool offer_plainer_attributes(const Case& current, const Offer& offer) {
     const Node& node = current.nodes[n];
     for (const auto& attribute : node.attributes) {
       if (node.is_default(attribute.first)) continue;
-      std::vector<Attribute> options = simpler_than(attribute.second);
+      // Only a reference knows whether 0 makes sense, as it does for an axis and not for a window.
+      std::vector<Attribute> options = simpler_than(attribute.second, node.reference != nullptr);
       const Signature::Option* const declared =
           node.reference != nullptr ? node.reference->signature.option(attribute.first) : nullptr;
       if (declared != nullptr && declared->default_value)

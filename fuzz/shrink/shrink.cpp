@@ -140,7 +140,11 @@ class Shrinker {
       return false;
     if (!is_consistent(candidate) || !tried_.insert(fingerprint(candidate)).second) return false;
     // A fault that needs an empty tensor is another, lesser one.
-    if (!features_of(best_.failed).contains(Trait::empty) && features_of(candidate).contains(Trait::empty))
+    const auto brings = [before = features_of(best_.failed), after = features_of(candidate)](Trait trait) {
+      return after.contains(trait) && !before.contains(trait);
+    };
+    // Nothing says that an op without a reference or a family takes repeated indices.
+    if (brings(Trait::empty) || (brings(Trait::repeats) && !candidate.has_reference() && candidate.index_rules.empty()))
       return false;
     if (limits_.checks <= 0 || Clock::now() > limits_.deadline) throw Interrupted();
     Outcome outcome;

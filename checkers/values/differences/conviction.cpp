@@ -200,6 +200,10 @@ class Hearing {
       if (std::isfinite(sum_at(nearby, line_))) claims.push_back(sum_at(nearby, line_));
     }
     std::sort(claims.begin(), claims.end());
+    // An entry that is what is left of far larger ones takes few values too, a rounding of those apart.
+    const double rounding_of_largest = model::cancelled_roundings * tuning_.eps * sizes_.largest *
+                                       magnitudes_of(comparison.weights.floats()).largest;
+    if (!claims.empty() && comparison.gap() <= rounding_of_largest) return claims.back() - claims.front();
     std::vector<double> gaps{0};
     for (std::size_t k = 1; k < claims.size(); ++k) gaps.push_back(claims[k] - claims[k - 1]);
     std::sort(gaps.begin(), gaps.end());

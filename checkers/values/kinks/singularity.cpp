@@ -38,7 +38,9 @@ bool is_finite_throughout(const Tensor& tensor) {
 std::string excuse_for(const Finding& finding, const Subject& subject, std::uint64_t seed) {
   const bool throws = finding.kind == FindingKind::gradient_throws;
   // An output that has overflowed takes no part in dy, but zero times its slope is NaN.
-  const bool overflows = std::ranges::all_of(subject.x, is_finite_throughout) && !subject.y_sizes.all_finite;
+  const DType narrowest = finding.way == Way::autocast ? DType::bfloat16 : subject.precision();
+  const bool overflows = std::ranges::all_of(subject.x, is_finite_throughout) &&
+                         (!subject.y_sizes.all_finite || subject.y_sizes.largest >= largest_finite(narrowest));
   if (finding.kind == FindingKind::non_finite_gradient && overflows)
     return "the gradient is not finite, but neither is the forward pass; choose inputs inside the op's "
            "domain "

@@ -46,7 +46,9 @@ def call_function(function: Function, given: dict[str, Any]) -> Any:
 def call_as_tested(entry: Any, results: Function, given: dict[str, Any]) -> Any:
     """Through the wrappers of torch's own tests, which keep to what the op is documented to mean."""
     positional, keywords = arranged(given)
-    return results(entry.gradcheck_wrapper(entry.op, *positional, **keywords))
+    result = entry.gradcheck_wrapper(entry.op, *positional, **keywords)
+    # By default, the elements that a sparse tensor does not store are documented to get no gradient.
+    return result.to_dense(masked_grad=False) if getattr(result, "is_sparse", False) else results(result)
 
 
 def call_layer(kind: Any, given: dict[str, Any]) -> Any:

@@ -142,6 +142,12 @@ def layer_samples(entry: Any, dtype: Any) -> Iterator[Sample]:
             yield Sample(arguments, {} if training else {"training": False})
 
 
+def parameters_of(entry: Any) -> set[str]:
+    """Their names, in any overload of the native op."""
+    schemas = torch._C._jit_get_schemas_for_operator("aten::" + (entry.aten_name or entry.name).replace(".", "_"))
+    return {argument.name for schema in schemas for argument in schema.arguments}
+
+
 def until_error(samples: Iterator[Sample]) -> Iterator[Sample]:
     with contextlib.suppress(Exception):
         yield from samples
@@ -155,6 +161,7 @@ def batch_of(entries: list[Any], function: Any, seed: int) -> list[Json]:
 
     def specs(entry: Any, dtype: Any) -> Iterator[Json]:
         is_layer = hasattr(entry, "module_cls")
+        parameters = set() if is_layer else parameters_of(entry)
         samples = until_error(layer_samples(entry, dtype) if is_layer else op_samples(entry, function, dtype))
         sized = [(sum(x.numel() for x in sample.tensors()), sample) for sample in samples]
         chooser.shuffle(sized)
@@ -163,8 +170,11 @@ def batch_of(entries: list[Any], function: Any, seed: int) -> list[Json]:
             with contextlib.suppress(TypeError):
                 spec = spec_of(sample)
                 # An op that is told where in memory to read depends on the layout by its definition.
-                if "storage_offset=" in (getattr(function, "__doc__", None) or "").strip().split("\n")[0]:
+                if "storage_offset" in parameters:
                     spec["skip"] = ["layout", "vmap"]
+                # Without this, an op that is given a matrix outside its domain returns what it had got to.
+                if "check_errors" in parameters:
+                    spec["attrs"]["check_errors"] = True
                 yield from [spec] if spec["wrt"] else []
 
     def in_turn(lists: list[Any]) -> Iterator[Json]:

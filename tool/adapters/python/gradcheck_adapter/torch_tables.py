@@ -39,6 +39,9 @@ class Tables:
         for entry in [*(op for op in ops if op.supports_autograd), *layers]:
             if name := public_name(entry):
                 self.entries.setdefault(name, []).append(entry)
+        for entries in self.entries.values():
+            # Such a variant holds those of an op's samples for which its result is defined.
+            entries[:] = [entry for entry in entries if getattr(entry, "variant_test_name", "") == "grad"] or entries
         # A module's parameters are inputs of the case, so that they are mutated and shrunk too.
         self.ops = {name: UserOp(self.function_for(name), owned=Owned(None, [])) for name in self.entries}
 

@@ -44,7 +44,7 @@ def scatter_extreme(mode: str) -> Row:
 
 def unsorted_segment(mode: str, empty: str) -> Row:
     start = f"x.new_full((num_segments, *x.shape[1:]), {empty})"
-    return Row(f"{start}.index_reduce(0, segment_ids, x, '{mode}', include_self=False)", takes=PLAIN_IDS)
+    return Row(f"{start}.index_reduce(0, segment_ids, x, '{mode}', include_self=False)", needs=PLAIN_IDS)
 
 
 def segment(mode: str, agrees: str = "True") -> Row:
@@ -105,7 +105,7 @@ ROWS = {
     "top_k": Row("tuple(torch.topk(x, k))"),
     "sort": Row("torch.sort(x, axis).values"),
     "unsorted_segment_sum": Row(
-        "x.new_zeros((num_segments, *x.shape[1:])).index_add(0, segment_ids, x)", takes=PLAIN_IDS
+        "x.new_zeros((num_segments, *x.shape[1:])).index_add(0, segment_ids, x)", needs=PLAIN_IDS
     ),
     "unsorted_segment_mean": unsorted_segment("mean", "0"),
     "unsorted_segment_prod": unsorted_segment("prod", "1"),

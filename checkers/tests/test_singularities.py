@@ -1,0 +1,38 @@
+"""Points where an op is not finite or has no derivative, each beside a fault that must still show there."""
+
+from support import on, report
+
+OPS = """import torch
+def cosh(x): return torch.cosh(x)
+def svdvals(a): return torch.linalg.svdvals(a)
+def qr(a): return torch.linalg.qr(a)
+def eigh(a): return torch.linalg.eigh(a + a.T)
+def det(a): return torch.linalg.det(a)
+def masked_root(x): return torch.where(x >= 0, x.sqrt(), 0)
+def leaky_exp(x): return torch.where(x > 0, x, x.exp())
+def skewed_qr(a): return torch.linalg.qr(2 * a - a.detach())
+def refuses(x):
+    y = x.abs().sqrt()
+    if y.requires_grad:
+        y.register_hook(lambda dy: dy[len(dy)])
+    return y
+"""
+LOW_RANK = [[1.0, 0.0], [2.0, 0.0]]
+CASES = {
+    "cosh": ({"x": {"shape": [2], "dtype": "float32", "data": [89.5, 1]}}, "inconclusive"),
+    "svdvals": ({"a": {"shape": [2, 2], "dtype": "float64", "data": ["-inf", "-inf", 1, 2]}}, "inconclusive"),
+    "qr": ({"a": LOW_RANK}, "inconclusive"),
+    "eigh": ({"a": [[1.0, 0.0], [0.0, 1.0]]}, "inconclusive"),
+    "det": ({"a": [[2.0, 1.0], [2.0, 1.0]]}, "fail"),
+    "masked_root": ({"x": [0.0, -1.0]}, "fail"),
+    "leaky_exp": ({"x": {"shape": [2], "dtype": "float32", "data": [89.5, 1]}}, "fail"),
+    "skewed_qr": ({"a": [[1.0, 3.0], [2.0, 6.001]]}, "fail"),
+    "refuses": ({"x": [0.0, 1.0]}, "fail"),
+}
+
+
+def test_only_a_point_with_a_derivative_convicts(tmp_path):
+    (tmp_path / "ops.py").write_text(OPS)
+    specs = [{"name": op, "op": op, "inputs": inputs} for op, (inputs, _) in CASES.items()]
+    cases = report("check", *on(f"torch:{tmp_path}/ops.py"), spec=specs)["cases"]
+    assert {case["name"]: case["verdict"] for case in cases} == {op: due for op, (_, due) in CASES.items()}
