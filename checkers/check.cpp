@@ -128,7 +128,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   for (const Layer layer : checked.expect.error ? Layers(layers_of_a_bad_input) : Layers(layers)) {
     if (!result.ends_the_check()) result.absorb(attempt([&] { return layer(state); }));
   }
-  if (state.subject && !checked.has_reference()) excuse_undefined_point(*state.subject, result, state.seed);
+  if (state.subject) excuse_undefined_point(checked, *state.subject, result, state.seed);
   if (session.mutation) result.absorb(assess(*session.mutation));
   add_closing_notes(state, result);
   for (Finding& finding : result.findings) {

@@ -190,6 +190,10 @@ constexpr ByDtype<double> singular_long_step{0x1p-16, 0x1p-7};
 constexpr ByDtype<double> singular_short_step{0x1p-32, 0x1p-15};
 constexpr double singular_power = 0.625;
 constexpr int singular_directions = 2;
+/// It jumps where one ulp moves it about as far as this many do.
+constexpr double jump_ulps = 16;
+/// A pivot within this many roundings of the largest is zero.
+constexpr double rank_roundings = 64;
 
 // ---- Comparison with a wider dtype
 
@@ -356,6 +360,8 @@ constexpr double lost_start_roundings = 64;
 constexpr double most_lost_start = 0.5;
 /// Over a longer axis, a running sum in float32 outgrows the usual allowance.
 constexpr Index long_sum = 1024;
+/// Sooner where indices pick one term again and again, since it then rounds the same way each time.
+constexpr Index long_sum_of_repeats = 128;
 /// Each step can lose half a rounding, but seldom in one direction. Half-precision kernels add in float32.
 constexpr double roundings_for_each_term = 1.0 / 16;
 

@@ -61,7 +61,7 @@ class Flags {
     number<int>("--order", "1|2", "2 also checks the gradient of the gradient", 1, 2, s.options.order);
     number<std::uint64_t>("--seed", "N", "Seeds generated values and probes (default 0)", 0, UINT64_MAX,
                           s.options.seed);
-    number<double>("--timeout", "SECONDS", "For one case (default 120; 5 for a plugin)", 1e-3, 1e8,
+    number<double>("--timeout", "SECONDS", "For one case (default 120; 5 for a plugin; 30 in an audit that does not compile)", 1e-3, 1e8,
                    s.timeout);
     number<Index>("--max-elements", "N", "Raises the limit on the elements of a case (default 100000000)", 1,
                   UINT32_MAX, s.max_elements);
@@ -308,6 +308,9 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
       settings.options.skipped.insert(*way);
   }
   for (const std::string& name : settings.ways) settings.options.ways.add(name);
+  // One call that hangs must not take a fifth of an audit's time.
+  if (settings.command == "audit" && !settings.options.ways.includes(Way::compile))
+    settings.options.timeout = Seconds(30);
   settings.options.timeout = Seconds(settings.timeout.value_or(
       settings.target.starts_with("plugin:") ? 5 : settings.options.timeout.count()));
   return std::nullopt;

@@ -198,8 +198,9 @@ void grow_graph(Case& grown, Draw& draw) {
 
 void allow_for_long_sums(Case& made) {
   for (const Tensor& input : made.inputs) {
+    const Index longest = input.is_float() ? model::long_sum : model::long_sum_of_repeats;
     if (made.precision() == DType::float64 ||
-        std::ranges::none_of(input.shape(), [](Index size) { return size > model::long_sum; }))
+        std::ranges::none_of(input.shape(), [&](Index size) { return size > longest; }))
       continue;
     made.accuracy = std::max(made.accuracy, static_cast<double>(input.size()) *
                                                 model::roundings_for_each_term * epsilon(DType::float32));

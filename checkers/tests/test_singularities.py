@@ -7,6 +7,7 @@ def cosh(x): return torch.cosh(x)
 def svdvals(a): return torch.linalg.svdvals(a)
 def qr(a): return torch.linalg.qr(a)
 def eigh(a): return torch.linalg.eigh(a + a.T)
+def rounded(x): return torch.round(x.float())
 def det(a): return torch.linalg.det(a)
 def masked_root(x): return torch.where(x >= 0, x.sqrt(), 0)
 def leaky_exp(x): return torch.where(x > 0, x, x.exp())
@@ -23,6 +24,7 @@ CASES = {
     "svdvals": ({"a": {"shape": [2, 2], "dtype": "float64", "data": ["-inf", "-inf", 1, 2]}}, "inconclusive"),
     "qr": ({"a": LOW_RANK}, "inconclusive"),
     "eigh": ({"a": [[1.0, 0.0], [0.0, 1.0]]}, "inconclusive"),
+    "rounded": ({"x": {"shape": [1], "dtype": "float32", "data": [-89.5]}}, "inconclusive"),
     "det": ({"a": [[2.0, 1.0], [2.0, 1.0]]}, "fail"),
     "masked_root": ({"x": [0.0, -1.0]}, "fail"),
     "leaky_exp": ({"x": {"shape": [2], "dtype": "float32", "data": [89.5, 1]}}, "fail"),

@@ -102,6 +102,9 @@ std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, con
     return result;
   } catch (const CallFailed&) {
     return std::nullopt;  // The op need not work in a dtype that the case does not ask for.
+  } catch (const CutShort& mishap) {
+    if (!mishap.lost || mishap.lost->timed_out) throw;
+    return std::nullopt;
   }
 }
 

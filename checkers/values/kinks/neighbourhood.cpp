@@ -20,8 +20,9 @@ Point sample_point(const Subject& subject, const Sampler& sampler, int sample, s
     Tensor moved = x.converted_to(DType::float64).copy();
     for (Index i = 0; i < x.size(); ++i) {
       const double unit = signed_unit(random_bits(stream, i), 52);
-      const double ramp =
-          (sample == 0 ? 2 : -2) * (1 + static_cast<double>(i)) / static_cast<double>(x.size());
+      // An even ramp would keep a matrix singular, and a fault there would pass for a nearby gradient.
+      const double rank = 1 + static_cast<double>(i) + unit / 8;
+      const double ramp = (sample == 0 ? 2 : -2) * rank / static_cast<double>(x.size());
       const double step =
           sample < 2 ? ramp : (sample % 4 < 2 ? unit : std::copysign(unit, sample % 4 == 2 ? 1 : -1));
       if (std::isfinite(x.floats()[i])) moved.writable_floats()[i] += step * sampler.reach(x.floats()[i]);

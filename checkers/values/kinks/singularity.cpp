@@ -1,5 +1,7 @@
 #include "checkers/values/kinks/singularity.h"
 
+#include <complex>
+
 #include "checkers/function/mishap.h"
 
 namespace gradcheck {
@@ -34,29 +36,122 @@ bool is_finite_throughout(const Tensor& tensor) {
   return !tensor.is_float() || magnitudes_of(tensor.floats()).all_finite;
 }
 
+/// Differences across a jump can settle on a steep slope, where the dtype allows few lengths of step.
+bool jumps_along(const Subject& subject, const std::vector<Term>& entries, const Tensor& weights) {
+  if (subject.precision() > DType::float32) return false;  // Every output of a half type moves in jumps.
+  std::vector<Index> elements;
+  std::vector<double> steps;
+  for (const Term& term : entries) {
+    const double size = std::abs(subject.input(term.tensor).floats()[term.index]);
+    if (term.tensor != entries[0].tensor || !std::isfinite(size)) return false;
+    elements.push_back(term.index);
+    steps.push_back(std::copysign(std::ldexp(epsilon(subject.precision()), size > 0 ? std::ilogb(size) : 0), term.sign));
+  }
+  const Direction direction{{entries[0].tensor, Elements(std::move(elements)), 0, 0, std::move(steps)}};
+  std::vector<Point> points;
+  for (const double ulps : {1.0, model::jump_ulps, -1.0, -model::jump_ulps})
+    points.push_back(point_along(subject, direction, ulps));
+  std::vector<double> moves;
+  for (const Tensor& y : subject.forward(std::move(points))) {
+    double move = 0;
+    for (Index j = 0; j < y.size(); ++j) {
+      if (weights.floats()[j] != 0) move += weights.floats()[j] * (y.floats()[j] - subject.y.floats()[j]);
+    }
+    moves.push_back(std::abs(move));
+  }
+  const double noise = model::clear_move * epsilon(DType::float32) * magnitudes_of(weights.floats()).largest *
+                       std::max(subject.y_sizes.largest, subject.natural_scale);
+  return moves[0] > std::max(noise, model::jump_share * moves[1]) ||
+         moves[2] > std::max(noise, model::jump_share * moves[3]);
+}
+
+/// Whether the finding's entries and weights are those of this subject.
+bool is_about_a_plain_slope(const Finding& finding, const Subject& subject) {
+  const Witness* const witness = finding.witness.get();
+  return finding.kind == FindingKind::wrong_gradient && finding.order == 1 && !finding.way && witness != nullptr &&
+         !witness->entries.empty() && witness->request.wrt == subject.wrt && witness->weights.size() == subject.y.size();
+}
+
+using Rows = std::vector<std::vector<std::complex<double>>>;
+
+/// By elimination with full pivoting.
+bool has_low_rank(Rows rows, double eps) {
+  double first_pivot = 0;
+  for (std::size_t steps = std::min(rows.size(), rows[0].size()); steps > 0; --steps) {
+    const auto is_smaller = [](std::complex<double> a, std::complex<double> b) { return std::abs(a) < std::abs(b); };
+    std::iter_swap(rows.end() - 1, std::ranges::max_element(rows, {}, [&](const auto& row) {
+                     return std::abs(std::ranges::max(row, is_smaller));
+                   }));
+    const auto pivots = std::move(rows.back());
+    rows.pop_back();
+    const auto column = std::ranges::max_element(pivots, is_smaller) - pivots.begin();
+    first_pivot = std::max(first_pivot, std::abs(pivots[column]));
+    if (std::abs(pivots[column]) <= model::rank_roundings * eps * first_pivot) return true;
+    for (auto& row : rows) {
+      const std::complex<double> factor = row[column] / pivots[column];
+      for (std::size_t k = 0; k < row.size(); ++k) row[k] -= factor * pivots[k];
+    }
+  }
+  return false;
+}
+
+/// The factors of such a matrix are not unique, whichever of them a library happens to return. With no
+/// exchange of columns, that is so as soon as the leading ones are dependent.
+bool factorises_low_rank(const Case& checked, const Subject& subject) {
+  const auto is_matrix = [](const Tensor& y) { return y.is_float() && y.rank() > 1; };
+  if (checked.wrt.size() != 1 || std::ranges::count_if(subject.outputs, is_matrix) < 2) return false;
+  const Tensor& input = checked.inputs[checked.wrt[0]];
+  const InputTraits traits = checked.traits_of(checked.wrt[0]);
+  const Shape shape = traits.shape_of(input);
+  if (shape.rank() < 2) return false;
+  const Index height = shape[shape.rank() - 2];
+  const Index width = shape.last();
+  for (Index start = 0; start < shape.size(); start += height * width) {
+    Rows rows(height);
+    for (Index i = 0; i < height * width; ++i) {
+      const Index at = start + i;
+      if (i % width >= height) continue;
+      rows[i / width].emplace_back(input.at(traits.is_complex ? 2 * at : at), traits.is_complex ? input.at(2 * at + 1) : 0);
+    }
+    if (has_low_rank(std::move(rows), epsilon(subject.precision()))) return true;
+  }
+  return false;
+}
+
 /// Empty if the finding stands.
-std::string excuse_for(const Finding& finding, const Subject& subject, std::uint64_t seed) {
+std::string excuse_for(const Finding& finding, const Case& checked, const Subject& subject, std::uint64_t seed) {
+  const bool is_not_finite = finding.kind == FindingKind::non_finite_gradient;
   const bool throws = finding.kind == FindingKind::gradient_throws;
   // An output that has overflowed takes no part in dy, but zero times its slope is NaN.
   const DType narrowest = finding.way == Way::autocast ? DType::bfloat16 : subject.precision();
   const bool overflows = std::ranges::all_of(subject.x, is_finite_throughout) &&
                          (!subject.y_sizes.all_finite || subject.y_sizes.largest >= largest_finite(narrowest));
-  if (finding.kind == FindingKind::non_finite_gradient && overflows)
+  const bool is_unweighted = finding.entry && finding.entry->expected == 0;
+  if (is_not_finite && overflows && (is_unweighted || !checked.has_reference()))
     return "the gradient is not finite, but neither is the forward pass; choose inputs inside the op's "
-           "domain "
-           "and the dtype's range";
-  if (!throws) return "";
+           "domain and the dtype's range";
+  if (checked.has_reference()) return "";  // It has shown that there is a gradient.
+  if (is_about_a_plain_slope(finding, subject) && jumps_along(subject, finding.witness->entries, finding.witness->weights))
+    return "the op jumps at these inputs, so it has no derivative there; move them off that point";
+  if (!throws && !is_not_finite) return "";
   const auto is_nan = [](double v) { return std::isnan(v); };
   const bool has_infinite_input =
       !std::ranges::all_of(subject.wrt, [&](int input) { return is_finite_throughout(subject.x[input]); });
-  if (overflows || has_infinite_input || std::ranges::any_of(subject.y.floats(), is_nan))
+  if (throws && (overflows || has_infinite_input || std::ranges::any_of(subject.y.floats(), is_nan)))
     return "the backward pass throws where the inputs or outputs are not finite; choose inputs inside the "
            "op's domain and the dtype's range";
-  if (finding.order > 1 || finding.mistake == Mistake::circumstance || !is_singular(subject, seed)) return "";
-  return std::ranges::all_of(gradients_beside(subject, {}, subject.random_weights(seed), seed),
-                             &Claims::empty)
-             ? ""
-             : "the backward pass throws at a point where the op has no derivative; move the inputs off it";
+  if (has_infinite_input || (throws && (finding.order > 1 || finding.mistake == Mistake::circumstance)))
+    return "";
+  if (!factorises_low_rank(checked, subject) && !(throws && is_singular(subject, seed))) return "";
+  const auto is_sound = [](const Claims& nearby) {
+    return !nearby.empty() && std::ranges::all_of(nearby, [](const Claim& claim) {
+      return magnitudes_of(claim.stored()).all_finite;
+    });
+  };
+  if (std::ranges::none_of(gradients_beside(subject, {}, subject.random_weights(seed), seed), is_sound))
+    return "";
+  return fmt::format("the op has no derivative at these inputs, and the backward pass {}; move them off that point",
+                     throws ? "throws" : "is not finite");
 }
 
 }  // namespace
@@ -102,12 +197,12 @@ bool stems_from_a_singularity(const Subject& subject, const std::vector<Term>& e
          is_singular(subject, seed);
 }
 
-void excuse_undefined_point(const Subject& subject, Assessment& result, std::uint64_t seed) {
+void excuse_undefined_point(const Case& checked, const Subject& subject, Assessment& result, std::uint64_t seed) {
   std::erase_if(result.findings, [&](const Finding& finding) {
     std::string excuse;
     // After a mishap, the finding stands.
     attempt([&] {
-      excuse = excuse_for(finding, subject, seed);
+      excuse = excuse_for(finding, checked, subject, seed);
       return Assessment();
     });
     if (!excuse.empty()) result.doubt = excuse;

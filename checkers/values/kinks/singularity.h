@@ -15,8 +15,7 @@ bool is_singular(const Subject& subject, std::uint64_t seed);
 bool stems_from_a_singularity(const Subject& subject, const std::vector<Term>& entries, const Tensor& weights,
                               double claim, double gap, std::uint64_t seed);
 
-/// Turns into a doubt each backward pass that throws, or gives NaN, where the op itself is not finite or has
-/// no derivative.
-void excuse_undefined_point(const Subject& subject, Assessment& result, std::uint64_t seed);
+/// Turns into a doubt each finding that comes of a point where the op is not finite or has no derivative.
+void excuse_undefined_point(const Case& checked, const Subject& subject, Assessment& result, std::uint64_t seed);
 
 }  // namespace gradcheck

@@ -138,7 +138,9 @@ def view(t: Native, layout: str) -> Native:
     if layout == "transposed":
         return mx.contiguous(t.T).T
     if layout == "strided":
-        return mx.stack([t, mx.ones_like(t)], -1)[..., 0]
+        t = mx.stack([t, mx.ones_like(t)], -1)[..., 0]
+        mx.eval(t)  # An op that throws would leave it without values.
+        return t
     for axis in range(t.ndim):
         first = t[(slice(None),) * axis + (slice(1),)]
         if mx.all(t == first):
