@@ -10,7 +10,7 @@ GRADCHECK_OPS = {
         subtract multiply multiply_no_nan maximum minimum squared_difference divide divide_no_nan floormod atan2
         xdivy xlogy xlog1py pow nextafter scalar_mul angle imag conj sign""",
     ),
-    **calls.plain("tf", "identity realdiv truncatemod clip_by_value clip_by_norm where cast complex"),
+    **calls.plain("tf", "identity realdiv truncatemod clip_by_value clip_by_norm where cast complex truediv"),
     **calls.listed("tf.math", "add_n accumulate_n"),
-    **calls.listed("tf", "clip_by_global_norm"),
+    **calls.listed("tf", "clip_by_global_norm identity_n"),
 }
