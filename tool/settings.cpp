@@ -61,8 +61,9 @@ class Flags {
     number<int>("--order", "1|2", "2 also checks the gradient of the gradient", 1, 2, s.options.order);
     number<std::uint64_t>("--seed", "N", "Seeds generated values and probes (default 0)", 0, UINT64_MAX,
                           s.options.seed);
-    number<double>("--timeout", "SECONDS", "For one case (default 120; 5 for a plugin; 30 in an audit that does not compile)", 1e-3, 1e8,
-                   s.timeout);
+    number<double>("--timeout", "SECONDS",
+                   "For one case (default 120; 5 for a plugin; 30 in an audit that does not compile)", 1e-3,
+                   1e8, s.timeout);
     number<Index>("--max-elements", "N", "Raises the limit on the elements of a case (default 100000000)", 1,
                   UINT32_MAX, s.max_elements);
     return *this;

@@ -25,7 +25,9 @@ std::string convention_behind(const Case& failed, const Outcome& outcome, Target
   const Finding& finding = outcome.findings[0];
   if (finding.kind == FindingKind::non_finite_gradient && finding.mistake == Mistake::invalid_subgradient)
     return "its gradient is not finite at a kink, where there is no derivative";
-  const auto is_infinite = [](const Tensor& x) { return x.is_float() && !magnitudes_of(x.floats()).all_finite; };
+  const auto is_infinite = [](const Tensor& x) {
+    return x.is_float() && !magnitudes_of(x.floats()).all_finite;
+  };
   if (finding.kind == FindingKind::non_finite_gradient && std::ranges::any_of(failed.inputs, is_infinite))
     return "its gradient is not finite at an infinite input, where there is no derivative";
   if (finding.kind == FindingKind::wrong_gradient && !outcome.has_gradient && !failed.has_reference() &&

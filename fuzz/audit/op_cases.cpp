@@ -188,7 +188,8 @@ std::optional<Attempt> OpCases::variation() {
   // A small case is quicker, and a special value counts for more in it.
   const Case& one = passed_[draw_.below(std::ssize(passed_))];
   const Case& other = passed_[draw_.below(std::ssize(passed_))];
-  const bool is_smaller = other.element_count() < one.element_count() && other.element_count() > std::ssize(other.inputs);
+  const bool is_smaller =
+      other.element_count() < one.element_count() && other.element_count() > std::ssize(other.inputs);
   const Case& base = is_smaller ? other : one;
   Case made = base;
   const Index kind = settings_.dtype || sampler_ ? 0 : draw_.below(6);

@@ -144,7 +144,8 @@ class Shrinker {
       return after.contains(trait) && !before.contains(trait);
     };
     // Nothing says that an op without a reference or a family takes repeated indices.
-    if (brings(Trait::empty) || (brings(Trait::repeats) && !candidate.has_reference() && candidate.index_rules.empty()))
+    if (brings(Trait::empty) ||
+        (brings(Trait::repeats) && !candidate.has_reference() && candidate.index_rules.empty()))
       return false;
     if (limits_.checks <= 0 || Clock::now() > limits_.deadline) throw Interrupted();
     Outcome outcome;

@@ -45,7 +45,8 @@ bool jumps_along(const Subject& subject, const std::vector<Term>& entries, const
     const double size = std::abs(subject.input(term.tensor).floats()[term.index]);
     if (term.tensor != entries[0].tensor || !std::isfinite(size)) return false;
     elements.push_back(term.index);
-    steps.push_back(std::copysign(std::ldexp(epsilon(subject.precision()), size > 0 ? std::ilogb(size) : 0), term.sign));
+    steps.push_back(
+        std::copysign(std::ldexp(epsilon(subject.precision()), size > 0 ? std::ilogb(size) : 0), term.sign));
   }
   const Direction direction{{entries[0].tensor, Elements(std::move(elements)), 0, 0, std::move(steps)}};
   std::vector<Point> points;
@@ -68,8 +69,9 @@ bool jumps_along(const Subject& subject, const std::vector<Term>& entries, const
 /// Whether the finding's entries and weights are those of this subject.
 bool is_about_a_plain_slope(const Finding& finding, const Subject& subject) {
   const Witness* const witness = finding.witness.get();
-  return finding.kind == FindingKind::wrong_gradient && finding.order == 1 && !finding.way && witness != nullptr &&
-         !witness->entries.empty() && witness->request.wrt == subject.wrt && witness->weights.size() == subject.y.size();
+  return finding.kind == FindingKind::wrong_gradient && finding.order == 1 && !finding.way &&
+         witness != nullptr && !witness->entries.empty() && witness->request.wrt == subject.wrt &&
+         witness->weights.size() == subject.y.size();
 }
 
 using Rows = std::vector<std::vector<std::complex<double>>>;
@@ -78,7 +80,9 @@ using Rows = std::vector<std::vector<std::complex<double>>>;
 bool has_low_rank(Rows rows, double eps) {
   double first_pivot = 0;
   for (std::size_t steps = std::min(rows.size(), rows[0].size()); steps > 0; --steps) {
-    const auto is_smaller = [](std::complex<double> a, std::complex<double> b) { return std::abs(a) < std::abs(b); };
+    const auto is_smaller = [](std::complex<double> a, std::complex<double> b) {
+      return std::abs(a) < std::abs(b);
+    };
     std::iter_swap(rows.end() - 1, std::ranges::max_element(rows, {}, [&](const auto& row) {
                      return std::abs(std::ranges::max(row, is_smaller));
                    }));
@@ -111,7 +115,8 @@ bool factorises_low_rank(const Case& checked, const Subject& subject) {
     for (Index i = 0; i < height * width; ++i) {
       const Index at = start + i;
       if (i % width >= height) continue;
-      rows[i / width].emplace_back(input.at(traits.is_complex ? 2 * at : at), traits.is_complex ? input.at(2 * at + 1) : 0);
+      rows[i / width].emplace_back(input.at(traits.is_complex ? 2 * at : at),
+                                   traits.is_complex ? input.at(2 * at + 1) : 0);
     }
     if (has_low_rank(std::move(rows), epsilon(subject.precision()))) return true;
   }
@@ -119,19 +124,22 @@ bool factorises_low_rank(const Case& checked, const Subject& subject) {
 }
 
 /// Empty if the finding stands.
-std::string excuse_for(const Finding& finding, const Case& checked, const Subject& subject, std::uint64_t seed) {
+std::string excuse_for(const Finding& finding, const Case& checked, const Subject& subject,
+                       std::uint64_t seed) {
   const bool is_not_finite = finding.kind == FindingKind::non_finite_gradient;
   const bool throws = finding.kind == FindingKind::gradient_throws;
   // An output that has overflowed takes no part in dy, but zero times its slope is NaN.
   const DType narrowest = finding.way == Way::autocast ? DType::bfloat16 : subject.precision();
-  const bool overflows = std::ranges::all_of(subject.x, is_finite_throughout) &&
-                         (!subject.y_sizes.all_finite || subject.y_sizes.largest >= largest_finite(narrowest));
+  const bool overflows =
+      std::ranges::all_of(subject.x, is_finite_throughout) &&
+      (!subject.y_sizes.all_finite || subject.y_sizes.largest >= largest_finite(narrowest));
   const bool is_unweighted = finding.entry && finding.entry->expected == 0;
   if (is_not_finite && overflows && (is_unweighted || !checked.has_reference()))
     return "the gradient is not finite, but neither is the forward pass; choose inputs inside the op's "
            "domain and the dtype's range";
   if (checked.has_reference()) return "";  // It has shown that there is a gradient.
-  if (is_about_a_plain_slope(finding, subject) && jumps_along(subject, finding.witness->entries, finding.witness->weights))
+  if (is_about_a_plain_slope(finding, subject) &&
+      jumps_along(subject, finding.witness->entries, finding.witness->weights))
     return "the op jumps at these inputs, so it has no derivative there; move them off that point";
   if (!throws && !is_not_finite) return "";
   const auto is_nan = [](double v) { return std::isnan(v); };
@@ -150,8 +158,9 @@ std::string excuse_for(const Finding& finding, const Case& checked, const Subjec
   };
   if (std::ranges::none_of(gradients_beside(subject, {}, subject.random_weights(seed), seed), is_sound))
     return "";
-  return fmt::format("the op has no derivative at these inputs, and the backward pass {}; move them off that point",
-                     throws ? "throws" : "is not finite");
+  return fmt::format(
+      "the op has no derivative at these inputs, and the backward pass {}; move them off that point",
+      throws ? "throws" : "is not finite");
 }
 
 }  // namespace
@@ -197,7 +206,8 @@ bool stems_from_a_singularity(const Subject& subject, const std::vector<Term>& e
          is_singular(subject, seed);
 }
 
-void excuse_undefined_point(const Case& checked, const Subject& subject, Assessment& result, std::uint64_t seed) {
+void excuse_undefined_point(const Case& checked, const Subject& subject, Assessment& result,
+                            std::uint64_t seed) {
   std::erase_if(result.findings, [&](const Finding& finding) {
     std::string excuse;
     // After a mishap, the finding stands.

@@ -16,6 +16,7 @@ bool stems_from_a_singularity(const Subject& subject, const std::vector<Term>& e
                               double claim, double gap, std::uint64_t seed);
 
 /// Turns into a doubt each finding that comes of a point where the op is not finite or has no derivative.
-void excuse_undefined_point(const Case& checked, const Subject& subject, Assessment& result, std::uint64_t seed);
+void excuse_undefined_point(const Case& checked, const Subject& subject, Assessment& result,
+                            std::uint64_t seed);
 
 }  // namespace gradcheck
