@@ -133,7 +133,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   if (!state.lost_together.empty() && result.findings.empty())
     result.add_doubt(state.lost_together +
                      " when several variations ran on one graph, but not in each alone");
-  if (state.subject && !checked.has_reference()) excuse_undefined_point(*state.subject, result, state.seed);
+  if (state.subject) excuse_undefined_point(checked, *state.subject, result, state.seed);
   if (session.mutation) result.absorb(assess(*session.mutation));
   add_closing_notes(state, result);
   for (Finding& finding : result.findings) {

@@ -14,6 +14,27 @@ std::string same_target_in(const Case& wide) {
   return fmt::format("the same target in {}", name_of(wide.precision()));
 }
 
+void show_in_narrow_dtype(const Subject& subject, const std::string& source, Assessment& result) {
+  for (Finding& finding : result.findings) {
+    if (!finding.entry) continue;
+    finding.source += " on " + source;
+    // It must be the narrow gradient that is shown to be wrong.
+    Witness& witness = *finding.witness;
+    const double got = sum_at(subject.gradient(witness.weights), witness.entries);
+    if (got >= witness.low && got <= witness.high) continue;
+    finding.entry->got = got;
+    witness.request = wrong_entry(subject, witness.entries, witness.weights, got, 0, 0).witness->request;
+  }
+}
+
+/// Whether an error is large for its entry and for its gradient, so that no dtype excuses it.
+bool is_plainly_wrong(const Subject& subject, const Trial& trial, const Finding& finding) {
+  if (!finding.entry) return false;
+  const double typical = magnitudes_of(trial.claims[subject.place_of(finding.input)].stored()).mean;
+  return std::abs(finding.entry->got - finding.entry->expected) >
+         model::solver_share * std::max(std::abs(finding.entry->expected), typical);
+}
+
 /// Differences cannot follow an output that is not finite.
 Trial without_unusable_outputs(const Subject& subject, const Trial& trial) {
   const Tensor weights = subject.on_usable_outputs(trial.weights);
@@ -97,8 +118,10 @@ std::optional<Assessment> ValueCheck::by_closeness(const Subject& subject, const
                     result->resolution->value > model::fine_enough_for_a_model))
       return std::nullopt;
     const Assessment verified = by_differences(twin->exact, wide, model::own_twin_bias(subject.precision()));
-    if (!verified.passed()) return std::nullopt;
+    const auto is_plain = [&](const Finding& finding) { return is_plainly_wrong(subject, trial, finding); };
+    if (!verified.passed() && std::ranges::none_of(verified.findings, is_plain)) return std::nullopt;
     result->absorb(verified);
+    show_in_narrow_dtype(subject, same_target_in(*wide_case_), *result);
     result->add_note("the gradient was verified through " + same_target_in(*wide_case_));
     own_twin_.emplace(std::move(*twin));
     return result;
@@ -121,22 +144,16 @@ std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, con
     const std::string source = same_target_in(*wide_case_);
     Assessment result = by_differences(wide, {trial.weights, wide.gradient(trial.weights)},
                                        model::own_twin_bias(subject.precision()));
-    for (Finding& finding : result.findings) {
-      if (!finding.entry) continue;
-      finding.source += " on " + source;
-      // It must be the narrow gradient that is shown to be wrong.
-      Witness& witness = *finding.witness;
-      const double got = sum_at(subject.gradient(witness.weights), witness.entries);
-      if (got >= witness.low && got <= witness.high) continue;
-      finding.entry->got = got;
-      witness.request = wrong_entry(subject, witness.entries, witness.weights, got, 0, 0).witness->request;
-    }
+    show_in_narrow_dtype(subject, source, result);
     if (result.passed()) result.absorb(twin.compare_gradients(subject, trial));
     result.add_note("the gradient was verified through " + source);
     own_twin_.emplace(std::move(twin));
     return result;
   } catch (const CallFailed&) {
     return std::nullopt;  // The op need not work in a dtype that the case does not ask for.
+  } catch (const CutShort& mishap) {
+    if (!mishap.lost || mishap.lost->timed_out) throw;
+    return std::nullopt;
   }
 }
 

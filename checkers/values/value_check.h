@@ -37,7 +37,7 @@ class ValueCheck {
   Assessment by_differences(const Subject& subject, const Trial& trial, double bias = 0) const;
   /// The target itself in its widest dtype, if it runs there and gives the same outputs. Throws CallFailed.
   std::optional<WideTwin> make_own_twin(const Subject& subject);
-  /// A pass for a float32 gradient that is close to a right one in the wider dtype.
+  /// The wider dtype's verdict, if it is clear, for a float32 gradient that is close to the one there.
   std::optional<Assessment> by_closeness(const Subject& subject, const Trial& trial);
   std::optional<Assessment> by_wider_dtype(const Subject& subject, const Trial& trial);
   /// A verdict in float32 without differences there, if the wider dtype gives one.

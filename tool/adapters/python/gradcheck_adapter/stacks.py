@@ -86,7 +86,9 @@ class Stacks:
 
         def is_shown(stacks: list[Array]) -> bool:
             return all(
-                same_bits(stack[k], member) for k in (0, count - 1) for stack, member in zip(stacks, self.arrays(plain(k)))
+                same_bits(stack[k], member)
+                for k in (0, count - 1)
+                for stack, member in zip(stacks, self.arrays(plain(k)))
             )
 
         return self.by_either((0, name), count, plain, batched, is_shown)
@@ -113,7 +115,9 @@ class Stacks:
             # A gradient is linear in dy, so the sum vouches for every member.
             picks: list[Callable[[Array], Array]] = [lambda stack: stack[0], lambda stack: stack.sum(0)]
             return all(
-                is_close(pick(stack), member) for pick in picks for stack, member in zip(stacks, self.arrays(for_part(pick)))
+                is_close(pick(stack), member)
+                for pick in picks
+                for stack, member in zip(stacks, self.arrays(for_part(pick)))
             )
 
         key = (1, request["wrt"][0])
