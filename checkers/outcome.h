@@ -90,13 +90,16 @@ enum class Mistake {
   straight_through,
   invalid_subgradient,
   conjugate,
-  circumstance  ///< The gradient is wrong only in one way of calling it.
+  circumstance,  ///< The gradient is wrong only in one way of calling it.
+  tail_tile,
+  narrow_sum,
+  narrow_range  ///< An intermediate overflows or underflows.
 };
-constexpr std::array<std::string_view, 16> mistake_names{
+constexpr std::array<std::string_view, 19> mistake_names{
     "all_zeros",         "dy_ignored",          "not_linear",        "output_ignored",
     "attribute_ignored", "not_summed",          "repeats_overwrite", "sign",
     "constant_factor",   "transposed",          "shifted",           "confined",
-    "straight_through",  "invalid_subgradient", "conjugate",         "circumstance"};
+    "straight_through",  "invalid_subgradient", "conjugate",         "circumstance", "tail_tile", "narrow_sum", "narrow_range"};
 
 struct Finding {
   FindingKind kind = FindingKind::wrong_gradient;

@@ -11,7 +11,7 @@ namespace {
 /// What the reference computes for a call that the target fails to make.
 std::string reference_result(const Case& failed, const Request& request) {
   constexpr Index readable = 32;
-  if (!failed.has_reference() || failed.expect.error || request.mode > Mode::pullback ||
+  if (!failed.has_reference() || !failed.reference_op.empty() || !failed.surrogate_op.empty() || failed.expect.error || request.mode > Mode::pullback ||
       failed.element_count() > readable)
     return "";
   try {
@@ -37,6 +37,14 @@ std::string reference_result(const Case& failed, const Request& request) {
   }
 }
 
+/// Of the witness's sum, which may have more terms than the entry that the report shows.
+double expected_of(const Finding& finding) {
+  const Witness& witness = *finding.witness;
+  const bool is_entry = finding.entry && (finding.mistake == Mistake::invalid_subgradient ||
+                                          (witness.terms.size() == 1 && witness.terms[0].sign == 1));
+  return is_entry ? finding.entry->expected : (witness.low + witness.high) / 2;
+}
+
 std::string expectation(const Case& failed, const Finding& finding, bool rejects) {
   const Witness& witness = *finding.witness;
   if (rejects)
@@ -45,9 +53,11 @@ std::string expectation(const Case& failed, const Finding& finding, bool rejects
   if (finding.kind == FindingKind::mutates_input) return "unchanged inputs";
   if (finding.kind == FindingKind::nondeterministic) return "the same result each time";
   if (witness.shape) return fmt::format("shape {}", witness.shape->second);
-  if (finding.entry)
-    return fmt::format("{:.9g} (anything from {:.9g} to {:.9g})", finding.entry->expected, witness.low,
-                       witness.high);
+  if (finding.entry) {
+    const bool has_counterpart = !failed.reference_op.empty() || !failed.surrogate_op.empty();
+    return fmt::format("{:.9g}{} (anything from {:.9g} to {:.9g})", expected_of(finding),
+                       has_counterpart ? ", by " + finding.source : "", witness.low, witness.high);
+  }
   return (witness.request.order() == 0 ? "the output" : "the gradient") +
          reference_result(failed, witness.request);
 }
@@ -60,7 +70,7 @@ std::optional<std::string> write_repro(const Failing& failing, Target& target) {
   Case failed = witness.variant ? *witness.variant : failing.failed;
   adapt_to_target(failed, target.info());
   const bool rejects = failed.expect.error.has_value();
-  const double expected = finding.entry ? finding.entry->expected : (witness.low + witness.high) / 2;
+  const double expected = expected_of(finding);
   const bool looks_uninitialised = finding.entry && std::isfinite(finding.entry->got) &&
                                    finding.entry->got != 0 &&
                                    (std::abs(finding.entry->got) > 1e12 * (1 + std::abs(expected)) ||

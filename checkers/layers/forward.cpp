@@ -115,6 +115,7 @@ Assessment check_forward(CaseCheck& check) {
                                : fmt::format("the target has no {} for {}", name_of(checked.precision()),
                                              checked.op_label())};
   }
+  if (!checked.reference_op.empty()) return check.values.compare_with_named_reference(*check.subject);
   if (const std::string& reason = check.session.other_meaning; !reason.empty()) {
     // The spec's numbers belong to the catalogue's meaning, and cannot be confirmed.
     if (checked.expect.outputs || !checked.expect.gradients.empty() || checked.dys)

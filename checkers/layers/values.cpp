@@ -43,8 +43,10 @@ Assessment explained(Assessment assessment, const CaseCheck& check, const Subjec
     if (!check.options.thorough) break;
     // After a mishap, the finding stands without a cause.
     attempt([&] {
-      advise(finding, check.checked, subject);
+      if (!check.values.has_counterpart()) advise(finding, check.checked, subject);
       diagnose(finding, subject, check.checked, check.values, random_bits(check.seed, 2));
+      if (finding.mistake == Mistake::straight_through && check.checked.surrogate_op.empty())
+        finding.add_advice(R"(if the gradient is meant to pass, name "identity" or a smooth function in the spec's "surrogate")");
       return Assessment();
     });
   }
@@ -57,7 +59,7 @@ Assessment verify_and_explain(CaseCheck& check, const Subject& subject, const Tr
   if (std::ranges::none_of(subject.wrt, [&](int input) { return subject.x[input].size() > 0; }))
     return {.resolution = Resolution(),
             .notes = {"the differentiated inputs are empty, so only shapes were verified"}};
-  Assessment result = check.values.verify(subject, trial);
+  Assessment result = check.values.verify(subject, trial, true);
   if (check.options.full && result.passed()) result.absorb(check.values.verify_every_entry(subject, trial));
   return explained(std::move(result), check, subject);
 }

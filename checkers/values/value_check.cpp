@@ -1,6 +1,7 @@
 #include "checkers/values/value_check.h"
 
 #include "checkers/case/generator.h"
+#include "checkers/values/counterpart/counterpart.h"
 #include "checkers/values/differences/bisection.h"
 #include "checkers/values/differences/gross_errors.h"
 #include "checkers/values/full_mode/jacobian.h"
@@ -48,6 +49,8 @@ WideTwin ValueCheck::make_reference(const Subject& subject) {
 void ValueCheck::turn_to(const Subject& subject, std::vector<Term> skipped) {
   skipped_ = std::move(skipped);
   own_twin_.reset();
+  has_outrun_counterpart_ = counterpart_ && !counterpart_->turn_to_second_order();
+  if (!case_.surrogate_op.empty()) reference_.reset();
   // With another valid subgradient, the target's gradient is another function than the reference's.
   if (reference_) reference_.emplace(make_reference(subject));
   if (reference_ && reference_->compare_outputs(subject, less_precise(subject.precision(), DType::float32)))
@@ -55,6 +58,7 @@ void ValueCheck::turn_to(const Subject& subject, std::vector<Term> skipped) {
 }
 
 const Subject& ValueCheck::most_exact(const Subject& subject) const {
+  if (has_counterpart()) return counterpart_ && counterpart_->exact() != nullptr ? *counterpart_->exact() : subject;
   if (reference_) return reference_->exact;
   return own_twin_ ? own_twin_->exact : subject;
 }
@@ -119,7 +123,30 @@ std::optional<Assessment> ValueCheck::by_wider_dtype_alone(const Subject& subjec
   return std::nullopt;
 }
 
-Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
+bool ValueCheck::has_counterpart() const {
+  return (!case_.reference_op.empty() || !case_.surrogate_op.empty()) && !case_.expect.error && !has_outrun_counterpart_;
+}
+
+std::shared_ptr<Counterpart> ValueCheck::make_counterpart(bool is_surrogate) {
+  return std::make_shared<Counterpart>(
+      session_, case_, options_, is_surrogate ? Counterpart::Role::surrogate : Counterpart::Role::reference,
+      [this](const Subject& subject, const Trial& trial) { return by_differences(subject, trial); }, seed_);
+}
+
+Assessment ValueCheck::compare_with_named_reference(Subject& subject) {
+  named_reference_ = make_counterpart(false);
+  return named_reference_->compare_outputs(subject);
+}
+
+Assessment ValueCheck::by_counterpart(const Subject& subject, const Trial& trial, bool is_main) {
+  const bool is_surrogate = !case_.surrogate_op.empty();
+  if (!counterpart_) counterpart_ = named_reference_ && !is_surrogate ? named_reference_ : make_counterpart(is_surrogate);
+  Assessment result = counterpart_->compare_gradients(subject, without_unusable_outputs(subject, trial), is_main);
+  if (result.passed()) account_for_non_finite_outputs(subject, result);
+  return result;
+}
+
+Assessment ValueCheck::by_own_means(const Subject& subject, const Trial& trial, bool is_main) {
   const double fine_enough = model::fine_enough(subject.precision());
   const auto is_fine = [&](const Assessment& a) {
     return a.passed() && (!a.resolution || a.resolution->value <= fine_enough);
@@ -159,8 +186,7 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
   if (!first && !second) {
     first.emplace().doubt = fmt::format(
         "differences in {} show no gross error but are too coarse for more, and the op does not run alike in "
-        "a wider dtype; check it with "
-        "--dtype float32",
+        "a wider dtype; name a plain version of it in the spec's \"reference\", or check it with --dtype float32",
         name_of(subject.precision()));
   }
   const auto coarseness = [](const Assessment& a) {
@@ -170,6 +196,27 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
       !first || (second && (!second->findings.empty() || coarseness(*second) < coarseness(*first)))
           ? std::move(*second)
           : std::move(*first);
+  if (is_main && result.findings.empty() && own_twin_ && !has_differences(subject.precision()))
+    result.absorb(compare_for_ones(subject));
+  return result;
+}
+
+/// A running sum that is kept in a half type stalls when its terms share a sign.
+Assessment ValueCheck::compare_for_ones(const Subject& subject) const {
+  if (options_.skipped.contains(Way::ones) || case_.skipped.contains(Way::ones)) return {};
+  const Tensor ones = subject.on_usable_outputs(Tensor::filled(subject.y.shape(), 1));
+  const std::vector<Claims> claims = subject.gradients_near({Point()}, ones);
+  if (claims[0].empty()) return {};  // The way itself reports that.
+  Assessment result{.findings = own_twin_->compare_gradients(subject, {ones, claims[0]}).findings};
+  for (Finding& finding : result.findings) {
+    finding.way = Way::ones;
+    finding.add_advice("it shows when dy is all ones, as after sum()");
+  }
+  return result;
+}
+
+Assessment ValueCheck::verify(const Subject& subject, const Trial& trial, bool is_main) {
+  Assessment result = has_counterpart() ? by_counterpart(subject, trial, is_main) : by_own_means(subject, trial, is_main);
   if (result.passed() && result.resolution && result.resolution->value > 1) {
     result.add_doubt(fmt::format("{} resolves this gradient only to {:.2g} times its size; use a wider dtype",
                                  name_of(subject.precision()), result.resolution->value));
@@ -186,6 +233,11 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
 }
 
 Assessment ValueCheck::verify_every_entry(const Subject& subject, const Trial& trial) {
+  if (has_counterpart()) {
+    return for_each_row_colour(counterpart_->twin(), trial.weights, seed_, [&](const Tensor& weights) {
+      return Assessment{.findings = counterpart_->compare_gradients(subject, subject.trial(weights), false).findings};
+    });
+  }
   const WideTwin* const twin =
       own_twin_ ? &*own_twin_ : (subject.precision() == DType::float64 ? nullptr : reference());
   if (twin == nullptr) return verify_jacobian(subject, trial, skipped_, seed_);

@@ -6,8 +6,11 @@
 
 namespace gradcheck {
 
+class Counterpart;
+
 /// Decides whether a subject's gradient has the right values, by the best means that its op and dtype
-/// allow: the float64 reference, finite differences, or the target itself in a wider dtype.
+/// allow: the spec's surrogate or reference, the op library, finite differences, or the target itself in a
+/// wider dtype.
 class ValueCheck {
  public:
   ValueCheck(Session& session, const Case& checked, const CheckOptions& options, std::uint64_t seed)
@@ -24,16 +27,26 @@ class ValueCheck {
   /// From now on, the subject is another function of the same case. Elements in `skipped` are left alone.
   void turn_to(const Subject& subject, std::vector<Term> skipped);
 
-  Assessment verify(const Subject& subject, const Trial& trial);
+  /// Holds the outputs to the spec's `reference`. It may lower the subject's precision.
+  Assessment compare_with_named_reference(Subject& subject);
+
+  /// `is_main` for the trial that a pass rests on, and not one that follows a lead.
+  Assessment verify(const Subject& subject, const Trial& trial, bool is_main = false);
   /// Every Jacobian entry on its own. Call it after `verify` has passed.
   Assessment verify_every_entry(const Subject& subject, const Trial& trial);
 
   /// Null if the op is not in the catalogue, or the target is the reference.
   [[nodiscard]] const WideTwin* reference() const { return reference_ ? &*reference_ : nullptr; }
+  /// Whether gradients are held to the spec's `surrogate` or `reference`.
+  [[nodiscard]] bool has_counterpart() const;
   /// The subject in the widest dtype at hand.
   [[nodiscard]] const Subject& most_exact(const Subject& subject) const;
 
  private:
+  std::shared_ptr<Counterpart> make_counterpart(bool is_surrogate);
+  Assessment by_counterpart(const Subject& subject, const Trial& trial, bool is_main);
+  Assessment by_own_means(const Subject& subject, const Trial& trial, bool is_main);
+  [[nodiscard]] Assessment compare_for_ones(const Subject& subject) const;
   Assessment by_differences(const Subject& subject, const Trial& trial, double bias = 0) const;
   std::optional<Assessment> by_wider_dtype(const Subject& subject, const Trial& trial);
   /// A verdict for a whole float32 model, if the wider dtype gives one.
@@ -49,6 +62,9 @@ class ValueCheck {
   std::optional<Case> wide_case_;
   std::optional<WideTwin> own_twin_;
   std::vector<Term> skipped_;
+  std::shared_ptr<Counterpart> named_reference_;
+  std::shared_ptr<Counterpart> counterpart_;  ///< The one for gradients.
+  bool has_outrun_counterpart_ = false;  ///< At second order, for one without a backward pass.
 };
 
 }  // namespace gradcheck

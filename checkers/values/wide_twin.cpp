@@ -15,6 +15,8 @@ void widen(Tensor& spread, std::span<const double> sample, std::span<const doubl
   }
 }
 
+}  // namespace
+
 std::optional<Finding> compare_shapes(const Subject& tested, const Tensors& expected) {
   if (tested.outputs.size() != expected.size()) {
     return wrong_output_shape(
@@ -32,8 +34,6 @@ std::optional<Finding> compare_shapes(const Subject& tested, const Tensors& expe
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 double WideTwin::absolute_allowance(DType precision) const {
   double largest = 0;

@@ -4,6 +4,9 @@
 
 namespace gradcheck {
 
+/// A finding unless the outputs have the expected number, shapes and kinds.
+std::optional<Finding> compare_shapes(const Subject& tested, const Tensors& expected);
+
 /// The same function in a wider dtype, at the same values: the float64 reference, or the target itself.
 /// A mismatch counts only beyond what rounding in the narrower dtype can do, which is measured by
 /// running the wide function on slightly disturbed values.

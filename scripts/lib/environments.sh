@@ -9,6 +9,7 @@ packages_of() {
     jax) conda_packages=(jax=0.10.2 'jaxlib=*=cpu*') pip_packages=(jax==0.10.2) ;;
     tensorflow) conda_packages=(tensorflow-cpu=2.19.1) pip_packages=(tensorflow-cpu==2.19.1) ;;
     mlx) conda_packages=(mlx=0.31.1 numpy) pip_packages=('mlx[cpu]==0.31.1' numpy) ;;
+    triton) conda_packages=(triton=3.6 pytorch-cpu=2.13 numpy) pip_packages=('triton==3.6.*' 'torch==2.13.*' numpy) ;;
     tools) conda_packages=(numpy jsonschema ruff mypy scikit-build-core pip) pip_packages=("${conda_packages[@]}") ;;
   esac
   # The Python package is tested inside each framework's environment.

@@ -66,12 +66,15 @@ def check(
     """Verifies the gradient of `fn(*args, **kwargs)` for its float arguments and trainable parameters.
 
     `options` are the flags of `gradcheck check` (order, mode, seed, dtype, timeout, max_elements) and the
-    keys of a spec (name, dy, dys, overwrites, accuracy, skip, ways). `domain` maps arguments to domains."""
+    keys of a spec (name, dy, dys, overwrites, accuracy, skip, ways). `domain` maps arguments to domains.
+    `reference` is a plain function of the same arguments, which `fn` must agree with, forward and backward;
+    `surrogate` is one whose gradient `fn` must have. Either may be the name of a catalogue op, or `identity`."""
     options = {key: value for key, value in options.items() if value is not None}
     order = {"order": options.pop("order")} if "order" in options else {}
     flags = flags_in(options)
     with live(fn, args, kwargs, vjp, framework) as call, tempfile.TemporaryDirectory() as folder:
         call.find_parameters(call.tensors)
+        call.name_counterparts(options)
         write = spec_writer(call, wrt, {**options, **order})
         worker = call.worker()
         report = _engine.report_of(["check", *flags], write(os.path.join(folder, "case")), worker.serve, folder)

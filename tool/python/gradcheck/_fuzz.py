@@ -72,6 +72,7 @@ def fuzz(
         given.pop(name) for name in order[: next((k for k, name in enumerate(order) if name not in given), len(order))]
     )
     with live(fn, args, given, vjp, framework) as call, tempfile.TemporaryDirectory() as folder:
+        call.name_counterparts(options)
         varying = inputs.keys() - fixed.keys()
         sized = {name for name, value in call.attributes.items() if isinstance(value, dict) and value.keys() == {"dim"}}
         attributes = {name: value for name, value in call.attributes.items() if name not in varying}

@@ -17,7 +17,7 @@ from gradcheck_adapter.program import UserOp
 from gradcheck_adapter.tensors import Array
 from gradcheck_adapter.worker import Worker
 
-from . import _state
+from . import _counterpart, _state
 from ._arguments import Arguments, dtype_of, home_of, is_json, is_tensor
 
 KNOWN_DTYPES = (*ALL_DTYPES, *COMPLEX_DTYPES)
@@ -73,6 +73,7 @@ class Live:
     def __init__(self, framework: Framework, function: Function, arguments: Arguments, vjp: Function | None) -> None:
         self.framework, self.arguments, self.vjp = framework, arguments, vjp
         self.op = name_of(function)
+        self.counterparts: dict[str, UserOp] = {}
         homes = (framework.name, "numpy") if framework.name == "jax" else (framework.name,)
         own = {name: leaf for name, leaf in arguments.leaves.items() if is_tensor(leaf) and home_of(leaf) in homes}
         self.tensors = {name: leaf for name, leaf in own.items() if dtype_of(leaf) in KNOWN_DTYPES and is_dense(leaf)}
@@ -104,6 +105,18 @@ class Live:
         for name, tensor in self.tensors.items():
             for own_name in [key for key, parameter in self.owned.parameters.items() if parameter is tensor]:
                 self.owned.parameters[name] = self.owned.parameters.pop(own_name)
+
+    def name_counterparts(self, options: dict[str, Any]) -> None:
+        """Makes ops of a callable `reference` and `surrogate`, and leaves their names in `options`."""
+        for key in _counterpart.KEYS:
+            function = options.get(key)
+            if function is None or isinstance(function, str):
+                continue
+            if not callable(function):
+                raise TypeError(f"{key}: this must be a function or the name of an op, not {type(function).__name__}")
+            name = name_of(function)
+            options[key] = f"{name}_{key}" if name in (self.op, *self.counterparts) else name
+            self.counterparts[options[key]] = _counterpart.counterpart_op(key, function, self)
 
     def value_of(self, tensor: Any) -> tuple[Array, str]:
         return np.array(self.framework.to_numpy(tensor)), dtype_of(tensor)
@@ -139,7 +152,7 @@ class Live:
                 )
             return dict(zip(floats, found))
 
-        ops = {self.op: UserOp(forward, owned=self.owned)}
+        ops = {**self.counterparts, self.op: UserOp(forward, owned=self.owned)}
         if self.vjp:
             ops[f"{self.op}_vjp"] = UserOp(backward)
         return Worker(self.framework, ops, "")
@@ -171,4 +184,7 @@ def live(
         try:
             yield call
         finally:
+            for op in call.counterparts.values():
+                if op.owned:
+                    op.owned.restore()
             call.owned.restore()

@@ -149,10 +149,12 @@ class Recorder:
 
     def check(self, name: str, sighting: Sighting, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         from .._api import check
+        from .._counterpart import named_in
 
         if sighting.vet:
             sighting.vet(args, kwargs)
         options = {**self.settings["flags"], **self.settings["options"].get(sighting.op, {})}
+        options.update(named_in(options, sighting.source))
         result = check(sighting.function, *args, kwargs=kwargs, framework=sighting.framework, name=name, **options)
         if result.findings and result.findings[0].kind == "forward_throws" and not result.findings[0].diagnosis:
             raise NotReplayable(f"it does not run outside the program: {result.findings[0].message}")

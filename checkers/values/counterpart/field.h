@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cmath>
+
+#include "checkers/outcome.h"
+#include "checkers/values/counterpart/noise.h"
+
+namespace gradcheck {
+
+/// One output or gradient of the op beside the reference's, with the deviation that rounding gives each entry.
+class Field {
+ public:
+  struct Setting {
+    DType inner;         ///< The reference's arithmetic.
+    double natural;      ///< As in a Centre.
+    double plain_error;  ///< The root mean square error of the reference in the op's dtype, or 0.
+  };
+
+  /// An entry of `expected` that is NaN is not known.
+  Field(const Subject& tested, Tensor claimed, Tensor expected, Noise measured, const Setting& setting);
+
+  [[nodiscard]] Index size() const { return got.size(); }
+  [[nodiscard]] double error(Index i) const { return got.floats()[i] - truth.floats()[i]; }
+  /// Whether the entry has a true value that fits in the dtype, and lies on no kink.
+  [[nodiscard]] bool is_judged(Index i) const { return std::abs(truth.floats()[i]) < top_ && !noise.is_on_kink[i]; }
+  /// The error from which the entry is wrong by itself.
+  [[nodiscard]] double bound(Index i) const;
+  /// The deviation where many entries are pooled.
+  [[nodiscard]] double pooled(Index i) const { return std::sqrt(deviation[i] * deviation[i] + pooled_floor_); }
+  [[nodiscard]] std::size_t samples() const { return noise.of_inputs.size(); }
+  /// An error that rounding could have made, with the way in which entries move together.
+  [[nodiscard]] double sample(std::size_t k, Index i) const {
+    return noise.of_inputs[k].floats()[i] +
+           (noise.inner.empty() ? 0 : inner_share_ * noise.inner[k % noise.inner.size()].floats()[i]);
+  }
+  /// Whether the entries are no larger than what rounding leaves of a zero.
+  [[nodiscard]] bool is_zero() const;
+
+  Tensor got;
+  Tensor truth;
+  Noise noise;
+  Steps steps;
+  std::vector<double> deviation;
+  /// The part of it that is in no sample, and is independent from entry to entry.
+  std::vector<double> own;
+  double typical = 0;
+
+ private:
+  double top_;
+  double inner_share_ = 0;
+  double lone_floor_ = 0;
+  double pooled_floor_ = 0;  ///< Squared.
+};
+
+}  // namespace gradcheck

@@ -1,0 +1,107 @@
+#pragma once
+#include "checkers/error_model.h"
+namespace gradcheck::model {
+// ---- A spec's `reference` or `surrogate`. Here a "step" is what one rounding can do: half of epsilon.
+
+/// The step of float64: it admits float32 constants.
+constexpr double float64_step = 0x1p-24;
+/// float32 kernels use fast exponentials and keep running sums, so many of its steps count as one. These are
+/// the fewest: for errors that are independent, and for one that many entries share.
+constexpr double float32_scatter_steps = 32;
+constexpr double float32_shared_steps = 16;
+/// They grow with the root of the largest tensor, as a sum's error does, and with each term of the longest
+/// sum, since like terms round alike.
+constexpr double steps_for_each_root = 0.5;
+constexpr double steps_for_each_term = 1.0 / 64;
+/// An angle or a coordinate made from a position is rounded on the scale of the position. That is allowed up
+/// to the second figure, which is still well below a step of float16.
+constexpr double steps_for_each_position = 0.25;
+constexpr double most_steps_for_positions = 512;
+
+/// Disturbed runs: at first, and before a conviction. Large cases get fewer, to hold this many elements.
+constexpr int first_noise_samples = 8;
+constexpr int full_noise_samples = 32;
+constexpr Index noise_sample_elements = Index{1} << 26;
+/// Of those, one in this many also measures the reference's own rounding, by a second difference over a
+/// share of the inputs so small that curvature is below it.
+constexpr int samples_for_each_inner = 2;
+constexpr ByDtype<double> inner_disturbance{0x1p-30, 0x1p-12};
+/// A value that moves by this share of its size even then lies on a kink.
+constexpr ByDtype<double> inner_jump{0x1p-14, 0x1p-2};
+/// Values below this share of a typical one do not move, so they may be what is left of a cancellation.
+constexpr ByDtype<double> vanishing_share{0x1p-19, 0x1p-9};
+/// float32's steps that the reference's own rounding counts for at least: kernels compute in float32.
+constexpr double least_inner_steps = 4;
+/// A float64 reference is float32 inside if a second difference over the first share exceeds the second.
+constexpr double inner_dtype_disturbance = 0x1p-18;
+constexpr double inner_dtype_noise = 0x1p-29;
+constexpr int inner_dtype_samples = 4;
+/// A kink counts as near within this many steps. It shows as a move of this many deviations, where a smooth
+/// function makes about 9.
+constexpr double near_kink_steps = 4;
+constexpr double near_kink_deviations = 24;
+/// The share by which a whole input is scaled, to see what a rounded constant does, and how many inputs are.
+constexpr double constant_disturbance = 0x1p-8;
+constexpr int scaled_inputs = 8;
+
+/// Steps of its own size that an entry's deviation includes: about one rounding.
+constexpr double own_steps = 0.5;
+/// Steps of a typical entry that it includes, for cancellation in float32.
+constexpr ByDtype<double> typical_steps{0.25, 0.25, 1.0 / 64};
+/// Subnormal terms of a float16 sum each lose this much of the smallest number, at random.
+constexpr double subnormal_loss = 0.3;
+/// Steps of the mean entry that are added where many entries are pooled, so that those which have
+/// saturated, and are right only absolutely, carry little weight.
+constexpr double pooled_steps = 0.5;
+
+/// Deviations from which one entry is wrong. Among millions, rounding reaches 6.
+constexpr double entry_deviations = 8;
+/// Alone, an entry must also be off by this many steps of the largest entry or of a typical one, whichever
+/// is less: a slope such as y * (1 - y) has the absolute error of its rounded output.
+constexpr double lone_steps_of_largest = 2;
+constexpr double lone_steps_of_typical = 12;
+/// Times the noisiest disturbed run: six roundings of one value make about 1.2.
+constexpr double scatter_margin = 2.5;
+/// The median size of a normal variable, in deviations.
+constexpr double median_deviation = 0.6745;
+/// A slice stands out if this share of its entries is off, by this many times the usual slice's median error,
+constexpr double slice_share = 0.25;
+constexpr double slice_contrast = 6;
+/// and if chance would put so many in it this seldom, at the rate of the other slices but at least the last.
+constexpr double slice_chance = 1e-9;
+constexpr double least_outlier_rate = 1e-3;
+/// Entries that are pooled at least, and how many neighbours in memory count as a slice.
+constexpr Index fewest_pooled = 8;
+constexpr Index run_of_entries = 16;
+/// Deviations of a pooled error, beyond what rounded constants can do.
+constexpr double pooled_deviations = 5;
+/// The share of each entry's deviation that all may have in common: along the gradient, and of one sign.
+constexpr double shared_along_gradient = 0.5;
+constexpr double shared_of_one_sign = 1;
+/// A slice may have this many times the whole tensor's factor, for its own rounded norm or total. It must
+/// also exceed the second figure times the factor that a third of the slices stay below.
+constexpr double slice_factor_margin = 1.5;
+constexpr double slice_factor_contrast = 12;
+constexpr std::size_t fewest_peers = 4;
+
+/// Entries that are moved alone before a conviction, and times that this may clear all the suspects.
+constexpr std::size_t moved_suspects = 4;
+constexpr int rounds_of_hearings = 4;
+/// Such a move starts at this many steps, and grows to this many units while no output can tell.
+constexpr double first_move_steps = 2;
+constexpr double longest_hidden_move = 8;
+/// If more than this share of the entries could be missing altogether, the verdict is `inconclusive`.
+constexpr double most_blurred_share = 0.25;
+
+/// Where the reference has no backward pass: steps by which the op's own inputs are disturbed, which
+/// drowns its own rounding, and the steps of a typical entry that stand in for that.
+constexpr double claim_disturbance_steps = 16;
+constexpr double claim_typical_steps = 1;
+/// The step of its differences, as a share of the input. One-sided slopes bound the truth, so it is short.
+constexpr ByDtype<double> reference_step{0x1p-22, 0x1p-9};
+/// Probes for each input: enough in a wide dtype; in a half type, as many as this many elements pay for.
+constexpr Index wide_probes = 32;
+constexpr Index probe_elements = 8'000'000;
+constexpr Index fewest_half_probes = 128;
+constexpr Index most_half_probes = 2048;
+}  // namespace gradcheck::model

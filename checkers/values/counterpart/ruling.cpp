@@ -1,0 +1,163 @@
+#include "checkers/values/counterpart/ruling.h"
+
+#include "checkers/function/wrong_values.h"
+#include "checkers/values/counterpart/numbers.h"
+
+namespace gradcheck {
+namespace {
+
+/// The longest move of one element, to one side, that leaves every output within a rounding.
+double hidden_move(const Subject& tested, const Subject& exact, const std::function<Point(double)>& moved_by,
+                   double first, double longest) {
+  const std::span<const double> y = exact.y.floats();
+  double move = first;
+  for (; std::abs(2 * move) <= longest; move *= 2) {
+    const Tensor outputs = exact.forward({moved_by(2 * move)})[0];
+    const auto is_close = [&](double a, double b) {
+      return a == b || std::abs(a - b) <= epsilon(tested.precision()) * std::abs(b);
+    };
+    if (!std::ranges::equal(outputs.floats(), y, is_close)) break;
+  }
+  return move;
+}
+
+bool is_true_nearby(const Field& field, Index i, const Subject& tested, const Subject& exact, int place,
+                    const Tensor& weights) {
+  const Tensor& x = exact.input(place);
+  const double value = x.floats()[i];
+  const double claim = field.got.floats()[i];
+  if (!std::isfinite(value) || !std::isfinite(claim) || value == 0) return false;
+  const auto moved_by = [&](double move) {
+    return Point{
+        {exact.wrt[place], Tensor::of_integers({1}, {i}), Tensor::of({1}, {value + move}).converted_to(x.dtype())}};
+  };
+  // Fewer outputs than elements cannot stand in for them.
+  const double longest = exact.y.size() < x.size() ? 0 : model::longest_hidden_move * std::max(std::abs(value), 1.0);
+  double low = field.truth.floats()[i];
+  double high = low;
+  for (const double side : {1.0, -1.0}) {
+    const double first = side * model::first_move_steps * field.steps.scatter * std::abs(value);
+    for (const Claims& near : exact.gradients_near(
+             {moved_by(first), moved_by(hidden_move(tested, exact, moved_by, first, longest))}, weights)) {
+      if (near.empty() || !std::isfinite(near[place].at(i))) continue;
+      low = std::min(low, near[place].at(i));
+      high = std::max(high, near[place].at(i));
+    }
+  }
+  // A smooth gradient's move is in the deviation already.
+  const double reach = model::entry_deviations * field.deviation[i];
+  return high - low > reach && claim >= low - reach && claim <= high + reach;
+}
+
+/// An excess that no single entry proves is shown by a sum of them, with signs that add up their errors.
+struct Proof {
+  Proof(const Field& field, const Excess& excess, int tensor) {
+    constexpr std::size_t most_terms = 256;
+    const Index first = excess.entries[0];
+    const bool is_alone = excess.kind == Excess::Kind::entry;
+    entry = {field.got.shape().coordinates(first), field.got.floats()[first], field.truth.floats()[first],
+             excess.bound(field, first)};
+    double gap = 0;
+    for (std::size_t k = 0; k < std::min(excess.entries.size(), is_alone ? 1 : most_terms); ++k) {
+      const Index i = excess.entries[k];
+      const double factor = is_alone ? 1 : std::copysign(field.pooled(first) / field.pooled(i), field.error(i));
+      terms.push_back({tensor, i, factor});
+      expected += factor * field.truth.floats()[i];
+      gap += factor * field.error(i);
+    }
+    bound = is_alone ? entry.bound : gap / 2;
+  }
+
+  std::vector<Term> terms;
+  double expected = 0;
+  double bound = 0;
+  Mismatch entry;
+};
+
+std::string extent_of(const Field& field, const Excess& excess) {
+  if (excess.kind != Excess::Kind::entry) return "";
+  const auto known = std::ranges::count_if(field.truth.floats(), [](double v) { return !std::isnan(v); });
+  return fmt::format("{} of {} {}entries {} wrong", excess.entries.size(), known, known < field.size() ? "sampled " : "",
+                     excess.entries.size() == 1 ? "is" : "are");
+}
+
+}  // namespace
+
+std::optional<Excess> hear_excess(Field& field, const Subject& tested, const Subject& exact, int place,
+                                  const Tensor& weights, std::string& doubt) {
+  std::optional<Excess> excess = find_excess(field);
+  for (int round = 0; excess && excess->is_about_sizes(); ++round) {
+    std::vector<Index>& entries = excess->entries;
+    if (round == model::rounds_of_hearings) {
+      doubt = fmt::format(
+          "many entries, such as {}, are right only for inputs that the rounded outputs cannot tell from these; use "
+          "inputs at which the op does not saturate",
+          entry_name(tested, place, entries[0]));
+      return std::nullopt;
+    }
+    for (std::size_t k = 0; k < std::min(entries.size(), model::moved_suspects); ++k) {
+      if (!is_true_nearby(field, entries[k], tested, exact, place, weights)) {
+        std::swap(entries[0], entries[k]);
+        return excess;
+      }
+      field.noise.is_on_kink[entries[k]] = true;
+    }
+    excess = find_excess(field);
+  }
+  return excess;
+}
+
+Finding wrong_gradient_field(const Subject& tested, int place, const Tensor& weights, const Field& field,
+                             const Excess& excess) {
+  const Proof proof(field, excess, place);
+  Finding finding = wrong_entry(tested, proof.terms, weights, proof.entry.got, proof.expected, proof.bound);
+  finding.entry = proof.entry;
+  finding.message = excess.describe();
+  finding.extent = extent_of(field, excess);
+  finding.mistake.reset();  // Several terms are no tie here.
+  finding.diagnosis.clear();
+  return finding;
+}
+
+Finding wrong_output_field(const Subject& tested, int output, const Field& field, const Excess& excess) {
+  const Proof proof(field, excess, output);
+  Finding finding = wrong_output(tested, proof.terms[0], proof.entry, "");
+  finding.witness->terms = proof.terms;
+  finding.witness->low = proof.expected - proof.bound;
+  finding.witness->high = proof.expected + proof.bound;
+  finding.message = excess.describe();
+  finding.extent = extent_of(field, excess);
+  return finding;
+}
+
+Assessment resolution_of(const Subject& tested, int place, const Tensor& weights, const Field& field, double unseen) {
+  const bool is_zero = field.is_zero();
+  const double weight = std::max(magnitudes_of(weights.floats()).mean, smallest_normal(DType::float64));
+  double coarsest = unseen / (is_zero ? weight : field.typical);
+  double judged = 0;
+  double blurred = 0;
+  for (Index i = 0; i < field.size(); ++i) {
+    if (!field.is_judged(i)) continue;
+    const double share =
+        field.bound(i) / (is_zero ? weight : std::max(std::abs(field.truth.floats()[i]), field.typical));
+    ++judged;
+    blurred += static_cast<double>(share > 1);
+    if (share <= 1) coarsest = std::max(coarsest, share);
+  }
+  Assessment result{.resolution = Resolution{std::max(coarsest, field.steps.scatter), is_zero}};
+  const std::string& name = tested.names[tested.wrt[place]];
+  if (blurred > model::most_blurred_share * judged || !(coarsest <= 1)) {
+    result.add_doubt(fmt::format(
+        "rounding in {} could hide a whole entry of the gradient of {}; use a wider dtype, a smaller case, or inputs "
+        "away from kinks",
+        name_of(tested.precision()), name));
+  } else if (blurred > 0) {
+    result.add_note(fmt::format(
+        "{} entries of the gradient of {} could change by their whole size with a rounding, and the resolution leaves "
+        "them out",
+        blurred, name));
+  }
+  return result;
+}
+
+}  // namespace gradcheck

@@ -1,0 +1,61 @@
+"""The callables given as `reference=` and `surrogate=`, as ops beside the one under test."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from gradcheck_adapter.framework import Function
+from gradcheck_adapter.owned import Owned
+from gradcheck_adapter.program import UserOp
+
+from ._arguments import Arguments
+
+if TYPE_CHECKING:
+    from ._live import Live
+
+KEYS = ("reference", "surrogate")
+
+
+def adopt_names(own: Owned, theirs: Owned) -> None:
+    """Gives a counterpart's parameters the names of the op's: one that is the same tensor, or else has that name."""
+    shared = {id(tensor): name for name, tensor in theirs.parameters.items()}
+    namesakes = {name: tensor for name, tensor in own.parameters.items() if name in theirs.parameters}
+    own.parameters = {
+        **{name: tensor for name, tensor in namesakes.items() if id(tensor) not in shared},
+        **{shared[id(tensor)]: tensor for tensor in own.parameters.values() if id(tensor) in shared},
+    }
+
+
+def counterpart_op(key: str, function: Function, call: Live) -> UserOp:
+    """It is called with the op's arguments."""
+    arguments, tensors, owned = call.arguments, call.tensors, call.owned
+    others = {name: leaf for name, leaf in arguments.leaves.items() if name not in tensors}
+    own: Owned = (call.framework.owned or Owned)({"": function, **others}, list(arguments.leaves))
+    adopt_names(own, owned)
+    tree = Arguments(function, (), {})  # In JAX, a module's parameters are its leaves.
+    wanted = (owned.parameters.keys() | tensors.keys()) - arguments.given
+    if missing := sorted(wanted - own.parameters.keys() - tree.leaves.keys()):
+        raise TypeError(
+            f"{key}: it must use the function's parameters, or have its own of the same names, "
+            f"but lacks {', '.join(missing)}"
+        )
+
+    def forward(**inputs: Any) -> Any:
+        values = {name: tensor for name, tensor in inputs.items() if name not in call.attributes}
+        return arguments.call(values, tree._function(values))
+
+    return UserOp(forward, owned=own)
+
+
+def named_in(options: Mapping[str, Any], source: Any) -> dict[str, Function]:
+    """The functions that the options name, among the public ones that the file of `source` defines."""
+    module = getattr(source, "__globals__", {})
+    found = {key: module.get(options[key]) for key in KEYS if isinstance(options.get(key), str)}
+    return {
+        key: function
+        for key, function in found.items()
+        if callable(function)
+        and not options[key].startswith("_")
+        and getattr(function, "__module__", None) == module.get("__name__")
+    }
