@@ -13,8 +13,7 @@ import tempfile
 from typing import Any
 
 import pytest
-
-from ._imports import after_import
+from gradcheck_adapter.imports import after_import
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 
 import numpy as np
+from gradcheck_adapter import triton_interpreter
 from gradcheck_adapter.framework import Framework
 
 NAMES = ("torch", "jax", "tensorflow", "mlx", "numpy")
@@ -38,6 +39,7 @@ def _lend_torch(stack: contextlib.ExitStack, framework: Framework, device: str) 
     stack.enter_context(torch.random.fork_rng([torch.device(device)] if device.startswith("cuda") else []))
     stack.enter_context(torch.inference_mode(False))
     stack.enter_context(torch.enable_grad())
+    triton_interpreter.use_until_closed(stack)
     return framework
 
 

@@ -11,7 +11,7 @@ import re
 import textwrap
 from typing import Any
 
-from . import owned, passes, transforms
+from . import owned, passes, transforms, triton_interpreter
 from .binding import Binding
 from .channel import Json
 from .framework import Function
@@ -282,6 +282,8 @@ class Writer:
             lines.append(
                 "import ctypes\nctypes.CDLL(None).mallopt(-6, 170)  # glibc: make uninitialised memory visible"
             )
+        if triton_interpreter.is_in_use():
+            lines.append("import os\nos.environ['TRITON_INTERPRET'] = '1'")
         if path:
             path = os.path.abspath(path)
             lines += [self.framework.setting(False)] if self.framework.setting else []
@@ -296,6 +298,8 @@ def write(program: Program, path: str, setting: str, values: dict[str, Value], r
     writer = Writer(program, request, payload)
     function = writer.function()
     data, results = writer.passes(edited(values, writer.query["edits"], payload))
+    if triton_interpreter.is_in_use():
+        data.append(f"{[writer.use(part) for part in triton_interpreter.PARTS][-1]}(setattr, aborts=True)")
     test = writer.test()
     run = f"def run():\n    return {results}"
     return (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import torch_tools
+from . import torch_tools, triton_interpreter
 from .errors import CannotStart
 from .framework import ALL_DTYPES, Framework, Function, Native, Row, same_name, same_padding
 from .torch_owned import TorchOwned
@@ -288,6 +288,7 @@ def sparse_parts(gradient: Native) -> tuple[Native, Native, list[int]] | None:
 def create(device: str) -> Framework:
     if device == "cuda" and not torch.cuda.is_available():
         raise CannotStart("--device cuda was asked for, but PyTorch sees no GPU")
+    triton_interpreter.use_in_worker(torch.cuda.is_available())
     # The first backward call imports much of torch, which belongs to start-up and not to a case's time.
     vjp(lambda x: [x * x], [torch.ones(1)], [torch.ones(1)])
     return describe(device)

@@ -5,7 +5,8 @@ from __future__ import annotations
 
 import importlib
 
-from .._imports import after_import
+from gradcheck_adapter.imports import after_import
+
 from .recorder import Recorder
 
 
