@@ -8,7 +8,7 @@ namespace {
 
 class GradientProber {
  public:
-  GradientProber(const Subject& tested, const Subject& exact, DType inner, int place, const std::vector<Trial>& trials,
+  GradientProber(const Subject& tested, const Subject& exact, DType inner, int place, const std::vector<TellingTrial>& trials,
                  const std::vector<std::vector<Noise>>& noises, std::uint64_t seed)
       : tested_(tested),
         exact_(exact),
@@ -181,7 +181,7 @@ class GradientProber {
   DType inner_;
   int place_;
   const Tensor& x_;
-  const std::vector<Trial>& trials_;
+  const std::vector<TellingTrial>& trials_;
   const std::vector<std::vector<Noise>>& noises_;
   Random random_;
   double least_size_ = 1;
@@ -193,7 +193,7 @@ class GradientProber {
 }  // namespace
 
 ProbedGradient probe_gradient(const Subject& tested, const Subject& exact, DType inner, int place,
-                              const std::vector<Trial>& trials, const std::vector<std::vector<Noise>>& noises,
+                              const std::vector<TellingTrial>& trials, const std::vector<std::vector<Noise>>& noises,
                               std::uint64_t seed) {
   return GradientProber(tested, exact, inner, place, trials, noises, seed).run();
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkers/values/counterpart/field.h"
+#include "checkers/values/counterpart/trials.h"
 
 // The true gradient of a reference that has no backward pass, from differences of its outputs.
 namespace gradcheck {
@@ -18,7 +19,7 @@ struct ProbedGradient {
 
 /// `noises` has the op's own, by trial and then by place. Only `exact` is called.
 ProbedGradient probe_gradient(const Subject& tested, const Subject& exact, DType inner, int place,
-                              const std::vector<Trial>& trials, const std::vector<std::vector<Noise>>& noises,
+                              const std::vector<TellingTrial>& trials, const std::vector<std::vector<Noise>>& noises,
                               std::uint64_t seed);
 
 }  // namespace gradcheck

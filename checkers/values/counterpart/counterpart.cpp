@@ -6,8 +6,9 @@
 #include "checkers/values/counterpart/identity_target.h"
 #include "checkers/values/counterpart/kernel_causes.h"
 #include "checkers/values/counterpart/numbers.h"
+#include "checkers/values/counterpart/on_kinks.h"
 #include "checkers/values/counterpart/ruling.h"
-#include "checkers/values/counterpart/trials.h"
+#include "checkers/values/counterpart/stalled_sum.h"
 #include "checkers/values/wide_twin.h"
 #include "ops/kernels/arithmetic.h"
 
@@ -64,27 +65,6 @@ std::optional<Finding> compare_huge_outputs(const Subject& tested, const Subject
   return std::nullopt;
 }
 
-/// On a kink, any valid subgradient is right, which the comparison with a wide twin knows how to tell.
-Assessment judge_kinks(const Subject& tested, const Subject& exact, const Trial& trial, const std::vector<Field>& fields,
-                       std::uint64_t seed) {
-  Trial on_kinks{trial.weights, {}};
-  bool differs = false;
-  for (const Field& field : fields) {
-    Tensor claim = field.truth.copy();
-    for (Index i = 0; i < field.size(); ++i) {
-      if (!field.noise.is_on_kink[i]) continue;
-      claim.writable_floats()[i] = field.got.floats()[i];
-      differs = differs || !(std::abs(field.error(i)) <= model::entry_deviations * field.steps.scatter *
-                                                             (std::abs(field.truth.floats()[i]) + field.typical));
-    }
-    on_kinks.claims.emplace_back(claim, claim.shape());
-  }
-  if (!differs) return {};
-  Assessment result = WideTwin(exact, "", model::own_twin_margin(tested.precision()), seed).compare_gradients(tested, on_kinks);
-  result.resolution.reset();
-  return result;
-}
-
 void doubt_huge_entries(Assessment& result, const Subject& tested, int place, const Field& field) {
   for (Index i = 0; i < field.size(); ++i) {
     if (field.is_judged(i) || field.noise.is_on_kink[i]) continue;
@@ -126,11 +106,11 @@ void note_accuracy(Assessment& result, const Subject& tested, const std::vector<
     result.add_note(fmt::format("a factor common to all entries would have been reported from {:.0e}", factor));
 }
 
-void say_when(Assessment& found, std::size_t trial) {
-  if (trial == 0) return;
-  for (Finding& finding : found.findings) finding.add_advice(fmt::format("it shows when {}", kind_of_dy(trial)));
-  // The first trial has said all that a pass needs.
+/// The first trial has said all that a pass needs, so another adds only findings.
+void say_when(Assessment& found, const TellingTrial& trial) {
+  if (trial.kind.empty()) return;
   found = {.findings = std::move(found.findings)};
+  for (Finding& finding : found.findings) finding.add_advice(fmt::format("it shows when {}", trial.kind));
 }
 
 std::string in_brief(const Finding& finding) {
@@ -240,10 +220,10 @@ Assessment Counterpart::judge_outputs(const Subject& tested, const Subject& exac
   if (!finding) finding = compare_huge_outputs(tested, exact);
   if (!finding) {
     const Centre centre{exact, outputs_at(exact), {}, float_outputs_of(exact, exact.y), natural_output_sizes(exact)};
-    const std::vector<Field> fields =
-        fields_of(tested, centre, float_outputs_of(tested, tested.y), plain_results(tested, {}));
+    std::vector<Field> fields = fields_of(tested, centre, float_outputs_of(tested, tested.y), plain_results(tested, {}));
+    Reruns reruns(tested, centre, seed_);
     for (std::size_t k = 0; k < fields.size() && !finding; ++k) {
-      const std::optional<Excess> excess = find_excess(fields[k]);
+      const std::optional<Excess> excess = reruns.standing_excess(fields[k], k);
       if (!excess) continue;
       finding = wrong_output_field(tested, tested.float_outputs()[k], fields[k], *excess);
       explain(*finding, tested, fields[k], *excess, -1);
@@ -305,14 +285,15 @@ Counterpart::Judged Counterpart::judge_gradient(const Subject& tested, const Sub
                       natural_gradient_sizes(exact, trial.weights)};
   Judged judged{{}, fields_of(tested, centre, dense(trial.claims), plain)};
   Assessment& result = judged.assessment;
-  result = judge_kinks(tested, exact, trial, judged.fields, seed_);
+  Reruns reruns(tested, centre, seed_);
+  result = judge_kinks(tested, exact, inner_, trial.weights, judged.fields, seed_);
   for (int place = 0; place < tested.places(); ++place) {
     Field& field = judged.fields[place];
     const auto is_about_it = [&](const Finding& finding) { return tested.place_of(finding.input) == place; };
     if (field.size() == 0 || std::ranges::any_of(result.findings, is_about_it)) continue;
     doubt_huge_entries(result, tested, place, field);
     std::string doubt;
-    if (const std::optional<Excess> excess = hear_excess(field, tested, exact, place, trial.weights, doubt)) {
+    if (const std::optional<Excess> excess = hear_excess(field, reruns, tested, exact, place, trial.weights, doubt)) {
       result.findings.push_back(wrong_gradient_field(tested, place, trial.weights, field, *excess));
       explain(result.findings.back(), tested, field, *excess, place);
     }
@@ -322,21 +303,21 @@ Counterpart::Judged Counterpart::judge_gradient(const Subject& tested, const Sub
   return judged;
 }
 
-Assessment Counterpart::by_own_gradient(const Subject& tested, const Subject& exact, const std::vector<Trial>& trials,
+Assessment Counterpart::by_own_gradient(const Subject& tested, const Subject& exact, const std::vector<TellingTrial>& trials,
                                         bool is_main) {
   const Tensors plain = plain_results(tested, trials[0].weights);
   Judged first = judge_gradient(tested, exact, trials[0], plain);
   Assessment& result = first.assessment;
   for (std::size_t k = 1; k < trials.size() && result.findings.empty(); ++k) {
     Assessment found = judge_gradient(tested, exact, trials[k], plain_results(tested, trials[k].weights)).assessment;
-    say_when(found, k);
+    say_when(found, trials[k]);
     result.absorb(std::move(found));
   }
   if (is_main) note_accuracy(result, tested, first.fields, plain, name_);
   return std::move(result);
 }
 
-Assessment Counterpart::by_probes(const Subject& tested, const Subject& exact, const std::vector<Trial>& trials,
+Assessment Counterpart::by_probes(const Subject& tested, const Subject& exact, const std::vector<TellingTrial>& trials,
                                   bool is_main) {
   std::vector<std::vector<Noise>> noises;
   noises.reserve(trials.size());
@@ -358,7 +339,7 @@ Assessment Counterpart::by_probes(const Subject& tested, const Subject& exact, c
         if (!excess) continue;
         Assessment found = Assessment::of(wrong_gradient_field(tested, place, trials[k].weights, probed.fields[k], *excess));
         explain(found.findings[0], tested, probed.fields[k], *excess, place);
-        say_when(found, k);
+        say_when(found, trials[k]);
         return found;
       }
       Assessment found = resolution_of(tested, place, trials[0].weights, probed.fields[0], probed.unseen);
@@ -380,7 +361,6 @@ Assessment Counterpart::by_probes(const Subject& tested, const Subject& exact, c
 }
 
 Assessment Counterpart::compare_gradients(const Subject& tested, const Trial& trial, bool is_main) {
-  const std::vector<Trial> trials = is_main ? telling_trials(tested, trial) : std::vector{trial};
   std::optional<Subject> exact;
   Assessment result = guarded([&] {
     exact = twin_of(tested);
@@ -390,11 +370,17 @@ Assessment Counterpart::compare_gradients(const Subject& tested, const Trial& tr
     }
     if (!exact_ || exact->places() >= exact_->places()) exact_ = exact;
     if (!standing_) verify_own_gradient(*exact);
-    return has_gradient_ && !standing_->is_final ? by_own_gradient(tested, *exact, trials, is_main) : Assessment();
+    return Assessment();
   });
+  if (result.is_final) return result;
+  const std::vector<TellingTrial> trials =
+      is_main ? telling_trials(tested, trial) : std::vector{TellingTrial{trial}};
+  if (has_gradient_ && !standing_->is_final) result = guarded([&] { return by_own_gradient(tested, *exact, trials, is_main); });
   if (result.is_final) return result;
   // A reference's outputs still say what is right. A surrogate's gradient may be meant not to follow them.
   if (!has_gradient_ && (!is_wrong_ || role_ == Role::reference)) result = by_probes(tested, *exact, trials, is_main);
+  if (is_main && !result.ends_the_check() && !is_wrong_)
+    result.absorb(Assessment::of(find_stalled_sum(tested, *exact, inner_, trial, seed_)));
   for (Finding& finding : result.findings) {
     if (finding.source.empty()) finding.source = has_gradient_ ? title_ : "differences of " + title_;
   }
@@ -419,7 +405,8 @@ void Counterpart::explain(Finding& finding, const Subject& tested, const Field& 
     blame_factor(finding, field);
     if (weights && exact() != nullptr && exact()->wrt == tested.wrt) blame_missing_tail(finding, field, *exact(), place, weights);
     if (weights) blame_narrow_sum(finding, field, tested, place, weights);
-    if (!is_second_order_)
+    // A marginal excess may vanish at other inputs by chance.
+    if (!is_second_order_ && excess.kind == Excess::Kind::entry)
       blame_narrow_range(finding, case_, [&](const Case& variant) { return agrees_on(variant, tested, weights); });
     return Assessment();
   });

@@ -3,6 +3,7 @@
 #include "checkers/targets/builtin.h"
 #include "checkers/values/counterpart/counterpart_case.h"
 #include "checkers/values/counterpart/excess.h"
+#include "checkers/values/counterpart/trials.h"
 
 namespace gradcheck {
 
@@ -47,8 +48,8 @@ class Counterpart {
   Assessment judge_outputs(const Subject& tested, const Subject& exact);
   void verify_own_gradient(const Subject& exact);
   Judged judge_gradient(const Subject& tested, const Subject& exact, const Trial& trial, const Tensors& plain);
-  Assessment by_own_gradient(const Subject& tested, const Subject& exact, const std::vector<Trial>& trials, bool is_main);
-  Assessment by_probes(const Subject& tested, const Subject& exact, const std::vector<Trial>& trials, bool is_main);
+  Assessment by_own_gradient(const Subject& tested, const Subject& exact, const std::vector<TellingTrial>& trials, bool is_main);
+  Assessment by_probes(const Subject& tested, const Subject& exact, const std::vector<TellingTrial>& trials, bool is_main);
   /// `place` is -1 for an output.
   void explain(Finding& finding, const Subject& tested, const Field& field, const Excess& excess, int place);
   bool agrees_on(const Case& variant, const Subject& tested, const Tensor& weights);

@@ -5,6 +5,7 @@
 namespace gradcheck {
 namespace {
 
+const bool DEBUG = std::getenv("DBG") != nullptr;
 using Group = std::vector<Index>;
 
 /// Cuts a tensor into slices: entry i lies in slice i / stride % count.
@@ -74,9 +75,14 @@ class Lean {
   }
 
   [[nodiscard]] double deviation() const {
-    double variance = 0;
+    double variance = std::pow(own_deviation(), 2);
     for (std::size_t k = 0; k < field_.samples(); ++k)
       variance += std::pow(sum([&](Index i) { return field_.sample(k, i); }), 2) / static_cast<double>(field_.samples());
+    return std::sqrt(variance);
+  }
+
+  [[nodiscard]] double own_deviation() const {
+    double variance = 0;
     for (std::size_t k = 0; k < group_.size(); ++k) variance += std::pow(weights_[k] * field_.own[group_[k]], 2);
     return std::sqrt(variance);
   }
@@ -91,12 +97,15 @@ class Lean {
     return std::sqrt(variance);
   }
 
+  /// The samples may hold the very roundings that `shared` stands for, so the two are not simply added.
   [[nodiscard]] double allowed(const std::vector<Cut>& cuts) const {
-    double largest = deviation();
+    double seen = own_deviation();
     for (const Cut& cut : cuts) {
-      if (cut.count >= static_cast<Index>(model::fewest_peers)) largest = std::max(largest, deviation_among(cut));
+      if (cut.count >= static_cast<Index>(model::fewest_peers)) seen = std::max(seen, deviation_among(cut));
     }
-    return shared() + model::pooled_deviations * largest;
+    const double of_constants = shared();
+    return std::max(of_constants + model::pooled_deviations * seen,
+                    std::hypot(of_constants, model::pooled_deviations * deviation()));
   }
 
   /// The entries whose errors point this way.
@@ -148,18 +157,46 @@ class FieldTests {
   explicit FieldTests(const Field& field)
       : field_(field), all_(telling_entries(field)), cuts_(cuts_of(field.got.shape())) {}
 
-  [[nodiscard]] std::optional<Excess> run() const {
-    std::optional<Excess> found = lone_entries();
-    if (found || all_.empty()) return found;
-    found = scatter();
+  [[nodiscard]] std::optional<Excess> lone_entries() const {
+    Group wrong = those(all_, [&](Index i) { return !(std::abs(field_.error(i)) <= field_.bound(i)); });
+    if (DEBUG) { double m = 0; for (Index i : all_) m = std::max(m, std::abs(field_.error(i)) / field_.bound(i)); fmt::print(stderr, "DBG lone {:.2f} n={}\n", m, field_.size()); }
+    if (wrong.empty()) return std::nullopt;
+    return excess(Excess::Kind::entry, std::move(wrong), 0, 0);
+  }
+
+  [[nodiscard]] std::optional<Excess> scatter() const {
+    if (std::ssize(all_) < model::fewest_pooled) return std::nullopt;
+    // A common factor is one error, however many entries have it.
+    const double factor = Lean(field_, all_, Lean::Way::along_all).value;
+    const auto pooled_deviations = [&](Index i) {
+      return std::abs(field_.error(i) - factor * field_.truth.floats()[i]) / field_.pooled(i);
+    };
+    std::vector<double> sizes(all_.size());
+    std::ranges::transform(all_, sizes.begin(), pooled_deviations);
+    const double level = quantile_of(std::move(sizes), 0.5) / model::median_deviation;
+    if (DEBUG) fmt::print(stderr, "DBG scatter {:.2f} / {:.2f}\n", level, model::scatter_margin * noisiest_of(all_));
+    if (level <= model::scatter_margin) return std::nullopt;
+    const double allowed = model::scatter_margin * noisiest_of(all_);
+    if (level <= allowed) return std::nullopt;
+    return excess(Excess::Kind::scatter, those(all_, [&](Index i) { return pooled_deviations(i) > allowed * model::median_deviation; }),
+                  level, allowed);
+  }
+
+  [[nodiscard]] std::optional<Excess> leans() const {
+    std::optional<Excess> found;
     for (const Lean::Way way : {Lean::Way::along_large, Lean::Way::along_all, Lean::Way::one_sign})
       found = found ? found : lean(way);
+    return found;
+  }
+
+  [[nodiscard]] std::optional<Excess> slices() const {
+    std::optional<Excess> found;
     for (std::size_t k = 0; k < cuts_.size() && !found; ++k) {
-      std::vector<Group> slices(cuts_[k].count);
-      for (const Index i : all_) slices[cuts_[k].slice_of(i)].push_back(i);
-      std::erase_if(slices, [](const Group& slice) { return slice.empty(); });
-      found = odd_slice(slices);
-      found = found ? found : slice_factor(slices);
+      std::vector<Group> groups(cuts_[k].count);
+      for (const Index i : all_) groups[cuts_[k].slice_of(i)].push_back(i);
+      std::erase_if(groups, [](const Group& slice) { return slice.empty(); });
+      found = odd_slice(groups);
+      found = found ? found : slice_factor(groups);
     }
     return found;
   }
@@ -183,39 +220,21 @@ class FieldTests {
     return found;
   }
 
-  [[nodiscard]] std::optional<Excess> lone_entries() const {
-    Group wrong = those(all_, [&](Index i) { return !(std::abs(field_.error(i)) <= field_.bound(i)); });
-    if (wrong.empty()) return std::nullopt;
-    return excess(Excess::Kind::entry, std::move(wrong), 0, 0);
-  }
-
-  /// The deviations that a group's entries may be off by together. It is more where they move as one.
-  [[nodiscard]] double scatter_allowed(const Group& group) const {
+  /// The size of a group's noisiest sample, in deviations. It is above 1 where the entries move as one.
+  [[nodiscard]] double noisiest_of(const Group& group) const {
     double noisiest = 1;
     for (std::size_t k = 0; k < field_.samples(); ++k) {
       double squares = 0;
       for (const Index i : group) squares += std::pow(field_.sample(k, i) / field_.deviation[i], 2);
       noisiest = std::max(noisiest, std::sqrt(squares / static_cast<double>(group.size())));
     }
-    return model::scatter_margin * noisiest;
-  }
-
-  [[nodiscard]] std::optional<Excess> scatter() const {
-    if (std::ssize(all_) < model::fewest_pooled) return std::nullopt;
-    const auto pooled_deviations = [&](Index i) { return std::abs(field_.error(i)) / field_.pooled(i); };
-    std::vector<double> sizes(all_.size());
-    std::ranges::transform(all_, sizes.begin(), pooled_deviations);
-    const double level = quantile_of(std::move(sizes), 0.5) / model::median_deviation;
-    if (level <= model::scatter_margin) return std::nullopt;
-    const double allowed = scatter_allowed(all_);
-    if (level <= allowed) return std::nullopt;
-    return excess(Excess::Kind::scatter, those(all_, [&](Index i) { return pooled_deviations(i) > allowed * model::median_deviation; }),
-                  level, allowed);
+    return noisiest;
   }
 
   [[nodiscard]] std::optional<Excess> lean(Lean::Way way) const {
     if (std::ssize(all_) < model::fewest_pooled || field_.typical == 0) return std::nullopt;
     const Lean whole(field_, all_, way);
+    if (DEBUG) fmt::print(stderr, "DBG lean{} {:.2f} value {:.3g} shared {:.3g} dev {:.3g} allowed {:.3g}\n", int(way), std::abs(whole.value) / whole.allowed(cuts_), whole.value, whole.shared(), whole.deviation(), whole.allowed(cuts_));
     if (!(std::abs(whole.value) > whole.shared())) return std::nullopt;
     const double allowed = whole.allowed(cuts_);
     if (!(std::abs(whole.value) > allowed)) return std::nullopt;
@@ -232,11 +251,11 @@ class FieldTests {
       std::ranges::transform(slice, sizes.begin(), [&](Index i) { return deviations(i); });
       return quantile_of(std::move(sizes), 0.5);
     };
-    const auto outliers = static_cast<double>(beyond(all_, model::scatter_margin).size());
+    const auto outliers = static_cast<double>(beyond(all_, model::outlier_margin).size());
     std::optional<double> usual;
     for (const Group& slice : slices) {
       const auto count = static_cast<double>(slice.size());
-      const auto own_outliers = static_cast<double>(beyond(slice, model::scatter_margin).size());
+      const auto own_outliers = static_cast<double>(beyond(slice, model::outlier_margin).size());
       const double rate = std::max((outliers - own_outliers) / std::max(static_cast<double>(all_.size()) - count, 1.0),
                                    model::least_outlier_rate);
       const auto stands_out = [&](double hits) {
@@ -248,7 +267,7 @@ class FieldTests {
         std::ranges::transform(slices, medians.begin(), median_of);
         usual = quantile_of(std::move(medians), 0.5);
       }
-      const double allowed = std::max(scatter_allowed(slice), model::slice_contrast * *usual);
+      const double allowed = std::max(model::outlier_margin * noisiest_of(slice), model::slice_contrast * *usual);
       Group wrong = beyond(slice, allowed);
       if (!stands_out(static_cast<double>(wrong.size()))) continue;
       const double level = median_of(wrong);
@@ -311,7 +330,18 @@ std::string Excess::describe() const {
   }
 }
 
-std::optional<Excess> find_excess(const Field& field) { return FieldTests(field).run(); }
+std::optional<Excess> find_excess(const Field& field) {
+  const FieldTests tests(field);
+  std::optional<Excess> found;
+  for (const auto test : {&FieldTests::lone_entries, &FieldTests::leans, &FieldTests::scatter, &FieldTests::slices})
+    found = found ? found : (tests.*test)();
+  return found;
+}
+
+std::optional<Excess> find_lone_entries(const Field& field) { return FieldTests(field).lone_entries(); }
+std::optional<Excess> find_scatter(const Field& field) { return FieldTests(field).scatter(); }
+std::optional<Excess> find_lean(const Field& field) { return FieldTests(field).leans(); }
+std::optional<Excess> find_odd_slice(const Field& field) { return FieldTests(field).slices(); }
 
 std::pair<double, double> common_factor(const Field& field) {
   const Group all = telling_entries(field);

@@ -30,6 +30,13 @@ struct Excess {
 
 std::optional<Excess> find_excess(const Field& field);
 
+// Its parts, in their order.
+std::optional<Excess> find_lone_entries(const Field& field);
+/// A factor or an offset of the whole tensor.
+std::optional<Excess> find_lean(const Field& field);
+std::optional<Excess> find_scatter(const Field& field);
+std::optional<Excess> find_odd_slice(const Field& field);
+
 /// The share by which all entries together are too large, and the share from which that would be reported.
 std::pair<double, double> common_factor(const Field& field);
 

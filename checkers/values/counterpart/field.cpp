@@ -23,6 +23,7 @@ Field::Field(const Subject& tested, Tensor claimed, Tensor expected, Noise measu
       steps(tested, got.size()),
       deviation(got.size()),
       own(got.size()),
+      lone_deviations_(noise.inner.empty() ? model::entry_deviations : model::lasting_deviations),
       top_(largest_finite(tested.precision()) / model::gradient_headroom) {
   const double step = steps.scatter;
   const std::vector<double> of_inputs = variances_of(noise.of_inputs, size());
@@ -60,12 +61,41 @@ Field::Field(const Subject& tested, Tensor claimed, Tensor expected, Noise measu
     own[i] = std::hypot(model::own_steps * step * value, floor, steps.tiny);
     if (value <= vanishing && sampled <= step * vanishing) own[i] += step * scale;
     deviation[i] = std::hypot(sampled, own[i]);
-    if (noise.farthest && noise.farthest.floats()[i] > model::near_kink_deviations * deviation[i])
-      deviation[i] = own[i] = noise.farthest.floats()[i];
   }
 }
 
-double Field::bound(Index i) const { return model::entry_deviations * deviation[i] + lone_floor_; }
+double Field::bound(Index i) const { return lone_deviations_ * deviation[i] + lone_floor_; }
+
+void Field::admit(const Tensors& others, double share, double most) {
+  if (others.empty()) return;
+  std::vector<double> factors = variances_of(others, size());
+  for (Index i = 0; i < size(); ++i) {
+    const double raised = std::min(share * std::sqrt(factors[i]), most);
+    factors[i] = raised > deviation[i] ? std::sqrt((raised * raised - deviation[i] * deviation[i]) / factors[i]) : 0;
+    deviation[i] = std::max(deviation[i], raised);
+  }
+  for (std::size_t k = 0; k < samples(); ++k) {
+    noise.of_inputs[k] = noise.of_inputs[k].copy();
+    const std::span<double> moves = noise.of_inputs[k].writable_floats();
+    const std::span<const double> added = others[k % others.size()].floats();
+    for (Index i = 0; i < size(); ++i) moves[i] += factors[i] * added[i];
+  }
+}
+
+Field Field::at_worst() const {
+  Field worst = *this;
+  worst.admit(noise.inner);
+  worst.admit(noise.inner_for_any_dy);
+  double noisiest = 0;
+  for (Index i = 0; i < size(); ++i) {
+    if (!is_judged(i)) continue;
+    noisiest = std::max(noisiest, worst.deviation[i]);
+    worst.deviation[i] = std::max(worst.deviation[i], noise.farthest.floats()[i] / model::farthest_smooth_move);
+  }
+  worst.lone_deviations_ = model::entry_deviations;
+  worst.lone_floor_ += model::entry_deviations * noisiest;
+  return worst;
+}
 
 bool Field::is_zero() const {
   Index clear = 0;

@@ -33,6 +33,12 @@ class Field {
     return noise.of_inputs[k].floats()[i] +
            (noise.inner.empty() ? 0 : inner_share_ * noise.inner[k % noise.inner.size()].floats()[i]);
   }
+  /// Where other samples of errors, times `share`, are larger than an entry's deviation, they raise it, but
+  /// to no more than `most`.
+  void admit(const Tensors& others, double share = 1, double most = infinity);
+  /// With the most that rounding of the forward pass's values can do: at every operation, across kinks, and
+  /// in any entry as in the noisiest. It needs a full sampling.
+  [[nodiscard]] Field at_worst() const;
   /// Whether the entries are no larger than what rounding leaves of a zero.
   [[nodiscard]] bool is_zero() const;
 
@@ -46,6 +52,7 @@ class Field {
   double typical = 0;
 
  private:
+  double lone_deviations_;
   double top_;
   double inner_share_ = 0;
   double lone_floor_ = 0;

@@ -1,6 +1,7 @@
 #include "checkers/values/counterpart/kernel_causes.h"
 
 #include "checkers/case/generator.h"
+#include "checkers/values/counterpart/numbers.h"
 #include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
@@ -97,7 +98,6 @@ void blame_missing_tail(Finding& finding, const Field& field, const Subject& exa
 void blame_narrow_sum(Finding& finding, const Field& field, const Subject& tested, int place, const Tensor& weights) {
   // Random errors of a running sum fall with the root of the number of parts.
   constexpr Index parts = 32;
-  constexpr double least_gain = 2.5;
   if (finding.mistake || tested.precision() <= DType::float32) return;
   Tensor sum = Tensor::zeros(field.got.shape());
   for (Index k = 0; k < parts; ++k) {
@@ -109,7 +109,7 @@ void blame_narrow_sum(Finding& finding, const Field& field, const Subject& teste
   const auto error_of = [&](const Tensor& gradient) {
     return root_mean_square(zip(gradient, field.truth, std::minus()).floats());
   };
-  if (magnitudes_of(field.got.floats()).all_finite && least_gain * error_of(sum) < error_of(field.got)) {
+  if (magnitudes_of(field.got.floats()).all_finite && model::gain_of_parts * error_of(sum) < error_of(field.got)) {
     finding.blame(Mistake::narrow_sum,
                   fmt::format("a running sum is kept in {}: the error shrinks when dy is sent in {} parts, whose "
                               "gradients are added exactly; add in float32",

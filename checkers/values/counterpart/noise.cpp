@@ -11,18 +11,6 @@ namespace {
 
 bool has_floats(const Tensor& tensor) { return tensor && tensor.is_float(); }
 
-/// A zero stays as it is, unless `moves_zeros`: then it moves just enough to cross a kink.
-Tensor shaken(const Tensor& values, double size, std::uint64_t seed, bool moves_zeros) {
-  Tensor moved = Tensor::uninitialised(values.shape());
-  const std::span<const double> in = values.floats();
-  const std::span<double> out = moved.writable_floats();
-  for (Index i = 0; i < moved.size(); ++i) {
-    const double share = size * (2 * unit_interval(random_bits(seed, i)) - 1);
-    out[i] = in[i] == 0 && moves_zeros ? share * std::abs(size) : in[i] * (1 + share);
-  }
-  return moved.converted_to(values.dtype());
-}
-
 Tensor finite_difference(const Tensor& a, const Tensor& b, double factor) {
   return zip(a, b, [factor](double left, double right) {
     return std::isfinite(left - right) ? (left - right) * factor : 0;
@@ -41,13 +29,13 @@ class NoiseSampler {
   }
 
   void disturb_inputs(double steps) {
-    const Tensors moved = run(steps * step_, random_.bits());
+    const Tensors moved = run(centre_, steps * step_, random_.bits());
     for (std::size_t k = 0; k < noises.size(); ++k)
       noises[k].of_inputs.push_back(finite_difference(moved[k], centre_.values[k], steps_[k] / (steps * step_)));
   }
 
   void look_for_near_kinks() {
-    const Tensors moved = run(model::near_kink_steps * step_, random_.bits());
+    const Tensors moved = run(centre_, model::near_kink_steps * step_, random_.bits());
     for (std::size_t k = 0; k < noises.size(); ++k) {
       Tensor& farthest = noises[k].farthest;
       if (!farthest) farthest = Tensor::zeros(moved[k].shape());
@@ -56,28 +44,23 @@ class NoiseSampler {
     }
   }
 
-  void measure_inner_rounding(DType inner) {
-    const std::uint64_t seed = random_.bits();
-    const Tensors ahead = run(model::inner_disturbance(inner), seed);
-    const Tensors behind = run(-model::inner_disturbance(inner), seed);
+  void disturb_slightly(DType inner) {
+    std::vector<Differences> found = differences_around(centre_, inner);
     for (std::size_t k = 0; k < noises.size(); ++k) {
-      const std::span<const double> centre = centre_.values[k].floats();
-      const double typical = std::max(root_mean_square(centre), centre_.natural_sizes[k]);
-      // A second difference has six times the variance of one value.
-      const double enlargement = steps_[k] / (epsilon(inner) / 2) / std::sqrt(6.0);
-      Tensor second = Tensor::zeros(centre_.values[k].shape());
-      for (Index i = 0; i < second.size(); ++i) {
-        const double up = ahead[k].floats()[i] - centre[i];
-        const double down = behind[k].floats()[i] - centre[i];
-        const double jump = model::inner_jump(inner) * (std::abs(centre[i]) + typical);
-        if (std::abs(up) > jump || std::abs(down) > jump) {
-          noises[k].is_on_kink[i] = true;
-        } else if (std::isfinite(up + down)) {
-          second.writable_floats()[i] = (up + down) * enlargement;
-        }
-      }
-      noises[k].inner.push_back(std::move(second));
+      noises[k].of_inputs.push_back(std::move(found[k].first));
+      noises[k].inner.push_back(std::move(found[k].second));
+      for (const Index i : found[k].jumps) noises[k].is_on_kink[i] = true;
     }
+  }
+
+  void flip_signs_of_dy(DType inner) {
+    Centre flipped = centre_;
+    flipped.weights = centre_.weights.copy();
+    for (double& weight : flipped.weights.writable_floats()) weight *= random_.below(2) == 0 ? 1 : -1;
+    flipped.values = centre_.evaluate({}, flipped.weights);
+    if (flipped.values.empty()) return;
+    std::vector<Differences> found = differences_around(flipped, inner);
+    for (std::size_t k = 0; k < noises.size(); ++k) noises[k].inner_for_any_dy.push_back(std::move(found[k].second));
   }
 
   void scale_each_input() {
@@ -96,12 +79,53 @@ class NoiseSampler {
   std::vector<Noise> noises;
 
  private:
+  /// Of one result, between two opposite points that are very close. Both are enlarged to a step.
+  struct Differences {
+    Tensor first;
+    Tensor second;
+    std::vector<Index> jumps;
+  };
+
+  std::vector<Differences> differences_around(const Centre& centre, DType inner) {
+    const std::uint64_t seed = random_.bits();
+    const Tensors ahead = run(centre, model::inner_disturbance(inner), seed);
+    const Tensors behind = run(centre, -model::inner_disturbance(inner), seed);
+    std::vector<Differences> all;
+    for (std::size_t k = 0; k < noises.size(); ++k) {
+      const Tensor& middle = centre.values[k];
+      const double typical = std::max(root_mean_square(middle.floats()), centre.natural_sizes[k]);
+      const double of_first = steps_[k] / (2 * model::inner_disturbance(inner));
+      // A second difference has six times the variance of one value.
+      const double of_second = steps_[k] / (epsilon(inner) / 2) / std::sqrt(6.0);
+      Differences found{Tensor::zeros(middle.shape()), Tensor::zeros(middle.shape()), {}};
+      const std::span<const double> at = middle.floats();
+      const std::span<const double> above = ahead[k].floats();
+      const std::span<const double> below = behind[k].floats();
+      const std::span<double> first = found.first.writable_floats();
+      const std::span<double> second = found.second.writable_floats();
+      for (Index i = 0; i < middle.size(); ++i) {
+        const double up = above[i] - at[i];
+        const double down = below[i] - at[i];
+        const double jump = model::inner_jump(inner) * (std::abs(at[i]) + typical);
+        if (std::abs(up) > jump || std::abs(down) > jump) {
+          found.jumps.push_back(i);
+        } else if (std::isfinite(up + down)) {
+          first[i] = (up - down) * of_first;
+          second[i] = (up + down) * of_second;
+        }
+      }
+      all.push_back(std::move(found));
+    }
+    return all;
+  }
+
   /// Where the op refuses disturbed inputs, only dy is disturbed.
-  [[nodiscard]] Tensors run(double size, std::uint64_t seed) const {
-    const Tensor weights = centre_.weights ? shaken(centre_.weights, size, ~seed, false) : Tensor();
-    Tensors moved = centre_.evaluate(disturbed_point(centre_.subject, size, seed), weights);
-    if (moved.empty() && weights) moved = centre_.evaluate({}, weights);
-    return moved.empty() ? centre_.values : moved;
+  static Tensors run(const Centre& centre, double size, std::uint64_t seed) {
+    // A loss's dy would scale all entries alike, which the allowance for rounded constants covers.
+    const Tensor weights = centre.weights && centre.weights.size() > 1 ? shaken(centre.weights, size, ~seed) : centre.weights;
+    Tensors moved = centre.evaluate(disturbed_point(centre.subject, size, seed), weights);
+    if (moved.empty() && weights) moved = centre.evaluate({}, weights);
+    return moved.empty() ? centre.values : moved;
   }
 
   const Centre& centre_;
@@ -178,6 +202,17 @@ double root_mean_square(std::span<const double> values) {
   return count > 0 ? largest * std::sqrt(squares / count) : 0;
 }
 
+Tensor shaken(const Tensor& values, double size, std::uint64_t seed, bool moves_zeros) {
+  Tensor moved = Tensor::uninitialised(values.shape());
+  const std::span<const double> in = values.floats();
+  const std::span<double> out = moved.writable_floats();
+  for (Index i = 0; i < moved.size(); ++i) {
+    const double share = size * (2 * unit_interval(random_bits(seed, i)) - 1);
+    out[i] = in[i] == 0 && moves_zeros ? share * std::abs(size) : in[i] * (1 + share);
+  }
+  return moved.converted_to(values.dtype());
+}
+
 Point disturbed_point(const Subject& subject, double size, std::uint64_t seed) {
   Point point;
   for (int i = 0; i < std::ssize(subject.x); ++i) {
@@ -214,10 +249,10 @@ std::vector<Noise> sample_reference(const Centre& centre, const Subject& tested,
   const Index count = std::clamp<Index>(model::noise_sample_elements / tested.size(), model::first_noise_samples,
                                         is_full ? model::full_noise_samples : model::first_noise_samples);
   for (Index sample = 0; sample < count; ++sample) {
-    sampler.disturb_inputs(1);
-    if (sample % model::samples_for_each_inner != 0) continue;
-    sampler.measure_inner_rounding(inner);
-    if (is_full) sampler.look_for_near_kinks();
+    sampler.disturb_slightly(inner);
+    if (!is_full || sample % 2 != 0) continue;
+    sampler.look_for_near_kinks();
+    if (centre.weights) sampler.flip_signs_of_dy(inner);
   }
   sampler.scale_each_input();
   return std::move(sampler.noises);
@@ -225,7 +260,7 @@ std::vector<Noise> sample_reference(const Centre& centre, const Subject& tested,
 
 std::vector<Noise> sample_claims(const Centre& centre, std::uint64_t seed) {
   NoiseSampler sampler(centre, centre.subject, seed);
-  for (int sample = 0; sample < model::first_noise_samples; ++sample)
+  for (int sample = 0; sample < model::claim_noise_samples; ++sample)
     sampler.disturb_inputs(model::claim_disturbance_steps);
   return std::move(sampler.noises);
 }

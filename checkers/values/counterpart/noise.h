@@ -19,15 +19,17 @@ struct Steps {
 
 /// How one result moved in the disturbed runs. Each tensor is flat, and has 0 where a run gave no number.
 struct Noise {
-  /// Every input and dy off by up to one step, at random.
+  /// Every input and dy off by up to one step, at random. For a reference, to first order.
   Tensors of_inputs;
   /// The reference's own rounding, enlarged to one step for each operation.
   Tensors inner;
   /// One whole input scaled, for each unit of the share that it was scaled by.
   Tensors of_constants;
-  /// The largest move within a few steps. Absent unless the sampling was full.
-  Tensor farthest;
   std::vector<bool> is_on_kink;
+  /// Only from a full sampling: the largest move within a few steps, which may cross kinks,
+  Tensor farthest;
+  /// and `inner` for other signs of dy, since terms that cancel may be small by chance.
+  Tensors inner_for_any_dy;
 };
 
 /// The float outputs, or the gradients for some weights, at a point. Empty if the op fails there.
@@ -41,6 +43,9 @@ Tensors dense(const Claims& claims);
 /// Of the entries that are finite and not zero.
 double root_mean_square(std::span<const double> values);
 
+/// Each value off by a random share of up to `size`. A zero stays as it is, unless `moves_zeros`: then it
+/// moves just enough to cross a kink.
+Tensor shaken(const Tensor& values, double size, std::uint64_t seed, bool moves_zeros = false);
 /// Every float input off by a random share of up to `size`. A negative size gives the opposite point.
 Point disturbed_point(const Subject& subject, double size, std::uint64_t seed);
 

@@ -19,12 +19,11 @@ constexpr double steps_for_each_position = 0.25;
 constexpr double most_steps_for_positions = 512;
 
 /// Disturbed runs: at first, and before a conviction. Large cases get fewer, to hold this many elements.
-constexpr int first_noise_samples = 8;
-constexpr int full_noise_samples = 32;
+constexpr int first_noise_samples = 6;
+constexpr int full_noise_samples = 16;
 constexpr Index noise_sample_elements = Index{1} << 26;
-/// Of those, one in this many also measures the reference's own rounding, by a second difference over a
-/// share of the inputs so small that curvature is below it.
-constexpr int samples_for_each_inner = 2;
+/// The share by which inputs are disturbed: so small that curvature is below the reference's own rounding,
+/// which the second difference then measures.
 constexpr ByDtype<double> inner_disturbance{0x1p-30, 0x1p-12};
 /// A value that moves by this share of its size even then lies on a kink.
 constexpr ByDtype<double> inner_jump{0x1p-14, 0x1p-2};
@@ -36,10 +35,14 @@ constexpr double least_inner_steps = 4;
 constexpr double inner_dtype_disturbance = 0x1p-18;
 constexpr double inner_dtype_noise = 0x1p-29;
 constexpr int inner_dtype_samples = 4;
-/// A kink counts as near within this many steps. It shows as a move of this many deviations, where a smooth
-/// function makes about 9.
+/// A kink counts as near within this many steps. A smooth function's farthest move there is this many
+/// deviations.
 constexpr double near_kink_steps = 4;
-constexpr double near_kink_deviations = 24;
+constexpr double farthest_smooth_move = 8;
+/// Before a conviction, op and reference are run again at this many points, where each element and each
+/// whole input is off by up to this many steps. That rounds every value anew, and leaves a fault as it was.
+constexpr int nearby_reruns = 12;
+constexpr double rerun_steps = 4;
 /// The share by which a whole input is scaled, to see what a rounded constant does, and how many inputs are.
 constexpr double constant_disturbance = 0x1p-8;
 constexpr int scaled_inputs = 8;
@@ -56,12 +59,16 @@ constexpr double pooled_steps = 0.5;
 
 /// Deviations from which one entry is wrong. Among millions, rounding reaches 6.
 constexpr double entry_deviations = 8;
+/// Fewer suffice where reruns show that the error lasts, which only that of a rounded table does.
+constexpr double lasting_deviations = 5;
 /// Alone, an entry must also be off by this many steps of the largest entry or of a typical one, whichever
 /// is less: a slope such as y * (1 - y) has the absolute error of its rounded output.
 constexpr double lone_steps_of_largest = 2;
 constexpr double lone_steps_of_typical = 12;
-/// Times the noisiest disturbed run: six roundings of one value make about 1.2.
-constexpr double scatter_margin = 2.5;
+/// Times the noisiest disturbed run, for the median error: six roundings of one value make about 1.2.
+constexpr double scatter_margin = 2;
+/// The same, for an entry to count against its slice.
+constexpr double outlier_margin = 2.5;
 /// The median size of a normal variable, in deviations.
 constexpr double median_deviation = 0.6745;
 /// A slice stands out if this share of its entries is off, by this many times the usual slice's median error,
@@ -84,6 +91,18 @@ constexpr double slice_factor_margin = 1.5;
 constexpr double slice_factor_contrast = 12;
 constexpr std::size_t fewest_peers = 4;
 
+/// A dy that stalls a narrow sum has one large term, and up to this many that are each below half of its last
+/// place. Outputs whose slope is below the third share of a typical one are left out, as it may have cancelled.
+constexpr std::size_t most_summands = 128;
+constexpr double stalling_steps = 0.45;
+constexpr double least_summand = 0.25;
+/// The sum has stalled if it loses this many steps, which is more than a few roundings do, at this many
+/// scales of dy.
+constexpr double stalled_steps = 8;
+constexpr int stalling_scales = 8;
+/// A sum is narrow if its error shrinks this much when dy is sent in parts.
+constexpr double gain_of_parts = 2.5;
+
 /// Entries that are moved alone before a conviction, and times that this may clear all the suspects.
 constexpr std::size_t moved_suspects = 4;
 constexpr int rounds_of_hearings = 4;
@@ -95,6 +114,7 @@ constexpr double most_blurred_share = 0.25;
 
 /// Where the reference has no backward pass: steps by which the op's own inputs are disturbed, which
 /// drowns its own rounding, and the steps of a typical entry that stand in for that.
+constexpr int claim_noise_samples = 8;
 constexpr double claim_disturbance_steps = 16;
 constexpr double claim_typical_steps = 1;
 /// The step of its differences, as a share of the input. One-sided slopes bound the truth, so it is short.

@@ -83,9 +83,9 @@ std::string extent_of(const Field& field, const Excess& excess) {
 
 }  // namespace
 
-std::optional<Excess> hear_excess(Field& field, const Subject& tested, const Subject& exact, int place,
+std::optional<Excess> hear_excess(Field& field, Reruns& reruns, const Subject& tested, const Subject& exact, int place,
                                   const Tensor& weights, std::string& doubt) {
-  std::optional<Excess> excess = find_excess(field);
+  std::optional<Excess> excess = reruns.standing_excess(field, place);
   for (int round = 0; excess && excess->is_about_sizes(); ++round) {
     std::vector<Index>& entries = excess->entries;
     if (round == model::rounds_of_hearings) {
@@ -102,7 +102,7 @@ std::optional<Excess> hear_excess(Field& field, const Subject& tested, const Sub
       }
       field.noise.is_on_kink[entries[k]] = true;
     }
-    excess = find_excess(field);
+    excess = reruns.standing_excess(field, place);
   }
   return excess;
 }

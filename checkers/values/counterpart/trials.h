@@ -4,10 +4,11 @@
 
 namespace gradcheck {
 
-/// The trial, and for a half type those for other kinds of dy, under which small faults add up.
-std::vector<Trial> telling_trials(const Subject& tested, const Trial& base);
+struct TellingTrial : Trial {
+  std::string_view kind = {};  ///< What dy is like. Empty for the check's own.
+};
 
-/// What the dy of that list's trial is like. Empty for the first.
-std::string_view kind_of_dy(std::size_t trial);
+/// The trial, and for a half type those for other kinds of dy, under which small faults add up.
+std::vector<TellingTrial> telling_trials(const Subject& tested, const Trial& base);
 
 }  // namespace gradcheck
