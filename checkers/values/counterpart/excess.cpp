@@ -5,7 +5,6 @@
 namespace gradcheck {
 namespace {
 
-const bool DEBUG = std::getenv("DBG") != nullptr;
 using Group = std::vector<Index>;
 
 /// Cuts a tensor into slices: entry i lies in slice i / stride % count.
@@ -159,7 +158,6 @@ class FieldTests {
 
   [[nodiscard]] std::optional<Excess> lone_entries() const {
     Group wrong = those(all_, [&](Index i) { return !(std::abs(field_.error(i)) <= field_.bound(i)); });
-    if (DEBUG) { double m = 0; for (Index i : all_) m = std::max(m, std::abs(field_.error(i)) / field_.bound(i)); fmt::print(stderr, "DBG lone {:.2f} n={}\n", m, field_.size()); }
     if (wrong.empty()) return std::nullopt;
     return excess(Excess::Kind::entry, std::move(wrong), 0, 0);
   }
@@ -174,7 +172,6 @@ class FieldTests {
     std::vector<double> sizes(all_.size());
     std::ranges::transform(all_, sizes.begin(), pooled_deviations);
     const double level = quantile_of(std::move(sizes), 0.5) / model::median_deviation;
-    if (DEBUG) fmt::print(stderr, "DBG scatter {:.2f} / {:.2f}\n", level, model::scatter_margin * noisiest_of(all_));
     if (level <= model::scatter_margin) return std::nullopt;
     const double allowed = model::scatter_margin * noisiest_of(all_);
     if (level <= allowed) return std::nullopt;
@@ -234,7 +231,6 @@ class FieldTests {
   [[nodiscard]] std::optional<Excess> lean(Lean::Way way) const {
     if (std::ssize(all_) < model::fewest_pooled || field_.typical == 0) return std::nullopt;
     const Lean whole(field_, all_, way);
-    if (DEBUG) fmt::print(stderr, "DBG lean{} {:.2f} value {:.3g} shared {:.3g} dev {:.3g} allowed {:.3g}\n", int(way), std::abs(whole.value) / whole.allowed(cuts_), whole.value, whole.shared(), whole.deviation(), whole.allowed(cuts_));
     if (!(std::abs(whole.value) > whole.shared())) return std::nullopt;
     const double allowed = whole.allowed(cuts_);
     if (!(std::abs(whole.value) > allowed)) return std::nullopt;

@@ -145,7 +145,7 @@ Steps::Steps(const Subject& tested, Index size) {
       for (const Index length : tensor.shape()) longest = std::max(longest, static_cast<double>(length));
     }
   }
-  const double terms = std::max(longest, largest / static_cast<double>(std::max<Index>(size, 1)));
+  terms = std::max(longest, largest / static_cast<double>(std::max<Index>(size, 1)));
   const double of_sums =
       std::max(model::steps_for_each_root * std::sqrt(largest), model::steps_for_each_term * terms);
   const double of_positions = std::min(model::steps_for_each_position * longest, model::most_steps_for_positions);

@@ -12,6 +12,7 @@ struct Steps {
   /// For a result of `size` elements, since a smaller one may be a longer sum.
   Steps(const Subject& tested, Index size);
 
+  double terms;    ///< Of the longest sum that the shapes suggest.
   double scatter;  ///< For errors that differ from entry to entry.
   double shared;   ///< For one that many entries have in common.
   double tiny;     ///< The absolute error of a result near zero.

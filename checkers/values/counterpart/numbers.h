@@ -1,4 +1,5 @@
 #pragma once
+#include <array>
 #include "checkers/error_model.h"
 namespace gradcheck::model {
 // ---- A spec's `reference` or `surrogate`. Here a "step" is what one rounding can do: half of epsilon.
@@ -91,10 +92,11 @@ constexpr double slice_factor_margin = 1.5;
 constexpr double slice_factor_contrast = 12;
 constexpr std::size_t fewest_peers = 4;
 
-/// A dy that stalls a narrow sum has one large term, and up to this many that are each below half of its last
-/// place. Outputs whose slope is below the third share of a typical one are left out, as it may have cancelled.
+/// A dy that stalls a narrow sum has one large term, and up to this many small ones.
 constexpr std::size_t most_summands = 128;
-constexpr double stalling_steps = 0.45;
+/// Their sizes: below half of the large term's last place, and then with room for terms that come out uneven.
+constexpr std::array stalling_steps{0.45, 0.2};
+/// An output whose slope is below this share of a typical one is left out, as the slope may have cancelled.
 constexpr double least_summand = 0.25;
 /// The sum has stalled if it loses this many steps, which is more than a few roundings do, at this many
 /// scales of dy.

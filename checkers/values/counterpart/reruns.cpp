@@ -91,7 +91,7 @@ std::optional<Excess> Reruns::lasting_excess(Field& field, std::size_t k) {
   if (!of_all) of_all = find_scatter(averaged);
 
   // Of many entries and slices, some have a large mean by chance, so each is held to the whole spread.
-  field.admit(field.noise.inner_for_any_dy, 1, root_mean_square(field.deviation));
+  field.admit_cancellation();
   field.admit(spread.residuals);
   // A finding shows the case's own inputs, so a lone entry must be wrong there too.
   const Field lasting = with_errors(field, [&](Index i) {
@@ -106,7 +106,6 @@ std::optional<Excess> Reruns::standing_excess(Field& field, std::size_t k) {
   // Without a full sampling, the first look has found nothing.
   std::optional<Excess> excess = field.noise.farthest ? find_excess(field) : std::nullopt;
   if (!excess) return excess;
-  if (std::getenv("DBG")) fmt::print(stderr, "DBG HEARING kind {}\n", int(excess->kind));
   const Field worst = field.at_worst();
   if (std::optional<Excess> gross = find_lone_entries(worst)) {
     std::ranges::iter_swap(excess->entries.begin(), std::ranges::find(excess->entries, gross->entries[0]));

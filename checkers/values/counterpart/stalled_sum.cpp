@@ -54,15 +54,16 @@ Summands steepest_in_each_row(const Subject& tested, const Summands& all) {
   return found;
 }
 
-/// `scale` is the first summand's dy. The small terms must be lost after it, and kept when they come alone.
-std::optional<Finding> stall(const Subject& tested, const Term& entry, const Summands& summands, double scale) {
+/// `scale` is the first summand's dy, and each other term is `steps` steps of the first. The small terms must be lost after it, and kept when they come alone.
+std::optional<Finding> stall(const Subject& tested, const Term& entry, const Summands& summands, double steps,
+ double scale) {
   const double step = epsilon(tested.precision()) / 2;
   const double first = scale * std::abs(summands[0].slope);
   Tensor large = Tensor::zeros(tested.y.shape());
   Tensor small = Tensor::zeros(tested.y.shape());
   double truth = 0;
   for (std::size_t k = 0; k < std::min(summands.size(), model::most_summands); ++k) {
-    const double weight = round_to((k == 0 ? 1 : model::stalling_steps * step) * first / summands[k].slope, tested.precision());
+    const double weight = round_to((k == 0 ? 1 : steps * step) * first / summands[k].slope, tested.precision());
     (k == 0 ? large : small).writable_floats()[summands[k].output] = weight;
     truth += weight * summands[k].slope;
   }
@@ -78,10 +79,12 @@ std::optional<Finding> stall(const Subject& tested, const Term& entry, const Sum
 /// Where large values cancel, one rounding can look like a stall, but not at every scale of dy.
 std::optional<Finding> stall_at_every_scale(const Subject& tested, const Term& entry, const Summands& summands,
                                             std::uint64_t seed) {
-  if (model::stalling_steps * static_cast<double>(summands.size()) <= model::stalled_steps) return std::nullopt;
   std::optional<Finding> finding;
-  for (int k = 0; k < model::stalling_scales && (k == 0 || finding); ++k)
-    finding = stall(tested, entry, summands, 1 + unit_interval(random_bits(seed, k)));
+  for (const double steps : model::stalling_steps) {
+    if (finding || steps * static_cast<double>(summands.size()) <= model::stalled_steps) break;
+    for (int k = 0; k < model::stalling_scales && (k == 0 || finding); ++k)
+      finding = stall(tested, entry, summands, steps, 1 + unit_interval(random_bits(seed, k)));
+  }
   return finding;
 }
 
