@@ -73,16 +73,27 @@ Assessment ValueCheck::by_differences(const Subject& subject, const Trial& trial
 }
 
 std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, const Trial& trial) {
+  std::optional<Assessment> result = by_twin_in(DType::float64, subject, trial);
+  // A fused kernel seldom has float64, but often float32.
+  if (result || has_differences(subject.precision())) return result;
+  result = by_twin_in(DType::float32, subject, trial);
+  if (result && result->findings.empty())
+    result->add_note(R"(the op does not run in float64; a plain version in the spec's "reference" gives a finer check)");
+  return result;
+}
+
+std::optional<Assessment> ValueCheck::by_twin_in(DType dtype, const Subject& subject, const Trial& trial) {
+  std::optional<Case>& wide_case = wide_cases_[dtype];
   try {
-    if (!wide_case_) {
+    if (!wide_case) {
       Case wide = case_;
-      convert_floats(wide, DType::float64);
+      convert_floats(wide, dtype);
       if (adapt_to_target(wide, subject.info()) || wide.precision() >= case_.precision()) return std::nullopt;
-      wide_case_ = std::move(wide);
+      wide_case = std::move(wide);
     }
-    if (session_.load(*wide_case_).unsupported) return std::nullopt;
-    const std::string source = fmt::format("the same target in {}", name_of(wide_case_->precision()));
-    WideTwin twin(subject.twin(session_, *wide_case_), source, model::own_twin_margin(subject.precision()),
+    if (session_.load(*wide_case).unsupported) return std::nullopt;
+    const std::string source = fmt::format("the same target in {}", name_of(wide_case->precision()));
+    WideTwin twin(subject.twin(session_, *wide_case), source, model::own_twin_margin(subject.precision()),
                   seed_);
     const Subject& wide = twin.exact;
     if (wide.precision() >= subject.precision() || twin.compare_outputs(subject, subject.precision()))

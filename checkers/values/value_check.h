@@ -49,6 +49,7 @@ class ValueCheck {
   [[nodiscard]] Assessment compare_for_ones(const Subject& subject) const;
   Assessment by_differences(const Subject& subject, const Trial& trial, double bias = 0) const;
   std::optional<Assessment> by_wider_dtype(const Subject& subject, const Trial& trial);
+  std::optional<Assessment> by_twin_in(DType dtype, const Subject& subject, const Trial& trial);
   /// A verdict for a whole float32 model, if the wider dtype gives one.
   std::optional<Assessment> by_wider_dtype_alone(const Subject& subject, const Trial& trial);
 
@@ -59,7 +60,7 @@ class ValueCheck {
   BuiltinTarget library_;
   Session library_session_;
   std::optional<WideTwin> reference_;
-  std::optional<Case> wide_case_;
+  std::map<DType, std::optional<Case>> wide_cases_;
   std::optional<WideTwin> own_twin_;
   std::vector<Term> skipped_;
   std::shared_ptr<Counterpart> named_reference_;

@@ -2,68 +2,20 @@
 
 #include "checkers/case/generator.h"
 #include "checkers/io/input_error.h"
+#include "checkers/values/counterpart/accuracy.h"
 #include "checkers/values/counterpart/by_probes.h"
 #include "checkers/values/counterpart/identity_target.h"
 #include "checkers/values/counterpart/kernel_causes.h"
 #include "checkers/values/counterpart/numbers.h"
+#include "checkers/values/counterpart/odd_outputs.h"
 #include "checkers/values/counterpart/on_kinks.h"
 #include "checkers/values/counterpart/ruling.h"
+#include "checkers/values/counterpart/spot_check.h"
 #include "checkers/values/counterpart/stalled_sum.h"
 #include "checkers/values/wide_twin.h"
-#include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
 namespace {
-
-/// Over all entries that have a true value. Infinite if one of them is not finite.
-double error_size(const Tensor& got, const Tensor& truth) {
-  double squares = 0;
-  for (Index i = 0; i < truth.size(); ++i) {
-    if (std::isfinite(truth.floats()[i])) squares += std::pow(got.floats()[i] - truth.floats()[i], 2);
-  }
-  return std::isnan(squares) ? infinity : std::sqrt(squares / static_cast<double>(std::max<Index>(truth.size(), 1)));
-}
-
-/// An integer output that a rounding can change, as at a tie, is not held to the reference.
-std::optional<Finding> compare_integers(const Subject& tested, const Subject& exact, std::uint64_t seed) {
-  std::vector<Answer> nearby;
-  for (int k = 0; k < std::ssize(exact.outputs); ++k) {
-    const Tensor& expected = exact.outputs[k];
-    for (Index i = 0; !expected.is_float() && i < expected.size(); ++i) {
-      if (tested.outputs[k].at(i) == expected.at(i)) continue;
-      if (nearby.empty()) {
-        Request request;
-        const double size = model::near_kink_steps * Steps(tested, tested.y.size()).scatter;
-        for (int sample = 0; sample < model::full_noise_samples; ++sample)
-          request.queries.push_back({disturbed_point(exact, size, random_bits(seed, sample))});
-        nearby = exact.function->run(std::move(request));
-      }
-      const auto differs = [&](const Answer& answer) {
-        return !answer.failure && (k >= std::ssize(answer.outputs) || answer.outputs[k].size() != expected.size() ||
-                                   answer.outputs[k].at(i) != expected.at(i));
-      };
-      if (std::ranges::none_of(nearby, differs))
-        return wrong_output(tested, {k, i}, {expected.shape().coordinates(i), tested.outputs[k].at(i), expected.at(i), 0}, "");
-    }
-  }
-  return std::nullopt;
-}
-
-/// Past the dtype's range, infinity and the largest finite value are both right, and nothing else is.
-std::optional<Finding> compare_huge_outputs(const Subject& tested, const Subject& exact) {
-  const double top = largest_finite(tested.precision()) / model::gradient_headroom;
-  for (Index j = 0; j < exact.y.size(); ++j) {
-    const double want = exact.y.floats()[j];
-    const double got = tested.y.floats()[j];
-    if (!(std::abs(want) >= top) || got / std::copysign(top, want) >= 1 / model::output_headroom) continue;
-    const Term entry = tested.output_entry(j);
-    return wrong_output(tested, entry,
-                        {tested.outputs[entry.tensor].shape().coordinates(entry.index), got, want,
-                         std::isfinite(want) ? std::abs(want) - top / model::output_headroom : 0},
-                        "");
-  }
-  return std::nullopt;
-}
 
 void doubt_huge_entries(Assessment& result, const Subject& tested, int place, const Field& field) {
   for (Index i = 0; i < field.size(); ++i) {
@@ -75,42 +27,15 @@ void doubt_huge_entries(Assessment& result, const Subject& tested, int place, co
   }
 }
 
-/// `plain` are the gradients of `name` in the op's dtype, if it has any.
-void note_accuracy(Assessment& result, const Subject& tested, const std::vector<Field>& fields, const Tensors& plain,
-                   const std::string& name) {
-  const DType dtype = tested.precision();
-  if (dtype == DType::float64 || !result.passed()) return;
-  double ratio = 0;
-  double factor = 0;
-  bool plain_breaks = false;
-  for (std::size_t k = 0; k < fields.size(); ++k) {
-    const Field& field = fields[k];
-    const double own = error_size(field.got, field.truth);
-    const double least = error_size(field.truth.converted_to(dtype), field.truth);
-    const double other = plain.empty() ? least : std::max(error_size(plain[k], field.truth), least);
-    plain_breaks = plain_breaks || std::isinf(other);
-    if (field.is_zero()) continue;
-    if (other > 0) ratio = std::max(ratio, own / other);
-    factor = std::max(factor, common_factor(field).second);
-  }
-  if (plain_breaks) {
-    result.add_note(fmt::format("the plain version, {} in {}, has no finite gradient here", name, name_of(dtype)));
-  } else if (!plain.empty()) {
-    result.add_note(fmt::format("the gradient's error is up to {:.2g} times that of the plain version, {} in {}", ratio,
-                                name, name_of(dtype)));
-  } else {
-    result.add_note(fmt::format("the gradient's error is up to {:.2g} times that of rounding the true one to {} once",
-                                ratio, name_of(dtype)));
-  }
-  if (factor > 0 && factor < 1)
-    result.add_note(fmt::format("a factor common to all entries would have been reported from {:.0e}", factor));
-}
-
 /// The first trial has said all that a pass needs, so another adds only findings.
 void say_when(Assessment& found, const TellingTrial& trial) {
   if (trial.kind.empty()) return;
   found = {.findings = std::move(found.findings)};
   for (Finding& finding : found.findings) finding.add_advice(fmt::format("it shows when {}", trial.kind));
+}
+
+bool draws_random_numbers(const Subject& subject) {
+  return subject.function->run({.queries = {Query()}, .inspects = true})[0].is_random;
 }
 
 std::string in_brief(const Finding& finding) {
@@ -247,14 +172,15 @@ Assessment Counterpart::compare_outputs(Subject& tested) {
                           title_)}};
   });
   session_.has_open_mismatch = false;
-  if (result.findings.empty() || !tested.function->run({.queries = {Query()}, .inspects = true})[0].is_random) return result;
+  if (result.findings.empty() || !draws_random_numbers(tested)) return result;
   return {.doubt = fmt::format("the op draws random numbers, and its outputs differ from those of {}, which may draw "
                                "others; pass the mask as an input", title_),
           .is_final = true};
 }
 
-void Counterpart::verify_own_gradient(const Subject& exact) {
+void Counterpart::verify_own_gradient(const Subject& exact, bool may_spot_check) {
   standing_.emplace();
+  is_spot_checked_ = false;
   has_gradient_ = true;
   if (own_target_) return;  // The op library is what the project's own tests verify.
   Trial trial{exact.random_weights(seed_), {}};
@@ -265,6 +191,12 @@ void Counterpart::verify_own_gradient(const Subject& exact) {
   }
   has_gradient_ = !std::ranges::all_of(trial.claims, &Claim::is_absent);
   if (!has_gradient_) return;
+  is_spot_checked_ = may_spot_check && inner_ == DType::float32 && passes_spot_check(exact, trial, seed_);
+  if (is_spot_checked_) {
+    return standing_->add_note(
+        fmt::format("{} computes in float32, so differences confirm its gradient only as a whole, to {:g}%", title_,
+                    100 * model::spot_check_share));
+  }
   const Assessment own = differences_(exact, trial);
   session_.has_open_mismatch = false;
   standing_->resolution = own.resolution;
@@ -313,7 +245,7 @@ Assessment Counterpart::by_own_gradient(const Subject& tested, const Subject& ex
     say_when(found, trials[k]);
     result.absorb(std::move(found));
   }
-  if (is_main) note_accuracy(result, tested, first.fields, plain, name_);
+  if (is_main) accuracy_notes_ = describe_accuracy(tested, first.fields, plain, name_);
   return std::move(result);
 }
 
@@ -356,7 +288,26 @@ Assessment Counterpart::by_probes(const Subject& tested, const Subject& exact, c
     Assessment own = differences_(tested, trials[0]);
     if (!own.findings.empty() || (own.passed() && !result.passed())) return own;
   }
-  if (is_main) note_accuracy(result, tested, first_fields, {}, name_);
+  if (is_main) accuracy_notes_ = describe_accuracy(tested, first_fields, {}, name_);
+  return result;
+}
+
+Assessment Counterpart::judge_gradients(const Subject& tested, const Subject& exact, const Trial& trial, bool is_main) {
+  const std::vector<TellingTrial> trials = is_main ? telling_trials(tested, trial) : std::vector{TellingTrial{trial}};
+  Assessment result;
+  if (has_gradient_ && !standing_->is_final) {
+    result = guarded([&] {
+      Assessment found = by_own_gradient(tested, exact, trials, is_main);
+      // Either side may be the wrong one.
+      if (!found.findings.empty() && is_spot_checked_) verify_own_gradient(exact, false);
+      return is_wrong_ ? Assessment() : found;
+    });
+  }
+  // A reference's outputs still say what is right. A surrogate's gradient may be meant not to follow them.
+  if (!result.is_final && !has_gradient_ && (!is_wrong_ || role_ == Role::reference))
+    result = by_probes(tested, exact, trials, is_main);
+  if (is_main && !result.ends_the_check() && !is_wrong_)
+    result.absorb(Assessment::of(find_stalled_sum(tested, exact, inner_, trial, seed_)));
   return result;
 }
 
@@ -369,23 +320,21 @@ Assessment Counterpart::compare_gradients(const Subject& tested, const Trial& tr
                        case_.file);
     }
     if (!exact_ || exact->places() >= exact_->places()) exact_ = exact;
-    if (!standing_) verify_own_gradient(*exact);
+    if (!standing_) verify_own_gradient(*exact, true);
     return Assessment();
   });
   if (result.is_final) return result;
-  const std::vector<TellingTrial> trials =
-      is_main ? telling_trials(tested, trial) : std::vector{TellingTrial{trial}};
-  if (has_gradient_ && !standing_->is_final) result = guarded([&] { return by_own_gradient(tested, *exact, trials, is_main); });
-  if (result.is_final) return result;
-  // A reference's outputs still say what is right. A surrogate's gradient may be meant not to follow them.
-  if (!has_gradient_ && (!is_wrong_ || role_ == Role::reference)) result = by_probes(tested, *exact, trials, is_main);
-  if (is_main && !result.ends_the_check() && !is_wrong_)
-    result.absorb(Assessment::of(find_stalled_sum(tested, *exact, inner_, trial, seed_)));
+  if (is_main) main_outputs_ = tested.y;
+  // In another layout, a random op draws other numbers than its counterpart.
+  if (main_outputs_ && !identical(main_outputs_, tested.y) && draws_random_numbers(tested)) return result;
+  accuracy_notes_.clear();
+  result = judge_gradients(tested, *exact, trial, is_main);
   for (Finding& finding : result.findings) {
     if (finding.source.empty()) finding.source = has_gradient_ ? title_ : "differences of " + title_;
   }
   if (!result.findings.empty() && !standing_->doubt.empty()) result.add_note(standing_->doubt);
   result.absorb(*standing_);
+  if (result.passed() && !is_second_order_) result.absorb({.notes = std::move(accuracy_notes_)});
   return result;
 }
 
@@ -393,6 +342,7 @@ bool Counterpart::turn_to_second_order() {
   is_second_order_ = true;
   standing_.reset();
   exact_.reset();
+  main_outputs_ = {};
   return has_gradient_;
 }
 

@@ -46,7 +46,8 @@ class Counterpart {
   std::vector<Field> fields_of(const Subject& tested, const Centre& centre, const Tensors& got, const Tensors& plain);
 
   Assessment judge_outputs(const Subject& tested, const Subject& exact);
-  void verify_own_gradient(const Subject& exact);
+  void verify_own_gradient(const Subject& exact, bool may_spot_check);
+  Assessment judge_gradients(const Subject& tested, const Subject& exact, const Trial& trial, bool is_main);
   Judged judge_gradient(const Subject& tested, const Subject& exact, const Trial& trial, const Tensors& plain);
   Assessment by_own_gradient(const Subject& tested, const Subject& exact, const std::vector<TellingTrial>& trials, bool is_main);
   Assessment by_probes(const Subject& tested, const Subject& exact, const std::vector<TellingTrial>& trials, bool is_main);
@@ -73,7 +74,10 @@ class Counterpart {
   std::optional<Assessment> standing_;
   bool has_gradient_ = false;
   bool is_wrong_ = false;
+  bool is_spot_checked_ = false;
   std::optional<Subject> exact_;
+  Tensor main_outputs_;  ///< Of the subject that a pass rests on.
+  std::vector<std::string> accuracy_notes_;
 };
 
 }  // namespace gradcheck

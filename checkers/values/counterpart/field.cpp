@@ -82,12 +82,9 @@ void Field::admit(const Tensors& others, double share, double most) {
   }
 }
 
-void Field::admit_cancellation() {
-  if (noise.inner_for_any_dy.empty()) return;
-  // The samples also hold the reference's running sums, which no right kernel rounds so.
-  const bool may_be_sums =
-      root_mean_square(noise.inner_for_any_dy[0].floats()) <= steps.scatter * typical * std::sqrt(steps.terms);
-  admit(noise.inner_for_any_dy, 1, may_be_sums ? root_mean_square(deviation) : infinity);
+bool Field::cancels() const {
+  return !noise.inner_for_any_dy.empty() &&
+         root_mean_square(noise.inner_for_any_dy[0].floats()) > steps.scatter * typical * std::sqrt(steps.terms);
 }
 
 Field Field::at_worst() const {

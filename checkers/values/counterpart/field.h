@@ -36,9 +36,8 @@ class Field {
   /// Where other samples of errors, times `share`, are larger than an entry's deviation, they raise it, but
   /// to no more than `most`.
   void admit(const Tensors& others, double share = 1, double most = infinity);
-  /// Admits what terms that cancel can lose for any dy. That may last, as a saturated value always rounds the
-  /// same way. It needs a full sampling.
-  void admit_cancellation();
+  /// Whether the reference rounds by more than its running sums explain, so that larger terms must cancel.
+  [[nodiscard]] bool cancels() const;
   /// With the most that rounding of the forward pass's values can do: at every operation, across kinks, and
   /// in any entry as in the noisiest. It needs a full sampling.
   [[nodiscard]] Field at_worst() const;

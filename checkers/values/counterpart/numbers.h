@@ -114,6 +114,13 @@ constexpr double longest_hidden_move = 8;
 /// If more than this share of the entries could be missing altogether, the verdict is `inconclusive`.
 constexpr double most_blurred_share = 0.25;
 
+/// A reference that is float32 inside is confirmed to this share along so many random directions, with steps
+/// of one of these shares of a typical element: for smooth functions, long sums, and kinks. Its entries are
+/// verified only if the op disagrees with it.
+constexpr double spot_check_share = 0.02;
+constexpr int spot_checks = 4;
+constexpr std::array spot_check_steps{0x1p-9, 0x1p-5, 0x1p-14};
+
 /// Where the reference has no backward pass: steps by which the op's own inputs are disturbed, which
 /// drowns its own rounding, and the steps of a typical entry that stand in for that.
 constexpr int claim_noise_samples = 8;

@@ -84,14 +84,17 @@ std::optional<Excess> Reruns::lasting_excess(Field& field, std::size_t k) {
       if (Tensors errors = errors_at(true, random_bits(seed_, run)); !errors.empty()) nearby_->push_back(std::move(errors));
     }
   }
+  // What cancelling terms lose may last, as a saturated value always rounds the same way.
+  if (field.cancels()) field.admit(field.noise.inner_for_any_dy);
   const Spread spread(field, *nearby_, k);
   Field averaged = with_errors(field, [&](Index i) { return spread.mean[i]; });
   averaged.admit(spread.residuals, 1 / std::sqrt(static_cast<double>(nearby_->size() + 1)));
   std::optional<Excess> of_all = find_lean(averaged);
   if (!of_all) of_all = find_scatter(averaged);
 
-  // Of many entries and slices, some have a large mean by chance, so each is held to the whole spread.
-  field.admit_cancellation();
+  // Of many entries and slices, some have a large mean by chance, so each is held to the whole spread. Some may
+  // also saturate alone.
+  field.admit(field.noise.inner_for_any_dy, 1, root_mean_square(field.deviation));
   field.admit(spread.residuals);
   // A finding shows the case's own inputs, so a lone entry must be wrong there too.
   const Field lasting = with_errors(field, [&](Index i) {
