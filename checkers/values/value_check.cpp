@@ -1,6 +1,7 @@
 #include "checkers/values/value_check.h"
 
 #include "checkers/case/generator.h"
+#include "checkers/values/counterpart/counterpart.h"
 #include "checkers/values/differences/bisection.h"
 #include "checkers/values/differences/gross_errors.h"
 #include "checkers/values/full_mode/jacobian.h"
@@ -73,6 +74,8 @@ WideTwin ValueCheck::make_reference(const Subject& subject) {
 void ValueCheck::turn_to(const Subject& subject, std::vector<Term> skipped) {
   skipped_ = std::move(skipped);
   own_twin_.reset();
+  has_outrun_counterpart_ = counterpart_ && !counterpart_->turn_to_second_order();
+  if (!case_.surrogate_op.empty()) reference_.reset();
   // With another valid subgradient, the target's gradient is another function than the reference's.
   if (reference_) reference_.emplace(make_reference(subject));
   if (reference_ && reference_->compare_outputs(subject, less_precise(subject.precision(), DType::float32)))
@@ -80,6 +83,7 @@ void ValueCheck::turn_to(const Subject& subject, std::vector<Term> skipped) {
 }
 
 const Subject& ValueCheck::most_exact(const Subject& subject) const {
+  if (has_counterpart()) return counterpart_ && counterpart_->exact() != nullptr ? *counterpart_->exact() : subject;
   if (reference_) return reference_->exact;
   return own_twin_ ? own_twin_->exact : subject;
 }
@@ -93,15 +97,16 @@ Assessment ValueCheck::by_differences(const Subject& subject, const Trial& trial
   return result;
 }
 
-std::optional<WideTwin> ValueCheck::make_own_twin(const Subject& subject) {
-  if (!wide_case_) {
+std::optional<WideTwin> ValueCheck::make_own_twin(DType dtype, const Subject& subject) {
+  std::optional<Case>& wide_case = wide_cases_[dtype];
+  if (!wide_case) {
     Case wide = case_;
-    convert_floats(wide, DType::float64);
+    convert_floats(wide, dtype);
     if (adapt_to_target(wide, subject.info()) || wide.precision() >= case_.precision()) return std::nullopt;
-    wide_case_ = std::move(wide);
+    wide_case = std::move(wide);
   }
-  if (dies_when_wide_ || session_.load(*wide_case_).unsupported) return std::nullopt;
-  WideTwin twin(subject.twin(session_, *wide_case_), same_target_in(*wide_case_),
+  if ((dies_when_wide_ && dtype == DType::float64) || session_.load(*wide_case).unsupported) return std::nullopt;
+  WideTwin twin(subject.twin(session_, *wide_case), same_target_in(*wide_case),
                 model::own_twin_margin(subject.precision()), seed_);
   if (twin.exact.precision() >= subject.precision() || twin.compare_outputs(subject, subject.precision()))
     return std::nullopt;
@@ -110,7 +115,7 @@ std::optional<WideTwin> ValueCheck::make_own_twin(const Subject& subject) {
 
 std::optional<Assessment> ValueCheck::by_closeness(const Subject& subject, const Trial& trial) {
   try {
-    std::optional<WideTwin> twin = make_own_twin(subject);
+    std::optional<WideTwin> twin = make_own_twin(DType::float64, subject);
     if (!twin) return std::nullopt;
     const Trial wide = twin->exact.trial(trial.weights);
     std::optional<Assessment> result = twin->pass_if_close(subject, trial, wide.claims);
@@ -121,8 +126,9 @@ std::optional<Assessment> ValueCheck::by_closeness(const Subject& subject, const
     const auto is_plain = [&](const Finding& finding) { return is_plainly_wrong(subject, trial, finding); };
     if (!verified.passed() && std::ranges::none_of(verified.findings, is_plain)) return std::nullopt;
     result->absorb(verified);
-    show_in_narrow_dtype(subject, same_target_in(*wide_case_), *result);
-    result->add_note("the gradient was verified through " + same_target_in(*wide_case_));
+    const std::string source = same_target_in(*wide_cases_[DType::float64]);
+    show_in_narrow_dtype(subject, source, *result);
+    result->add_note("the gradient was verified through " + source);
     own_twin_.emplace(std::move(*twin));
     return result;
   } catch (const CallFailed&) {
@@ -136,12 +142,22 @@ std::optional<Assessment> ValueCheck::by_closeness(const Subject& subject, const
 }
 
 std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, const Trial& trial) {
+  std::optional<Assessment> result = by_twin_in(DType::float64, subject, trial);
+  // A fused kernel seldom has float64, but often float32.
+  if (result || has_differences(subject.precision())) return result;
+  result = by_twin_in(DType::float32, subject, trial);
+  if (result && result->findings.empty())
+    result->add_note(R"(the op does not run in float64; a plain version in the spec's "reference" gives a finer check)");
+  return result;
+}
+
+std::optional<Assessment> ValueCheck::by_twin_in(DType dtype, const Subject& subject, const Trial& trial) {
   try {
-    std::optional<WideTwin> made = make_own_twin(subject);
+    std::optional<WideTwin> made = make_own_twin(dtype, subject);
     if (!made) return std::nullopt;
     WideTwin& twin = *made;
     const Subject& wide = twin.exact;
-    const std::string source = same_target_in(*wide_case_);
+    const std::string source = same_target_in(*wide_cases_[dtype]);
     Assessment result = by_differences(wide, {trial.weights, wide.gradient(trial.weights)},
                                        model::own_twin_bias(subject.precision()));
     show_in_narrow_dtype(subject, source, result);
@@ -172,7 +188,30 @@ std::optional<Assessment> ValueCheck::by_wider_dtype_alone(const Subject& subjec
   return std::nullopt;
 }
 
-Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
+bool ValueCheck::has_counterpart() const {
+  return (!case_.reference_op.empty() || !case_.surrogate_op.empty()) && !case_.expect.error && !has_outrun_counterpart_;
+}
+
+std::shared_ptr<Counterpart> ValueCheck::make_counterpart(bool is_surrogate) {
+  return std::make_shared<Counterpart>(
+      session_, case_, options_, is_surrogate ? Counterpart::Role::surrogate : Counterpart::Role::reference,
+      [this](const Subject& subject, const Trial& trial) { return by_differences(subject, trial); }, seed_);
+}
+
+Assessment ValueCheck::compare_with_named_reference(Subject& subject) {
+  named_reference_ = make_counterpart(false);
+  return named_reference_->compare_outputs(subject);
+}
+
+Assessment ValueCheck::by_counterpart(const Subject& subject, const Trial& trial, bool is_main) {
+  const bool is_surrogate = !case_.surrogate_op.empty();
+  if (!counterpart_) counterpart_ = named_reference_ && !is_surrogate ? named_reference_ : make_counterpart(is_surrogate);
+  Assessment result = counterpart_->compare_gradients(subject, without_unusable_outputs(subject, trial), is_main);
+  if (result.passed()) account_for_non_finite_outputs(subject, result);
+  return result;
+}
+
+Assessment ValueCheck::by_own_means(const Subject& subject, const Trial& trial, bool is_main) {
   const double fine_enough = model::fine_enough(subject.precision());
   const auto is_fine = [&](const Assessment& a) {
     return a.passed() && (!a.resolution || a.resolution->value <= fine_enough);
@@ -212,8 +251,7 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
   if (!first && !second) {
     first.emplace().doubt = fmt::format(
         "differences in {} show no gross error but are too coarse for more, and the op does not run alike in "
-        "a wider dtype; check it with "
-        "--dtype float32",
+        "a wider dtype; name a plain version of it in the spec's \"reference\", or check it with --dtype float32",
         name_of(subject.precision()));
   }
   const auto coarseness = [](const Assessment& a) {
@@ -223,6 +261,27 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
       !first || (second && (!second->findings.empty() || coarseness(*second) < coarseness(*first)))
           ? std::move(*second)
           : std::move(*first);
+  if (is_main && result.findings.empty() && own_twin_ && !has_differences(subject.precision()))
+    result.absorb(compare_for_ones(subject));
+  return result;
+}
+
+/// A running sum that is kept in a half type stalls when its terms share a sign.
+Assessment ValueCheck::compare_for_ones(const Subject& subject) const {
+  if (options_.skipped.contains(Way::ones) || case_.skipped.contains(Way::ones)) return {};
+  const Tensor ones = subject.on_usable_outputs(Tensor::filled(subject.y.shape(), 1));
+  const std::vector<Claims> claims = subject.gradients_near({Point()}, ones);
+  if (claims[0].empty()) return {};  // The way itself reports that.
+  Assessment result{.findings = own_twin_->compare_gradients(subject, {ones, claims[0]}).findings};
+  for (Finding& finding : result.findings) {
+    finding.way = Way::ones;
+    finding.add_advice("it shows when dy is all ones, as after sum()");
+  }
+  return result;
+}
+
+Assessment ValueCheck::verify(const Subject& subject, const Trial& trial, bool is_main) {
+  Assessment result = has_counterpart() ? by_counterpart(subject, trial, is_main) : by_own_means(subject, trial, is_main);
   if (result.passed() && result.resolution && result.resolution->value > 1) {
     result.add_doubt(fmt::format("{} resolves this gradient only to {:.2g} times its size; use a wider dtype",
                                  name_of(subject.precision()), result.resolution->value));
@@ -239,6 +298,11 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial) {
 }
 
 Assessment ValueCheck::verify_every_entry(const Subject& subject, const Trial& trial) {
+  if (has_counterpart()) {
+    return for_each_row_colour(counterpart_->twin(), trial.weights, seed_, [&](const Tensor& weights) {
+      return Assessment{.findings = counterpart_->compare_gradients(subject, subject.trial(weights), false).findings};
+    });
+  }
   const WideTwin* const twin =
       own_twin_ ? &*own_twin_ : (subject.precision() == DType::float64 ? nullptr : reference());
   if (twin == nullptr) return verify_jacobian(subject, trial, skipped_, seed_);
