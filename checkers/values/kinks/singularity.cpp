@@ -36,8 +36,8 @@ bool is_finite_throughout(const Tensor& tensor) {
   return !tensor.is_float() || magnitudes_of(tensor.floats()).all_finite;
 }
 
-/// Differences across a jump can settle on a steep slope, where the dtype allows few lengths of step.
-bool jumps_along(const Subject& subject, const std::vector<Term>& entries, const Tensor& weights) {
+/// Differences across a jump can settle on a slope: a steep one, or that of the branch on the other side.
+bool jumps_along(const Subject& subject, const std::vector<Term>& entries) {
   if (subject.precision() > DType::float32) return false;  // Every output of a half type moves in jumps.
   std::vector<Index> elements;
   std::vector<double> steps;
@@ -52,26 +52,24 @@ bool jumps_along(const Subject& subject, const std::vector<Term>& entries, const
   std::vector<Point> points;
   for (const double ulps : {1.0, model::jump_ulps, -1.0, -model::jump_ulps})
     points.push_back(point_along(subject, direction, ulps));
-  std::vector<double> moves;
-  for (const Tensor& y : subject.forward(std::move(points))) {
-    double move = 0;
-    for (Index j = 0; j < y.size(); ++j) {
-      if (weights.floats()[j] != 0) move += weights.floats()[j] * (y.floats()[j] - subject.y.floats()[j]);
+  const Tensors ys = subject.forward(std::move(points));
+  const double noise =
+      model::clear_move * epsilon(DType::float32) * std::max(subject.y_sizes.largest, subject.natural_scale);
+  for (std::size_t k = 0; k < ys.size(); k += 2) {
+    for (Index j = 0; j < subject.y.size(); ++j) {
+      const double near = std::abs(ys[k].floats()[j] - subject.y.floats()[j]);
+      const double far = std::abs(ys[k + 1].floats()[j] - subject.y.floats()[j]);
+      if (std::isfinite(far) && near > std::max(noise, model::jump_share * far)) return true;
     }
-    moves.push_back(std::abs(move));
   }
-  const double noise = model::clear_move * epsilon(DType::float32) * magnitudes_of(weights.floats()).largest *
-                       std::max(subject.y_sizes.largest, subject.natural_scale);
-  return moves[0] > std::max(noise, model::jump_share * moves[1]) ||
-         moves[2] > std::max(noise, model::jump_share * moves[3]);
+  return false;
 }
 
-/// Whether the finding's entries and weights are those of this subject.
+/// Whether the finding's entries are those of this subject.
 bool is_about_a_plain_slope(const Finding& finding, const Subject& subject) {
   const Witness* const witness = finding.witness.get();
   return finding.kind == FindingKind::wrong_gradient && finding.order == 1 && !finding.way &&
-         witness != nullptr && !witness->entries.empty() && witness->request.wrt == subject.wrt &&
-         witness->weights.size() == subject.y.size();
+         witness != nullptr && !witness->entries.empty() && witness->request.wrt == subject.wrt;
 }
 
 using Rows = std::vector<std::vector<std::complex<double>>>;
@@ -138,8 +136,7 @@ std::string excuse_for(const Finding& finding, const Case& checked, const Subjec
     return "the gradient is not finite, but neither is the forward pass; choose inputs inside the op's "
            "domain and the dtype's range";
   if (checked.has_reference()) return "";  // It has shown that there is a gradient.
-  if (is_about_a_plain_slope(finding, subject) &&
-      jumps_along(subject, finding.witness->entries, finding.witness->weights))
+  if (is_about_a_plain_slope(finding, subject) && jumps_along(subject, finding.witness->entries))
     return "the op jumps at these inputs, so it has no derivative there; move them off that point";
   if (!throws && !is_not_finite) return "";
   const auto is_nan = [](double v) { return std::isnan(v); };
