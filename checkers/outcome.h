@@ -99,7 +99,8 @@ constexpr std::array<std::string_view, 19> mistake_names{
     "all_zeros",         "dy_ignored",          "not_linear",        "output_ignored",
     "attribute_ignored", "not_summed",          "repeats_overwrite", "sign",
     "constant_factor",   "transposed",          "shifted",           "confined",
-    "straight_through",  "invalid_subgradient", "conjugate",         "circumstance", "tail_tile", "narrow_sum", "narrow_range"};
+    "straight_through",  "invalid_subgradient", "conjugate",         "circumstance",
+    "tail_tile",         "narrow_sum",          "narrow_range"};
 
 struct Finding {
   FindingKind kind = FindingKind::wrong_gradient;

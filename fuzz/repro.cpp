@@ -11,8 +11,8 @@ namespace {
 /// What the reference computes for a call that the target fails to make.
 std::string reference_result(const Case& failed, const Request& request) {
   constexpr Index readable = 32;
-  if (!failed.has_reference() || !failed.reference_op.empty() || !failed.surrogate_op.empty() || failed.expect.error || request.mode > Mode::pullback ||
-      failed.element_count() > readable)
+  if (!failed.has_reference() || !failed.reference_op.empty() || !failed.surrogate_op.empty() ||
+      failed.expect.error || request.mode > Mode::pullback || failed.element_count() > readable)
     return "";
   try {
     Tensors inputs = failed.inputs;

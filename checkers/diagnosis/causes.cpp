@@ -403,7 +403,8 @@ void diagnose(Finding& finding, const Subject& subject, const Case& checked, con
   const EntryTable table(
       subject, exact, values.reference() != nullptr, culprit.tensor, finding.witness->weights,
       {culprit.index, finding.entry->got, finding.entry->expected, finding.entry->bound, {}}, seed);
-  if (values.has_counterpart() && table.entries.size() == 1 && table.shape.size() > 1) return;  // Anything would fit.
+  if (values.has_counterpart() && table.entries.size() == 1 && table.shape.size() > 1)
+    return;  // Anything would fit.
   const Diagnostician diagnostician(subject, checked, table, culprit.tensor, seed);
   finding.extent = diagnostician.extent();
   if (!finding.extent.empty()) finding.map = draw_map(table);

@@ -46,7 +46,8 @@ Assessment explained(Assessment assessment, const CaseCheck& check, const Subjec
       if (!check.values.has_counterpart()) advise(finding, check.checked, subject);
       diagnose(finding, subject, check.checked, check.values, random_bits(check.seed, 2));
       if (finding.mistake == Mistake::straight_through && check.checked.surrogate_op.empty())
-        finding.add_advice(R"(if the gradient is meant to pass, name "identity" or a smooth function in the spec's "surrogate")");
+        finding.add_advice(
+            R"(if the gradient is meant to pass, name "identity" or a smooth function in the spec's "surrogate")");
       return Assessment();
     });
   }

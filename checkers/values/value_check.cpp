@@ -83,7 +83,8 @@ void ValueCheck::turn_to(const Subject& subject, std::vector<Term> skipped) {
 }
 
 const Subject& ValueCheck::most_exact(const Subject& subject) const {
-  if (has_counterpart()) return counterpart_ && counterpart_->exact() != nullptr ? *counterpart_->exact() : subject;
+  if (has_counterpart())
+    return counterpart_ && counterpart_->exact() != nullptr ? *counterpart_->exact() : subject;
   if (reference_) return reference_->exact;
   return own_twin_ ? own_twin_->exact : subject;
 }
@@ -105,7 +106,8 @@ std::optional<WideTwin> ValueCheck::make_own_twin(DType dtype, const Subject& su
     if (adapt_to_target(wide, subject.info()) || wide.precision() >= case_.precision()) return std::nullopt;
     wide_case = std::move(wide);
   }
-  if ((dies_when_wide_ && dtype == DType::float64) || session_.load(*wide_case).unsupported) return std::nullopt;
+  if ((dies_when_wide_ && dtype == DType::float64) || session_.load(*wide_case).unsupported)
+    return std::nullopt;
   WideTwin twin(subject.twin(session_, *wide_case), same_target_in(*wide_case),
                 model::own_twin_margin(subject.precision()), seed_);
   if (twin.exact.precision() >= subject.precision() || twin.compare_outputs(subject, subject.precision()))
@@ -147,7 +149,8 @@ std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, con
   if (result || has_differences(subject.precision())) return result;
   result = by_twin_in(DType::float32, subject, trial);
   if (result && result->findings.empty())
-    result->add_note(R"(the op does not run in float64; a plain version in the spec's "reference" gives a finer check)");
+    result->add_note(
+        R"(the op does not run in float64; a plain version in the spec's "reference" gives a finer check)");
   return result;
 }
 
@@ -189,7 +192,8 @@ std::optional<Assessment> ValueCheck::by_wider_dtype_alone(const Subject& subjec
 }
 
 bool ValueCheck::has_counterpart() const {
-  return (!case_.reference_op.empty() || !case_.surrogate_op.empty()) && !case_.expect.error && !has_outrun_counterpart_;
+  return (!case_.reference_op.empty() || !case_.surrogate_op.empty()) && !case_.expect.error &&
+         !has_outrun_counterpart_;
 }
 
 std::shared_ptr<Counterpart> ValueCheck::make_counterpart(bool is_surrogate) {
@@ -205,8 +209,10 @@ Assessment ValueCheck::compare_with_named_reference(Subject& subject) {
 
 Assessment ValueCheck::by_counterpart(const Subject& subject, const Trial& trial, bool is_main) {
   const bool is_surrogate = !case_.surrogate_op.empty();
-  if (!counterpart_) counterpart_ = named_reference_ && !is_surrogate ? named_reference_ : make_counterpart(is_surrogate);
-  Assessment result = counterpart_->compare_gradients(subject, without_unusable_outputs(subject, trial), is_main);
+  if (!counterpart_)
+    counterpart_ = named_reference_ && !is_surrogate ? named_reference_ : make_counterpart(is_surrogate);
+  Assessment result =
+      counterpart_->compare_gradients(subject, without_unusable_outputs(subject, trial), is_main);
   if (result.passed()) account_for_non_finite_outputs(subject, result);
   return result;
 }
@@ -251,7 +257,8 @@ Assessment ValueCheck::by_own_means(const Subject& subject, const Trial& trial, 
   if (!first && !second) {
     first.emplace().doubt = fmt::format(
         "differences in {} show no gross error but are too coarse for more, and the op does not run alike in "
-        "a wider dtype; name a plain version of it in the spec's \"reference\", or check it with --dtype float32",
+        "a wider dtype; name a plain version of it in the spec's \"reference\", or check it with --dtype "
+        "float32",
         name_of(subject.precision()));
   }
   const auto coarseness = [](const Assessment& a) {
@@ -281,7 +288,8 @@ Assessment ValueCheck::compare_for_ones(const Subject& subject) const {
 }
 
 Assessment ValueCheck::verify(const Subject& subject, const Trial& trial, bool is_main) {
-  Assessment result = has_counterpart() ? by_counterpart(subject, trial, is_main) : by_own_means(subject, trial, is_main);
+  Assessment result =
+      has_counterpart() ? by_counterpart(subject, trial, is_main) : by_own_means(subject, trial, is_main);
   if (result.passed() && result.resolution && result.resolution->value > 1) {
     result.add_doubt(fmt::format("{} resolves this gradient only to {:.2g} times its size; use a wider dtype",
                                  name_of(subject.precision()), result.resolution->value));
@@ -300,7 +308,8 @@ Assessment ValueCheck::verify(const Subject& subject, const Trial& trial, bool i
 Assessment ValueCheck::verify_every_entry(const Subject& subject, const Trial& trial) {
   if (has_counterpart()) {
     return for_each_row_colour(counterpart_->twin(), trial.weights, seed_, [&](const Tensor& weights) {
-      return Assessment{.findings = counterpart_->compare_gradients(subject, subject.trial(weights), false).findings};
+      return Assessment{.findings =
+                            counterpart_->compare_gradients(subject, subject.trial(weights), false).findings};
     });
   }
   const WideTwin* const twin =

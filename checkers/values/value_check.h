@@ -70,7 +70,7 @@ class ValueCheck {
   std::vector<Term> skipped_;
   std::shared_ptr<Counterpart> named_reference_;
   std::shared_ptr<Counterpart> counterpart_;  ///< The one for gradients.
-  bool has_outrun_counterpart_ = false;  ///< At second order, for one without a backward pass.
+  bool has_outrun_counterpart_ = false;       ///< At second order, for one without a backward pass.
 };
 
 }  // namespace gradcheck

@@ -172,7 +172,9 @@ def shared_keys(q, k, v, variant):
     scale = q.shape[-1] ** -0.5
 
     def scores(keep, q, k, reach):
-        return (keep(q * keep(torch.tensor(scale), "scaled_q"), "scaled_q") @ k.mT).masked_fill(~_window(q, k, reach), -math.inf)
+        return (keep(q * keep(torch.tensor(scale), "scaled_q"), "scaled_q") @ k.mT).masked_fill(
+            ~_window(q, k, reach), -math.inf
+        )
 
     def forward(keep, q, k, v):
         s = scores(keep, q, k, 96)

@@ -19,7 +19,17 @@ def _forward(x_ptr, weight_ptr, y_ptr, scale_ptr, width, eps, BLOCK: tl.constexp
 
 @triton.jit
 def _backward(
-    dy_ptr, x_ptr, weight_ptr, scale_ptr, dx_ptr, dw_ptr, height, dw_height, width, ROWS: tl.constexpr, BLOCK: tl.constexpr
+    dy_ptr,
+    x_ptr,
+    weight_ptr,
+    scale_ptr,
+    dx_ptr,
+    dw_ptr,
+    height,
+    dw_height,
+    width,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
 ):
     rows, cols = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, BLOCK)
     places, inside = rows * width + cols[None, :], (rows < height) & (cols[None, :] < width)
@@ -48,7 +58,17 @@ class _RmsNorm(torch.autograd.Function):
         dx, dw = torch.empty_like(x), torch.zeros_like(weight, dtype=torch.float32)
         dw_height = height // ROWS_IN_A_TILE * ROWS_IN_A_TILE if ctx.drops_tail else height
         _backward[(triton.cdiv(height, ROWS_IN_A_TILE),)](
-            dy.contiguous(), x, weight, scale, dx, dw, height, dw_height, width, ROWS_IN_A_TILE, triton.next_power_of_2(width)
+            dy.contiguous(),
+            x,
+            weight,
+            scale,
+            dx,
+            dw,
+            height,
+            dw_height,
+            width,
+            ROWS_IN_A_TILE,
+            triton.next_power_of_2(width),
         )
         return dx, dw.to(weight.dtype), None, None
 

@@ -139,7 +139,8 @@ std::vector<Answer> ProcessTarget::run(const Request& request) {
         std::span(request.queries).subspan(answers.size(), batch_size(request, answers.size()));
     const Clock::time_point began = Clock::now();
     std::vector<Answer> batch;
-    if (const std::optional<Request> one = info_->takes_plans ? stacked(*case_, request, queries) : std::nullopt)
+    if (const std::optional<Request> one =
+            info_->takes_plans ? stacked(*case_, request, queries) : std::nullopt)
       batch = unstacked(run_once(*one, one->queries)[0], std::ssize(queries));
     if (batch.empty()) batch = run_once(request, queries);
     bytes_per_answer_[request.order()] = payload_bytes(batch[0]);

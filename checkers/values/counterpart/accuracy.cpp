@@ -9,11 +9,12 @@ double error_size(const Tensor& got, const Tensor& truth) {
   for (Index i = 0; i < truth.size(); ++i) {
     if (std::isfinite(truth.floats()[i])) squares += std::pow(got.floats()[i] - truth.floats()[i], 2);
   }
-  return std::isnan(squares) ? infinity : std::sqrt(squares / static_cast<double>(std::max<Index>(truth.size(), 1)));
+  return std::isnan(squares) ? infinity
+                             : std::sqrt(squares / static_cast<double>(std::max<Index>(truth.size(), 1)));
 }
 
-std::vector<std::string> describe_accuracy(const Subject& tested, const std::vector<Field>& fields, const Tensors& plain,
-                                           const std::string& name) {
+std::vector<std::string> describe_accuracy(const Subject& tested, const std::vector<Field>& fields,
+                                           const Tensors& plain, const std::string& name) {
   const DType dtype = tested.precision();
   if (dtype == DType::float64) return {};
   double ratio = 0;
@@ -34,11 +35,13 @@ std::vector<std::string> describe_accuracy(const Subject& tested, const std::vec
   if (plain_breaks) {
     notes.push_back(version + ", has no finite gradient here");
   } else if (ratio > 0 && std::isfinite(ratio)) {
-    notes.push_back(fmt::format("the gradient's error is up to {:.2g} times that of {}", ratio,
-                                plain.empty() ? fmt::format("rounding the true one to {} once", name_of(dtype)) : version));
+    notes.push_back(fmt::format(
+        "the gradient's error is up to {:.2g} times that of {}", ratio,
+        plain.empty() ? fmt::format("rounding the true one to {} once", name_of(dtype)) : version));
   }
   if (factor > 0 && factor < 1)
-    notes.push_back(fmt::format("a factor common to all entries would have been reported from {:.2g}%", 100 * factor));
+    notes.push_back(
+        fmt::format("a factor common to all entries would have been reported from {:.2g}%", 100 * factor));
   return notes;
 }
 

@@ -8,8 +8,9 @@ namespace {
 
 class GradientProber {
  public:
-  GradientProber(const Subject& tested, const Subject& exact, DType inner, int place, const std::vector<TellingTrial>& trials,
-                 const std::vector<std::vector<Noise>>& noises, std::uint64_t seed)
+  GradientProber(const Subject& tested, const Subject& exact, DType inner, int place,
+                 const std::vector<TellingTrial>& trials, const std::vector<std::vector<Noise>>& noises,
+                 std::uint64_t seed)
       : tested_(tested),
         exact_(exact),
         inner_(inner),
@@ -75,8 +76,8 @@ class GradientProber {
     for (Index i = first; i < last; ++i) {
       const double x = x_.floats()[i];
       if (!std::isfinite(x)) continue;
-      const double step = signed_unit(random_.bits(), model::weight_bits(DType::float32)) * model::reference_step(inner_) *
-                          std::max(std::abs(x), least_size_);
+      const double step = signed_unit(random_.bits(), model::weight_bits(DType::float32)) *
+                          model::reference_step(inner_) * std::max(std::abs(x), least_size_);
       ahead.push_back(round_to(x + step, inner_));
       moved.elements.push_back(i);
       moved.steps.push_back(ahead.back() - x);
@@ -122,8 +123,9 @@ class GradientProber {
       const double claim = claims_[t].floats()[i];
       if (t == 0) note_width(moved.spans[0], std::abs(moved.steps[0]), std::abs(claim));
       if (!std::isfinite(one + other)) continue;
-      truths_[t].writable_floats()[i] =
-          std::isfinite(claim) ? std::clamp(claim, std::min(one, other), std::max(one, other)) : (one + other) / 2;
+      truths_[t].writable_floats()[i] = std::isfinite(claim)
+                                            ? std::clamp(claim, std::min(one, other), std::max(one, other))
+                                            : (one + other) / 2;
     }
   }
 
@@ -193,8 +195,8 @@ class GradientProber {
 }  // namespace
 
 ProbedGradient probe_gradient(const Subject& tested, const Subject& exact, DType inner, int place,
-                              const std::vector<TellingTrial>& trials, const std::vector<std::vector<Noise>>& noises,
-                              std::uint64_t seed) {
+                              const std::vector<TellingTrial>& trials,
+                              const std::vector<std::vector<Noise>>& noises, std::uint64_t seed) {
   return GradientProber(tested, exact, inner, place, trials, noises, seed).run();
 }
 

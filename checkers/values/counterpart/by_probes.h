@@ -19,7 +19,7 @@ struct ProbedGradient {
 
 /// `noises` has the op's own, by trial and then by place. Only `exact` is called.
 ProbedGradient probe_gradient(const Subject& tested, const Subject& exact, DType inner, int place,
-                              const std::vector<TellingTrial>& trials, const std::vector<std::vector<Noise>>& noises,
-                              std::uint64_t seed);
+                              const std::vector<TellingTrial>& trials,
+                              const std::vector<std::vector<Noise>>& noises, std::uint64_t seed);
 
 }  // namespace gradcheck

@@ -16,8 +16,8 @@ class Counterpart {
   using Differences = std::function<Assessment(const Subject&, const Trial&)>;
 
   /// The case must outlive it. Throws InputError if the name stands for no op.
-  Counterpart(Session& session, const Case& checked, const CheckOptions& options, Role role, Differences differences,
-              std::uint64_t seed);
+  Counterpart(Session& session, const Case& checked, const CheckOptions& options, Role role,
+              Differences differences, std::uint64_t seed);
 
   /// If a float64 op agrees only as a float32 one would, the subject is marked as that.
   Assessment compare_outputs(Subject& tested);
@@ -43,14 +43,18 @@ class Counterpart {
   Subject twin_of(const Subject& tested);
   /// The counterpart's results in the op's own dtype. Empty if it does not run in that.
   Tensors plain_results(const Subject& tested, const Tensor& weights);
-  std::vector<Field> fields_of(const Subject& tested, const Centre& centre, const Tensors& got, const Tensors& plain);
+  std::vector<Field> fields_of(const Subject& tested, const Centre& centre, const Tensors& got,
+                               const Tensors& plain);
 
   Assessment judge_outputs(const Subject& tested, const Subject& exact);
   void verify_own_gradient(const Subject& exact, bool may_spot_check);
   Assessment judge_gradients(const Subject& tested, const Subject& exact, const Trial& trial, bool is_main);
-  Judged judge_gradient(const Subject& tested, const Subject& exact, const Trial& trial, const Tensors& plain);
-  Assessment by_own_gradient(const Subject& tested, const Subject& exact, const std::vector<TellingTrial>& trials, bool is_main);
-  Assessment by_probes(const Subject& tested, const Subject& exact, const std::vector<TellingTrial>& trials, bool is_main);
+  Judged judge_gradient(const Subject& tested, const Subject& exact, const Trial& trial,
+                        const Tensors& plain);
+  Assessment by_own_gradient(const Subject& tested, const Subject& exact,
+                             const std::vector<TellingTrial>& trials, bool is_main);
+  Assessment by_probes(const Subject& tested, const Subject& exact, const std::vector<TellingTrial>& trials,
+                       bool is_main);
   /// `place` is -1 for an output.
   void explain(Finding& finding, const Subject& tested, const Field& field, const Excess& excess, int place);
   bool agrees_on(const Case& variant, const Subject& tested, const Tensor& weights);

@@ -38,9 +38,11 @@ Node bound_to_catalogue(Node node, const Op& op) {
     }
     names.push_back(argument.parameter);
   }
-  require(signature.variadic || names.size() <= signature.inputs.size(), "the case has {} inputs", names.size());
+  require(signature.variadic || names.size() <= signature.inputs.size(), "the case has {} inputs",
+          names.size());
   signature.require_inputs(names);
-  std::ranges::sort(node.arguments, {}, [&](const Node::Argument& a) { return signature.position(a.parameter); });
+  std::ranges::sort(node.arguments, {},
+                    [&](const Node::Argument& a) { return signature.position(a.parameter); });
   node.attributes = signature.complete(std::move(attributes));
   node.op = op.name();
   node.reference = &op;
@@ -73,8 +75,8 @@ CounterpartCase find_counterpart(const Case& checked, const TargetInfo& info, co
     try {
       called.nodes[0] = bound_to_catalogue(called.nodes[0], *op);
     } catch (const OpError& error) {
-      throw InputError(fmt::format("the catalogue's {} does not take the case's arguments: {}", op->signature.text,
-                                   error.what()),
+      throw InputError(fmt::format("the catalogue's {} does not take the case's arguments: {}",
+                                   op->signature.text, error.what()),
                        checked.line, key, checked.file);
     }
     found.home = Home::catalogue;

@@ -76,21 +76,25 @@ class Lean {
   [[nodiscard]] double deviation() const {
     double variance = std::pow(own_deviation(), 2);
     for (std::size_t k = 0; k < field_.samples(); ++k)
-      variance += std::pow(sum([&](Index i) { return field_.sample(k, i); }), 2) / static_cast<double>(field_.samples());
+      variance += std::pow(sum([&](Index i) { return field_.sample(k, i); }), 2) /
+                  static_cast<double>(field_.samples());
     return std::sqrt(variance);
   }
 
   [[nodiscard]] double own_deviation() const {
     double variance = 0;
-    for (std::size_t k = 0; k < group_.size(); ++k) variance += std::pow(weights_[k] * field_.own[group_[k]], 2);
+    for (std::size_t k = 0; k < group_.size(); ++k)
+      variance += std::pow(weights_[k] * field_.own[group_[k]], 2);
     return std::sqrt(variance);
   }
 
-  /// The deviation that the disagreement of the slices shows, as each row may have a rounded value of its own.
+  /// The deviation that the disagreement of the slices shows, as each row may have a rounded value of its
+  /// own.
   [[nodiscard]] double deviation_among(const Cut& cut) const {
     std::vector<double> parts(cut.count);
     for (std::size_t k = 0; k < group_.size(); ++k)
-      parts[cut.slice_of(group_[k])] += weights_[k] * (field_.error(group_[k]) - value * direction(group_[k]));
+      parts[cut.slice_of(group_[k])] +=
+          weights_[k] * (field_.error(group_[k]) - value * direction(group_[k]));
     double variance = 0;
     for (const double part : parts) variance += part * part;
     return std::sqrt(variance);
@@ -146,7 +150,8 @@ class Lean {
 Group telling_entries(const Field& field) {
   Group found;
   for (Index i = 0; i < field.size(); ++i) {
-    if (field.is_judged(i) && (field.got.floats()[i] != 0 || field.truth.floats()[i] != 0)) found.push_back(i);
+    if (field.is_judged(i) && (field.got.floats()[i] != 0 || field.truth.floats()[i] != 0))
+      found.push_back(i);
   }
   return found;
 }
@@ -175,8 +180,10 @@ class FieldTests {
     if (level <= model::scatter_margin) return std::nullopt;
     const double allowed = model::scatter_margin * noisiest_of(all_);
     if (level <= allowed) return std::nullopt;
-    return excess(Excess::Kind::scatter, those(all_, [&](Index i) { return pooled_deviations(i) > allowed * model::median_deviation; }),
-                  level, allowed);
+    return excess(
+        Excess::Kind::scatter,
+        those(all_, [&](Index i) { return pooled_deviations(i) > allowed * model::median_deviation; }), level,
+        allowed);
   }
 
   [[nodiscard]] std::optional<Excess> leans() const {
@@ -234,8 +241,8 @@ class FieldTests {
     if (!(std::abs(whole.value) > whole.shared())) return std::nullopt;
     const double allowed = whole.allowed(cuts_);
     if (!(std::abs(whole.value) > allowed)) return std::nullopt;
-    return excess(way == Lean::Way::one_sign ? Excess::Kind::offset : Excess::Kind::factor, whole.supporters(),
-                  whole.value, allowed);
+    return excess(way == Lean::Way::one_sign ? Excess::Kind::offset : Excess::Kind::factor,
+                  whole.supporters(), whole.value, allowed);
   }
 
   [[nodiscard]] std::optional<Excess> odd_slice(const std::vector<Group>& slices) const {
@@ -252,8 +259,9 @@ class FieldTests {
     for (const Group& slice : slices) {
       const auto count = static_cast<double>(slice.size());
       const auto own_outliers = static_cast<double>(beyond(slice, model::outlier_margin).size());
-      const double rate = std::max((outliers - own_outliers) / std::max(static_cast<double>(all_.size()) - count, 1.0),
-                                   model::least_outlier_rate);
+      const double rate =
+          std::max((outliers - own_outliers) / std::max(static_cast<double>(all_.size()) - count, 1.0),
+                   model::least_outlier_rate);
       const auto stands_out = [&](double hits) {
         return hits >= model::slice_share * count && chance_of(hits, count, rate) <= model::slice_chance;
       };
@@ -263,7 +271,8 @@ class FieldTests {
         std::ranges::transform(slices, medians.begin(), median_of);
         usual = quantile_of(std::move(medians), 0.5);
       }
-      const double allowed = std::max(model::outlier_margin * noisiest_of(slice), model::slice_contrast * *usual);
+      const double allowed =
+          std::max(model::outlier_margin * noisiest_of(slice), model::slice_contrast * *usual);
       Group wrong = beyond(slice, allowed);
       if (!stands_out(static_cast<double>(wrong.size()))) continue;
       const double level = median_of(wrong);
@@ -283,7 +292,8 @@ class FieldTests {
         sizes.size() < model::fewest_peers ? 0 : model::slice_factor_contrast * quantile_of(sizes, 1.0 / 3);
     for (const Lean& slice : leans) {
       if (std::abs(slice.value) <= std::max(of_peers, field_.steps.shared)) continue;
-      const double allowed = model::slice_factor_margin * slice.shared() + model::pooled_deviations * slice.deviation();
+      const double allowed =
+          model::slice_factor_margin * slice.shared() + model::pooled_deviations * slice.deviation();
       if (std::abs(slice.value) > allowed)
         return excess(Excess::Kind::slice_factor, slice.supporters(), slice.value, allowed);
     }
@@ -311,14 +321,20 @@ std::string Excess::describe() const {
   switch (kind) {
     case Kind::entry: return "";
     case Kind::slice:
-      return fmt::format("{} entries in the slice of this one are off by about {:.2g} times what rounding typically "
-                         "does there, and the other slices are not", entries.size(), measured);
+      return fmt::format(
+          "{} entries in the slice of this one are off by about {:.2g} times what rounding typically "
+          "does there, and the other slices are not",
+          entries.size(), measured);
     case Kind::scatter:
-      return fmt::format("the errors are {:.2g} times as large as rounding typically makes them, and {:.2g} times is "
-                         "the most that it can", measured, allowed);
+      return fmt::format(
+          "the errors are {:.2g} times as large as rounding typically makes them, and {:.2g} times is "
+          "the most that it can",
+          measured, allowed);
     case Kind::offset:
-      return fmt::format("the entries are too {} on average, by {:.2g} times a typical rounding error, where rounding "
-                         "is centred", measured > 0 ? "high" : "low", std::abs(measured));
+      return fmt::format(
+          "the entries are too {} on average, by {:.2g} times a typical rounding error, where rounding "
+          "is centred",
+          measured > 0 ? "high" : "low", std::abs(measured));
     default:
       return fmt::format("together, the entries{} are {:.3g}% too {}, and rounding explains {:.2g}%",
                          kind == Kind::factor ? "" : " in the slice of this one", 100 * std::abs(measured),
@@ -329,7 +345,8 @@ std::string Excess::describe() const {
 std::optional<Excess> find_excess(const Field& field) {
   const FieldTests tests(field);
   std::optional<Excess> found;
-  for (const auto test : {&FieldTests::lone_entries, &FieldTests::leans, &FieldTests::scatter, &FieldTests::slices})
+  for (const auto test :
+       {&FieldTests::lone_entries, &FieldTests::leans, &FieldTests::scatter, &FieldTests::slices})
     found = found ? found : (tests.*test)();
   return found;
 }

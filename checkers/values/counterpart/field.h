@@ -7,7 +7,8 @@
 
 namespace gradcheck {
 
-/// One output or gradient of the op beside the reference's, with the deviation that rounding gives each entry.
+/// One output or gradient of the op beside the reference's, with the deviation that rounding gives each
+/// entry.
 class Field {
  public:
   struct Setting {
@@ -22,11 +23,15 @@ class Field {
   [[nodiscard]] Index size() const { return got.size(); }
   [[nodiscard]] double error(Index i) const { return got.floats()[i] - truth.floats()[i]; }
   /// Whether the entry has a true value that fits in the dtype, and lies on no kink.
-  [[nodiscard]] bool is_judged(Index i) const { return std::abs(truth.floats()[i]) < top_ && !noise.is_on_kink[i]; }
+  [[nodiscard]] bool is_judged(Index i) const {
+    return std::abs(truth.floats()[i]) < top_ && !noise.is_on_kink[i];
+  }
   /// The error from which the entry is wrong by itself.
   [[nodiscard]] double bound(Index i) const;
   /// The deviation where many entries are pooled.
-  [[nodiscard]] double pooled(Index i) const { return std::sqrt(deviation[i] * deviation[i] + pooled_floor_); }
+  [[nodiscard]] double pooled(Index i) const {
+    return std::sqrt(deviation[i] * deviation[i] + pooled_floor_);
+  }
   [[nodiscard]] std::size_t samples() const { return noise.of_inputs.size(); }
   /// An error that rounding could have made, with the way in which entries move together.
   [[nodiscard]] double sample(std::size_t k, Index i) const {

@@ -17,10 +17,11 @@ IdentityTarget::IdentityTarget(const Case& checked, Tensors outputs, const std::
       return input.is_float() && input.shape() == output.shape();
     });
     if (output.is_float() && source == open.end()) {
-      throw InputError(fmt::format("identity needs a float input for each output, but output {} has the shape {}, "
-                                   "and no input that is left has it",
-                                   sources_.size(), output.shape()),
-                       checked.line, key, checked.file);
+      throw InputError(
+          fmt::format("identity needs a float input for each output, but output {} has the shape {}, "
+                      "and no input that is left has it",
+                      sources_.size(), output.shape()),
+          checked.line, key, checked.file);
     }
     sources_.push_back(output.is_float() ? source->slot : -1);
     if (output.is_float()) open.erase(source);

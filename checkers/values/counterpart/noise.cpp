@@ -31,7 +31,8 @@ class NoiseSampler {
   void disturb_inputs(double steps) {
     const Tensors moved = run(centre_, steps * step_, random_.bits());
     for (std::size_t k = 0; k < noises.size(); ++k)
-      noises[k].of_inputs.push_back(finite_difference(moved[k], centre_.values[k], steps_[k] / (steps * step_)));
+      noises[k].of_inputs.push_back(
+          finite_difference(moved[k], centre_.values[k], steps_[k] / (steps * step_)));
   }
 
   void look_for_near_kinks() {
@@ -60,7 +61,8 @@ class NoiseSampler {
     flipped.values = centre_.evaluate({}, flipped.weights);
     if (flipped.values.empty()) return;
     std::vector<Differences> found = differences_around(flipped, inner);
-    for (std::size_t k = 0; k < noises.size(); ++k) noises[k].inner_for_any_dy.push_back(std::move(found[k].second));
+    for (std::size_t k = 0; k < noises.size(); ++k)
+      noises[k].inner_for_any_dy.push_back(std::move(found[k].second));
   }
 
   void scale_each_input() {
@@ -122,7 +124,8 @@ class NoiseSampler {
   /// Where the op refuses disturbed inputs, only dy is disturbed.
   static Tensors run(const Centre& centre, double size, std::uint64_t seed) {
     // A loss's dy would scale all entries alike, which the allowance for rounded constants covers.
-    const Tensor weights = centre.weights && centre.weights.size() > 1 ? shaken(centre.weights, size, ~seed) : centre.weights;
+    const Tensor weights =
+        centre.weights && centre.weights.size() > 1 ? shaken(centre.weights, size, ~seed) : centre.weights;
     Tensors moved = centre.evaluate(disturbed_point(centre.subject, size, seed), weights);
     if (moved.empty() && weights) moved = centre.evaluate({}, weights);
     return moved.empty() ? centre.values : moved;
@@ -148,17 +151,20 @@ Steps::Steps(const Subject& tested, Index size) {
   terms = std::max(longest, largest / static_cast<double>(std::max<Index>(size, 1)));
   const double of_sums =
       std::max(model::steps_for_each_root * std::sqrt(largest), model::steps_for_each_term * terms);
-  const double of_positions = std::min(model::steps_for_each_position * longest, model::most_steps_for_positions);
+  const double of_positions =
+      std::min(model::steps_for_each_position * longest, model::most_steps_for_positions);
   const DType precision = tested.precision();
   const double in_float32 = precision == DType::float64 ? 0 : epsilon(DType::float32) / 2;
-  const double own = (precision == DType::float64 ? model::float64_step
-                                                  : (precision == DType::float32 ? 0 : epsilon(precision) / 2)) +
-                     model::accuracy_margin / model::entry_deviations * tested.rounding.accuracy;
+  const double own =
+      (precision == DType::float64 ? model::float64_step
+                                   : (precision == DType::float32 ? 0 : epsilon(precision) / 2)) +
+      model::accuracy_margin / model::entry_deviations * tested.rounding.accuracy;
   scatter = own + in_float32 * std::max({model::float32_scatter_steps, of_sums, of_positions});
   shared = own + in_float32 * std::max(model::float32_shared_steps, of_sums);
   tiny = smallest_normal(precision) *
-         (precision == DType::float16 ? epsilon(precision) * std::max(1.0, model::subnormal_loss * std::sqrt(terms))
-                                      : model::flushed_normals);
+         (precision == DType::float16
+              ? epsilon(precision) * std::max(1.0, model::subnormal_loss * std::sqrt(terms))
+              : model::flushed_normals);
 }
 
 Tensors float_outputs_of(const Subject& subject, const Tensor& flat) {
@@ -237,17 +243,20 @@ DType inner_precision(const Subject& exact, std::uint64_t seed) {
       const double up = moved[0].floats()[j] - y[j];
       const double down = moved[1].floats()[j] - y[j];
       const bool is_rough = std::abs(up + down) > model::inner_dtype_noise * (std::abs(y[j]) + typical);
-      if (std::isfinite(up + down) && (up != 0 || down != 0)) roughness[j] = std::max(roughness[j], is_rough ? 2 : 1);
+      if (std::isfinite(up + down) && (up != 0 || down != 0))
+        roughness[j] = std::max(roughness[j], is_rough ? 2 : 1);
     }
   }
-  return std::ranges::count(roughness, 2) > std::ranges::count(roughness, 1) ? DType::float32 : DType::float64;
+  return std::ranges::count(roughness, 2) > std::ranges::count(roughness, 1) ? DType::float32
+                                                                             : DType::float64;
 }
 
 std::vector<Noise> sample_reference(const Centre& centre, const Subject& tested, DType inner, bool is_full,
                                     std::uint64_t seed) {
   NoiseSampler sampler(centre, tested, seed);
-  const Index count = std::clamp<Index>(model::noise_sample_elements / tested.size(), model::first_noise_samples,
-                                        is_full ? model::full_noise_samples : model::first_noise_samples);
+  const Index count =
+      std::clamp<Index>(model::noise_sample_elements / tested.size(), model::first_noise_samples,
+                        is_full ? model::full_noise_samples : model::first_noise_samples);
   for (Index sample = 0; sample < count; ++sample) {
     sampler.disturb_slightly(inner);
     if (!is_full || sample % 2 != 0) continue;
@@ -267,7 +276,8 @@ std::vector<Noise> sample_claims(const Centre& centre, std::uint64_t seed) {
 
 std::vector<double> natural_output_sizes(const Subject& exact) {
   double largest = 0;
-  for (const Tensor& input : exact.x) largest = std::max(largest, has_floats(input) ? root_mean_square(input.floats()) : 0);
+  for (const Tensor& input : exact.x)
+    largest = std::max(largest, has_floats(input) ? root_mean_square(input.floats()) : 0);
   std::vector<double> sizes(exact.float_outputs().size(), std::min(largest, 1.0));
   return sizes;
 }
@@ -279,8 +289,10 @@ std::vector<double> natural_gradient_sizes(const Subject& exact, const Tensor& w
   std::vector<double> sizes;
   for (int place = 0; place < exact.places(); ++place) {
     const Tensor& x = exact.input(place);
-    const double ratio = static_cast<double>(exact.y.size()) / static_cast<double>(std::max<Index>(x.size(), 1));
-    sizes.push_back(weighted / std::max(root_mean_square(x.floats()), 1.0) * std::min(ratio, std::sqrt(ratio)));
+    const double ratio =
+        static_cast<double>(exact.y.size()) / static_cast<double>(std::max<Index>(x.size(), 1));
+    sizes.push_back(weighted / std::max(root_mean_square(x.floats()), 1.0) *
+                    std::min(ratio, std::sqrt(ratio)));
   }
   return sizes;
 }

@@ -1,5 +1,6 @@
 #pragma once
 #include <array>
+
 #include "checkers/error_model.h"
 namespace gradcheck::model {
 // ---- A spec's `reference` or `surrogate`. Here a "step" is what one rounding can do: half of epsilon.

@@ -23,11 +23,14 @@ std::optional<Finding> compare_integers(const Subject& tested, const Subject& ex
         nearby = exact.function->run(std::move(request));
       }
       const auto differs = [&](const Answer& answer) {
-        return !answer.failure && (k >= std::ssize(answer.outputs) || answer.outputs[k].size() != expected.size() ||
-                                   answer.outputs[k].at(i) != expected.at(i));
+        return !answer.failure &&
+               (k >= std::ssize(answer.outputs) || answer.outputs[k].size() != expected.size() ||
+                answer.outputs[k].at(i) != expected.at(i));
       };
       if (std::ranges::none_of(nearby, differs))
-        return wrong_output(tested, {k, i}, {expected.shape().coordinates(i), tested.outputs[k].at(i), expected.at(i), 0}, "");
+        return wrong_output(tested, {k, i},
+                            {expected.shape().coordinates(i), tested.outputs[k].at(i), expected.at(i), 0},
+                            "");
     }
   }
   return std::nullopt;

@@ -12,8 +12,9 @@ namespace {
 
 /// Equal elements share a sum that is the same whichever of them wins. A half type has near ties as well,
 /// so the moves that show this must be far below its rounding.
-std::optional<Finding> find_wrong_tie(const Subject& tested, const Subject& exact, DType inner, const Tensor& weights,
-                                      const std::vector<Field>& fields, std::uint64_t seed) {
+std::optional<Finding> find_wrong_tie(const Subject& tested, const Subject& exact, DType inner,
+                                      const Tensor& weights, const std::vector<Field>& fields,
+                                      std::uint64_t seed) {
   std::map<double, std::vector<Term>> ties;
   for (int place = 0; place < tested.places(); ++place) {
     const std::span<const double> x = tested.input(place).floats();
@@ -38,10 +39,12 @@ std::optional<Finding> find_wrong_tie(const Subject& tested, const Subject& exac
     if (around.empty()) {
       std::vector<Point> points;
       for (int k = 0; k < model::full_noise_samples; ++k)
-        points.push_back(disturbed_point(exact, (k % 2 == 0 ? 1 : -1) * model::inner_disturbance(inner), random_bits(seed, k / 2)));
+        points.push_back(disturbed_point(exact, (k % 2 == 0 ? 1 : -1) * model::inner_disturbance(inner),
+                                         random_bits(seed, k / 2)));
       around = exact.gradients_near(std::move(points), weights);
     }
-    if (std::ranges::all_of(around, [&](const Claims& near) { return std::abs(sum_at(near, terms) - truth) <= bound; }))
+    if (std::ranges::all_of(
+            around, [&](const Claims& near) { return std::abs(sum_at(near, terms) - truth) <= bound; }))
       return wrong_entry(tested, terms, weights, got, truth, model::conviction_margin * bound);
   }
   return std::nullopt;
@@ -62,16 +65,19 @@ Assessment judge_kinks(const Subject& tested, const Subject& exact, DType inner,
         continue;
       }
       claim.writable_floats()[i] = field.got.floats()[i];
-      differs = differs || !(std::abs(field.error(i)) <= model::entry_deviations * field.steps.scatter *
-                                                             (std::abs(field.truth.floats()[i]) + field.typical));
+      differs =
+          differs || !(std::abs(field.error(i)) <= model::entry_deviations * field.steps.scatter *
+                                                       (std::abs(field.truth.floats()[i]) + field.typical));
     }
     on_kinks.claims.emplace_back(claim, claim.shape());
   }
   if (!differs) return {};
   // Otherwise a rounding may have let a third element win.
-  if (std::optional<Finding> tie = is_right_elsewhere ? find_wrong_tie(tested, exact, inner, weights, fields, seed) : std::nullopt)
+  if (std::optional<Finding> tie =
+          is_right_elsewhere ? find_wrong_tie(tested, exact, inner, weights, fields, seed) : std::nullopt)
     return Assessment::of(std::move(tie));
-  Assessment result = WideTwin(exact, "", model::own_twin_margin(tested.precision()), seed).compare_gradients(tested, on_kinks);
+  Assessment result = WideTwin(exact, "", model::own_twin_margin(tested.precision()), seed)
+                          .compare_gradients(tested, on_kinks);
   result.resolution.reset();
   return result;
 }

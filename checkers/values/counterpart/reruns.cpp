@@ -58,7 +58,8 @@ Tensors Reruns::errors_at(bool moves_inputs, std::uint64_t seed) const {
     wide.push_back({input, {}, narrow.back().values.converted_to(centre_.subject.x[input].dtype())});
   }
   const Tensor weights =
-      centre_.weights ? tested_.flatten_weights(tested_.split(shaken(centre_.weights, size, random.bits()))) : Tensor();
+      centre_.weights ? tested_.flatten_weights(tested_.split(shaken(centre_.weights, size, random.bits())))
+                      : Tensor();
   Tensors errors = (weights ? gradients_at(tested_) : outputs_at(tested_))(narrow, weights);
   const Tensors truths = centre_.evaluate(wide, weights);
   if (errors.size() != truths.size()) return {};
@@ -71,9 +72,12 @@ bool Reruns::has_noisy_backward(const Field& field, std::size_t k) {
   if (!for_other_dy_) for_other_dy_ = errors_at(false, ~seed_);
   if (for_other_dy_->empty()) return true;
   const std::span<const double> other = (*for_other_dy_)[k].floats();
-  return find_scatter(with_errors(field, [&](Index i) {
-           return std::isfinite(other[i]) ? (other[i] - field.error(i)) / std::numbers::sqrt2 : field.error(i);
-         }))
+  return find_scatter(with_errors(field,
+                                  [&](Index i) {
+                                    return std::isfinite(other[i])
+                                               ? (other[i] - field.error(i)) / std::numbers::sqrt2
+                                               : field.error(i);
+                                  }))
       .has_value();
 }
 
@@ -81,7 +85,8 @@ std::optional<Excess> Reruns::lasting_excess(Field& field, std::size_t k) {
   if (!nearby_) {
     nearby_.emplace();
     for (int run = 0; run < model::nearby_reruns; ++run) {
-      if (Tensors errors = errors_at(true, random_bits(seed_, run)); !errors.empty()) nearby_->push_back(std::move(errors));
+      if (Tensors errors = errors_at(true, random_bits(seed_, run)); !errors.empty())
+        nearby_->push_back(std::move(errors));
     }
   }
   // What cancelling terms lose may last, as a saturated value always rounds the same way.
@@ -92,8 +97,8 @@ std::optional<Excess> Reruns::lasting_excess(Field& field, std::size_t k) {
   std::optional<Excess> of_all = find_lean(averaged);
   if (!of_all) of_all = find_scatter(averaged);
 
-  // Of many entries and slices, some have a large mean by chance, so each is held to the whole spread. Some may
-  // also saturate alone.
+  // Of many entries and slices, some have a large mean by chance, so each is held to the whole spread. Some
+  // may also saturate alone.
   field.admit(field.noise.inner_for_any_dy, 1, root_mean_square(field.deviation));
   field.admit(spread.residuals);
   // A finding shows the case's own inputs, so a lone entry must be wrong there too.

@@ -4,17 +4,17 @@
 
 namespace gradcheck {
 
-/// Runs op and reference again near the case's inputs. A fault stays as it is there, while rounding falls anew.
-/// So an error that no disturbance of the reference predicts, such as that of a backward pass which starts from
-/// its rounded output, need not convict.
+/// Runs op and reference again near the case's inputs. A fault stays as it is there, while rounding falls
+/// anew. So an error that no disturbance of the reference predicts, such as that of a backward pass which
+/// starts from its rounded output, need not convict.
 class Reruns {
  public:
   /// Both must outlive it. Nothing runs until a field has an excess.
   Reruns(const Subject& tested, const Centre& centre, std::uint64_t seed)
       : tested_(tested), centre_(centre), seed_(seed) {}
 
-  /// The excess of result `k`, if it is gross, lasts at the nearby inputs, or comes from the backward pass's own
-  /// rounding. Otherwise, the field's deviations are raised to the errors that were seen.
+  /// The excess of result `k`, if it is gross, lasts at the nearby inputs, or comes from the backward pass's
+  /// own rounding. Otherwise, the field's deviations are raised to the errors that were seen.
   std::optional<Excess> standing_excess(Field& field, std::size_t k);
 
  private:

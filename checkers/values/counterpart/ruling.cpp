@@ -28,11 +28,12 @@ bool is_true_nearby(const Field& field, Index i, const Subject& tested, const Su
   const double claim = field.got.floats()[i];
   if (!std::isfinite(value) || !std::isfinite(claim) || value == 0) return false;
   const auto moved_by = [&](double move) {
-    return Point{
-        {exact.wrt[place], Tensor::of_integers({1}, {i}), Tensor::of({1}, {value + move}).converted_to(x.dtype())}};
+    return Point{{exact.wrt[place], Tensor::of_integers({1}, {i}),
+                  Tensor::of({1}, {value + move}).converted_to(x.dtype())}};
   };
   // Fewer outputs than elements cannot stand in for them.
-  const double longest = exact.y.size() < x.size() ? 0 : model::longest_hidden_move * std::max(std::abs(value), 1.0);
+  const double longest =
+      exact.y.size() < x.size() ? 0 : model::longest_hidden_move * std::max(std::abs(value), 1.0);
   double low = field.truth.floats()[i];
   double high = low;
   for (const double side : {1.0, -1.0}) {
@@ -60,7 +61,8 @@ struct Proof {
     double gap = 0;
     for (std::size_t k = 0; k < std::min(excess.entries.size(), is_alone ? 1 : most_terms); ++k) {
       const Index i = excess.entries[k];
-      const double factor = is_alone ? 1 : std::copysign(field.pooled(first) / field.pooled(i), field.error(i));
+      const double factor =
+          is_alone ? 1 : std::copysign(field.pooled(first) / field.pooled(i), field.error(i));
       terms.push_back({tensor, i, factor});
       expected += factor * field.truth.floats()[i];
       gap += factor * field.error(i);
@@ -77,20 +79,21 @@ struct Proof {
 std::string extent_of(const Field& field, const Excess& excess) {
   if (excess.kind != Excess::Kind::entry) return "";
   const auto known = std::ranges::count_if(field.truth.floats(), [](double v) { return !std::isnan(v); });
-  return fmt::format("{} of {} {}entries {} wrong", excess.entries.size(), known, known < field.size() ? "sampled " : "",
-                     excess.entries.size() == 1 ? "is" : "are");
+  return fmt::format("{} of {} {}entries {} wrong", excess.entries.size(), known,
+                     known < field.size() ? "sampled " : "", excess.entries.size() == 1 ? "is" : "are");
 }
 
 }  // namespace
 
-std::optional<Excess> hear_excess(Field& field, Reruns& reruns, const Subject& tested, const Subject& exact, int place,
-                                  const Tensor& weights, std::string& doubt) {
+std::optional<Excess> hear_excess(Field& field, Reruns& reruns, const Subject& tested, const Subject& exact,
+                                  int place, const Tensor& weights, std::string& doubt) {
   std::optional<Excess> excess = reruns.standing_excess(field, place);
   for (int round = 0; excess && excess->is_about_sizes(); ++round) {
     std::vector<Index>& entries = excess->entries;
     if (round == model::rounds_of_hearings) {
       doubt = fmt::format(
-          "many entries, such as {}, are right only for inputs that the rounded outputs cannot tell from these; use "
+          "many entries, such as {}, are right only for inputs that the rounded outputs cannot tell from "
+          "these; use "
           "inputs at which the op does not saturate",
           entry_name(tested, place, entries[0]));
       return std::nullopt;
@@ -130,7 +133,8 @@ Finding wrong_output_field(const Subject& tested, int output, const Field& field
   return finding;
 }
 
-Assessment resolution_of(const Subject& tested, int place, const Tensor& weights, const Field& field, double unseen) {
+Assessment resolution_of(const Subject& tested, int place, const Tensor& weights, const Field& field,
+                         double unseen) {
   const bool is_zero = field.is_zero();
   const double weight = std::max(magnitudes_of(weights.floats()).mean, smallest_normal(DType::float64));
   double coarsest = unseen / (is_zero ? weight : field.typical);
@@ -147,15 +151,17 @@ Assessment resolution_of(const Subject& tested, int place, const Tensor& weights
   Assessment result{.resolution = Resolution{std::max(coarsest, field.steps.scatter), is_zero}};
   const std::string& name = tested.names[tested.wrt[place]];
   if (blurred > model::most_blurred_share * judged || !(coarsest <= 1)) {
-    result.add_doubt(fmt::format(
-        "rounding in {} could hide a whole entry of the gradient of {}; use a wider dtype, a smaller case, or inputs "
-        "away from kinks",
-        name_of(tested.precision()), name));
+    result.add_doubt(
+        fmt::format("rounding in {} could hide a whole entry of the gradient of {}; use a wider dtype, a "
+                    "smaller case, or inputs "
+                    "away from kinks",
+                    name_of(tested.precision()), name));
   } else if (blurred > 0) {
-    result.add_note(fmt::format(
-        "{} entries of the gradient of {} could change by their whole size with a rounding, and the resolution leaves "
-        "them out",
-        blurred, name));
+    result.add_note(
+        fmt::format("{} entries of the gradient of {} could change by their whole size with a rounding, and "
+                    "the resolution leaves "
+                    "them out",
+                    blurred, name));
   }
   return result;
 }

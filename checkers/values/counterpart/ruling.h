@@ -8,8 +8,8 @@ namespace gradcheck {
 /// Moves the clearest entries' elements alone, as far as no rounded output could tell, since a backward pass
 /// may start from those outputs. An entry whose claim is true somewhere on the way is set aside. Returns what
 /// excess is left, and sets `doubt` if that takes too many hearings.
-std::optional<Excess> hear_excess(Field& field, Reruns& reruns, const Subject& tested, const Subject& exact, int place,
-                                  const Tensor& weights, std::string& doubt);
+std::optional<Excess> hear_excess(Field& field, Reruns& reruns, const Subject& tested, const Subject& exact,
+                                  int place, const Tensor& weights, std::string& doubt);
 
 Finding wrong_gradient_field(const Subject& tested, int place, const Tensor& weights, const Field& field,
                              const Excess& excess);

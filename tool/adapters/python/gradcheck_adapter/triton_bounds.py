@@ -15,7 +15,11 @@ def guard_memory(replace: Function, aborts: bool) -> None:
     from triton.runtime import interpreter
 
     builder, executor = interpreter.InterpreterBuilder, interpreter.GridExecutor
-    to_host, masked_load, masked_store = executor._init_args_hst, builder.create_masked_load, builder.create_masked_store
+    to_host, masked_load, masked_store = (
+        executor._init_args_hst,
+        builder.create_masked_load,
+        builder.create_masked_store,
+    )
     atomic_rmw, atomic_cas, int_to_ptr = builder.create_atomic_rmw, builder.create_atomic_cas, builder.create_int_to_ptr
     spans: list[tuple[str, int, int]] = []  # Each argument's name, and the ends of its storage.
 
