@@ -89,7 +89,7 @@ class Call:
 
     def on_one_graph(self) -> Iterator[list[Native]]:
         """The gradients for each query of the request."""
-other = self.companion_inputs() if "companion" in self.request else None
+        other = self.companion_inputs() if "companion" in self.request else None
         before = other and self.record(other, 1)
         own = self.record(self.inputs, 0)
         after = other and self.record(other, 1)
