@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from native import plugin
 from support import DATA, FRAMEWORKS, kinds, on, read_lines, report
 
 
@@ -66,6 +67,13 @@ def test_reports(target, tmp_path, monkeypatch):
             cases = report(command, *flags, *more, spec=chosen)["cases"]
             failed |= {case["op"] for case in cases if case["verdict"] == "fail"}
     assert failed == {spec["op"] for spec in specs if not answers[spec["name"]]["right"]}
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [(0, "pass"), (1, "fail")])
+def test_a_float32_kernel_at_width_768(fault, verdict, tmp_path):
+    flags = plugin(tmp_path, f"-DFAULT={fault}", DATA / "kernels/float32_norm.c", timeout=60)
+    spec = {**json.loads((DATA / "kernels/float32_norm.json").read_text()), "dims": {"rows": [1, 8], "width": 768}}
+    assert {case["verdict"] for case in report("check", *flags, "--runs", 4, spec=spec)["cases"]} == {verdict}
 
 
 @pytest.mark.parametrize(("file", "code"), [("gather_nd_right.js", 0), ("gather_nd_wrong.js", 1)])

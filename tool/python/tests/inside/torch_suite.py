@@ -243,3 +243,20 @@ def test_bad_use_is_named():
         gradcheck.check(nn.LazyLinear(2), random(2))
     with pytest.raises(ValueError, match="tolerance"):
         gradcheck.check(torch.sin, random(2), tolerance=1)
+
+
+def test_a_reference_and_a_surrogate():
+    x = torch.randn(16, 96, generator=torch.Generator().manual_seed(1))
+    gradcheck.assert_grads(lambda x: x.float().sin().to(x.dtype), x, reference=torch.sin, dtype="bfloat16")
+    wrong = gradcheck.check(lambda x: Skewed.apply(x).sin(), x, reference=torch.sin, dtype="float16")
+    assert wrong.findings[0].cause == "constant_factor"
+    assert gradcheck.check(torch.sin, x, reference=torch.tanh).findings[0].kind == "wrong_forward"
+    gradcheck.assert_grads(lambda x: x + (x.round() - x).detach(), x, surrogate="identity")
+
+
+def test_a_reference_module_takes_the_parameters_of_its_namesake():
+    plain, x = nn.Linear(8, 24), torch.randn(5, 8)
+    assert gradcheck.assert_grads(nn.Linear(8, 24), x, reference=plain).wrt == ["input", "weight", "bias"]
+    assert [finding.input for finding in gradcheck.check(WrongBias(8, 24), x, reference=plain).findings] == ["bias"]
+    with pytest.raises(TypeError, match="lacks bias, weight"):
+        gradcheck.check(plain, x, reference=torch.sin)
