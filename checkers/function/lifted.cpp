@@ -53,6 +53,7 @@ class Lifted : public Wrapper {
     request.mode = request.mode == Mode::values ? Mode::pullback : Mode::second_pullback;
     request.wrt = wrt_;
     request.wants_outputs = false;
+    request.manner.shares_graph = false;  // A worker shares only the graph of a first backward pass.
     for (Query& query : request.queries) {
       Point of_inputs;
       Point of_dys;

@@ -15,6 +15,8 @@ CAUSES = {
     "layers": {"gelu/flat_tail/bfloat16": "tail_tile", "dense/narrow_dw/bfloat16": "narrow_sum"},
     "models": {"mlp/scaled/bfloat16": "constant_factor", "mlp/whole_tiles/bfloat16": "tail_tile"},
 }
+# Rounding could hide whole entries of these gradients, so they may also be inconclusive.
+BLURRED = {"divergence/stored_steps_close/bfloat16", "shared_keys/once_shifted/bfloat16", "scan/narrow_state/bfloat16"}
 SQUARES = """
 def square(x): return x * x
 def square_vjp(dy, x): return {"x": 2 * x * dy}
@@ -45,10 +47,9 @@ def squares(tmp_path):
 @pytest.mark.parametrize("name", CAUSES)
 def test_each_kernel_gets_its_verdict_and_cause(name):
     cases = {case["name"]: case for case in report("check", FOLDER / f"{name}.jsonl", *flags_for(name))["cases"]}
-    assert {key: case["verdict"] for key, case in cases.items()} == {
-        spec["name"]: "pass" if spec["note"].startswith("right") else "fail"
-        for spec in read_lines(FOLDER / f"{name}.jsonl")
-    }
+    for spec in read_lines(FOLDER / f"{name}.jsonl"):
+        due = ["pass" if spec["note"].startswith("right") else "fail", *["inconclusive"] * (spec["name"] in BLURRED)]
+        assert cases[spec["name"]]["verdict"] in due, spec["name"]
     assert {key: cases[key]["findings"][0].get("cause") for key in CAUSES[name]} == CAUSES[name]
 
 
@@ -61,9 +62,9 @@ def test_a_pass_says_how_accurate_the_kernel_is():
 def test_without_a_reference_the_report_suggests_one():
     spec = spec_named("transformer", "rms_norm_bf16")
     del spec["reference"]
-    done = gradcheck("check", *flags_for("transformer"), spec=spec)
-    assert done.returncode == 0
-    assert '"reference"' in done.stdout
+    (case,) = report("check", *flags_for("transformer"), spec=spec)["cases"]
+    assert case["verdict"] == "inconclusive"
+    assert '"reference"' in case["reason"]
 
 
 @pytest.mark.parametrize("name", ["rms_norm_whole_blocks_fp16", "rms_norm_narrow_total_fp16"])

@@ -321,7 +321,13 @@ Assessment ValueCheck::verify_every_entry(const Subject& subject, const Trial& t
         verify_jacobian(twin->exact, {trial.weights, twin->exact.gradient(trial.weights)}, skipped_, seed_);
   if (!result.passed()) return result;
   result.absorb(for_each_row_colour(twin->exact, trial.weights, seed_, [&](const Tensor& weights) {
-    return twin->compare_gradients(subject, {weights, subject.gradient(weights)});
+    Assessment row = twin->compare_gradients(subject, {weights, subject.gradient(weights)});
+    // A row that rounding swamps takes nothing from what the whole gradient has shown.
+    if (row.resolution && row.resolution->value > 1) {
+      row.resolution.reset();
+      row.add_note("rounding could hide a single entry of the Jacobian in this dtype");
+    }
+    return row;
   }));
   return result;
 }

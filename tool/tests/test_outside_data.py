@@ -62,7 +62,8 @@ def test_reports(target, tmp_path, monkeypatch):
     specs = [spec for spec in read_lines(DATA / f"reports/{target}.jsonl") if spec["op"] != "self_twist"]
     flags = on(f"{target}:{DATA}/reports/{target}_ops.py")
     failed = set()
-    for command, more in [("check", ["--ways", "all"]), ("fuzz", ["--runs", 60, "--findings", tmp_path])]:
+    runs = 300 if target == "torch" else 60  # The others compile for each new shape.
+    for command, more in [("check", ["--ways", "all"]), ("fuzz", ["--runs", runs, "--findings", tmp_path])]:
         if chosen := [spec for spec in specs if answers[spec["name"]]["command"] == command]:
             cases = report(command, *flags, *more, spec=chosen)["cases"]
             failed |= {case["op"] for case in cases if case["verdict"] == "fail"}
