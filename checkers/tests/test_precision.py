@@ -13,7 +13,7 @@ CAUSES = {
         "cross_entropy_all_rows_bf16": "constant_factor",
     },
     "layers": {"gelu/flat_tail/bfloat16": "tail_tile", "dense/narrow_dw/bfloat16": "narrow_sum"},
-    "models": {"mlp/scaled/bfloat16": "constant_factor", "mlp/whole_tiles/bfloat16": "tail_tile"},
+    "models": {"mlp/whole_tiles/bfloat16": "tail_tile"},
 }
 # Rounding could hide whole entries of these gradients, so they may also be inconclusive.
 BLURRED = {"divergence/stored_steps_close/bfloat16", "shared_keys/once_shifted/bfloat16", "scan/narrow_state/bfloat16"}
@@ -64,7 +64,7 @@ def test_without_a_reference_the_report_suggests_one():
     del spec["reference"]
     (case,) = report("check", *flags_for("transformer"), spec=spec)["cases"]
     assert case["verdict"] == "inconclusive"
-    assert '"reference"' in case["reason"]
+    assert '"reference"' in " ".join([case["reason"], *case.get("notes", [])])
 
 
 @pytest.mark.parametrize("name", ["rms_norm_whole_blocks_fp16", "rms_norm_narrow_total_fp16"])

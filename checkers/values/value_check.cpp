@@ -165,7 +165,7 @@ std::optional<Assessment> ValueCheck::by_twin_in(DType dtype, const Subject& sub
                                        model::own_twin_bias(subject.precision()));
     show_in_narrow_dtype(subject, source, result);
     if (result.passed()) result.absorb(twin.compare_gradients(subject, trial));
-    result.add_note("the gradient was verified through " + source);
+    if (result.doubt.empty()) result.add_note("the gradient was verified through " + source);
     own_twin_.emplace(std::move(twin));
     return result;
   } catch (const CallFailed&) {

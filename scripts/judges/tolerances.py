@@ -60,16 +60,18 @@ def tensor_of(spec: dict[str, Any]) -> Any:
 
 
 def results_of(function: Any, case: dict[str, Any], seed: int, is_exact: bool = False) -> list[Any]:
-    """The output, unless only the gradient is meant to agree, and the gradients for a normal dy."""
+    """The outputs, unless only the gradient is meant to agree, and the gradients for a normal dy."""
     inputs = {name: tensor_of(spec) for name, spec in case["inputs"].items()}
     floats = [name for name, tensor in inputs.items() if tensor.is_floating_point()]
     dtype = inputs[floats[0]].dtype
     for name in floats:
         inputs[name] = (inputs[name].double() if is_exact else inputs[name]).requires_grad_()
-    y = function(**inputs, **case.get("attrs", {}))
-    dy = torch.randn(y.shape, generator=torch.Generator().manual_seed(seed)).to(dtype).to(y.dtype)
-    gradients = torch.autograd.grad(y, [inputs[name] for name in case.get("wrt", floats)], dy)
-    return [*([] if "surrogate" in case else [y.detach()]), *gradients]
+    result = function(**inputs, **case.get("attrs", {}))
+    ys = [y for y in (result if isinstance(result, (list, tuple)) else [result]) if y.requires_grad]
+    generator = torch.Generator().manual_seed(seed)
+    dys = [torch.randn(y.shape, generator=generator).to(dtype).to(y.dtype) for y in ys]
+    gradients = torch.autograd.grad(ys, [inputs[name] for name in case.get("wrt", floats)], dys)
+    return [*([] if "surrogate" in case else [y.detach() for y in ys]), *gradients]
 
 
 def verdicts_of(name: str, seed: int) -> list[tuple[str, bool, str]]:
@@ -92,6 +94,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5, help="run seeds 1 to this")
     parser.add_argument("--set", action="append", choices=SETS, help="only this file of kernels; it repeats")
     arguments = parser.parse_args()
+    sys.path.insert(0, str(FOLDER))  # The files of kernels import each other.
     counts: collections.Counter[tuple[str, bool, str]] = collections.Counter()
     for name in arguments.set or SETS:
         for seed in range(1, arguments.seeds + 1):

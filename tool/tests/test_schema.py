@@ -34,8 +34,10 @@ def test_both_accept_every_spec_in_the_project(tmp_path):
     assert len(specs) > 300
     assert [(name, spec) for name, spec in specs if not SCHEMA.is_valid(spec)] == []
     # The benchmark's cases are read in full by the unit tests, and take long to check.
+    # Off its own target, an API's name or a user's would be read as that of a catalogue op.
+    own = ("checkers/tests/ways", "corpora/precision")
+    specs = [(name, {**spec, "op": "mine"} if name.startswith(own) else spec) for name, spec in specs]
     text = "\n".join(json.dumps(spec) for name, spec in specs if "speed" not in name)
-    # Off its own target, an API's name would be read as a spelling of a catalogue op.
     text = re.sub(r'"(jax|tf|mlx|torch)\.([\w.]+)"', lambda name: name[0].replace(".", "_"), text)
     assert report("check", "--timeout", 0.001, "--runs", 1, spec=text)["errors"] == []
 

@@ -24,6 +24,7 @@ struct Context {
   std::optional<KinkReport> kinks = {};
   Index kinks_cleared = 0;
   bool on_a_stair = false;
+  std::set<int> bands_cleared = {};  ///< The places whose small entries need no probe of their own.
 
   const KinkReport& kink_report() {
     if (kinks) return *kinks;
@@ -71,6 +72,16 @@ class InputSearch {
   }
   void foresee(const Direction& direction, Slopes slopes) { prober_.foresee(direction, std::move(slopes)); }
 
+  /// The small entries of a large input, which are one band.
+  [[nodiscard]] std::optional<Move> lone_band() const {
+    if (std::ssize(x_) <= chunk_elements || !yardstick_.all_finite || !magnitudes_of(x_).all_finite)
+      return std::nullopt;
+    const std::vector<Elements> bands = small_bands(Elements(std::ssize(x_)));
+    if (bands.empty()) return std::nullopt;
+    return prober_.direction_of_glance(1, bands[0])[0];
+  }
+  [[nodiscard]] const Prober& prober() const { return prober_; }
+
   void run(const std::vector<Term>& skipped) {
     for (const Term& term : skipped) {
       if (term.tensor == place_) settled_.insert(term.index);
@@ -82,7 +93,7 @@ class InputSearch {
     } else if (!finding_ && elements.size() > 0) {
       examine(elements, true);
     }
-    if (!finding_) {
+    if (!finding_ && !context_.bands_cleared.contains(place_)) {
       for (const Elements& band : small_bands(unsettled(elements))) {
         if (!finding_) examine(band, false);
       }
@@ -418,6 +429,23 @@ void glance_ahead(const Differencer& differencer, std::deque<InputSearch>& searc
   for (std::size_t k = 0; k < slopes.size(); ++k) owners[k]->foresee(directions[k], std::move(slopes[k]));
 }
 
+/// In a large case the outputs' rounding sets the bound on a band of small entries, so one glance for the
+/// bands of all inputs is as fine as one for each.
+void glance_at_all_bands(Context& context, const std::deque<InputSearch>& searches) {
+  const Subject& subject = context.differencer.subject;
+  if (subject.precision() != DType::float64 || subject.size() <= model::large_case || searches.size() < 2)
+    return;
+  Direction direction;
+  for (const InputSearch& search : searches) {
+    if (std::optional<Move> band = search.lone_band()) direction.push_back(std::move(*band));
+  }
+  if (direction.size() < 2) return;
+  const Probe probe = searches.front().prober().glance_along(direction);
+  const double from_sizes = context.differencer.tuning.glance_bias * (probe.claim_size + probe.slope_size);
+  if (probe.mismatches() || !probe.moved || 2 * from_sizes > probe.bound) return;
+  for (const Move& move : direction) context.bands_cleared.insert(move.place);
+}
+
 }  // namespace
 
 Assessment verify_by_differences(Differencer& differencer, const Trial& base,
@@ -434,7 +462,10 @@ Assessment verify_by_differences(Differencer& differencer, const Trial& base,
     if (differencer.subject.input(place).size() > 0) searches.emplace_back(context, place);
   }
   try {
-    if (skipped.empty()) glance_ahead(differencer, searches);
+    if (skipped.empty()) {
+      glance_ahead(differencer, searches);
+      glance_at_all_bands(context, searches);
+    }
     for (; !searches.empty(); searches.pop_front()) {
       searches.front().run(skipped);
       differencer.subject.session().has_open_mismatch = false;

@@ -54,6 +54,10 @@ class Prober {
   void foresee(const Direction& direction, Slopes slopes) {
     foreseen_.emplace_back(direction[0].elements, std::move(slopes));
   }
+  /// Along a direction that may move other inputs too.
+  [[nodiscard]] Probe glance_along(const Direction& direction) const {
+    return compare_glance(direction, differencer_.glance(direction), differencer_.tuning.glance_step);
+  }
   Probe second_look(const Elements& elements, double step);
   Probe climb(const Elements& elements);
   /// Follows the larger mismatch down to one element, with two calls for each half.

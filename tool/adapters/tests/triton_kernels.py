@@ -47,7 +47,9 @@ def test_a_script_shows_the_tail_fault_by_itself(tmp_path):
 
 def test_an_access_out_of_range_costs_one_case(tmp_path):
     (tmp_path / "doubling.py").write_text(DOUBLING)
-    specs = [{"op": "double", "inputs": {"x": {"shape": [21], "dtype": "float32"}}, "attrs": {"excess": e}} for e in (1, 0)]
+    specs = [
+        {"op": "double", "inputs": {"x": {"shape": [21], "dtype": "float32"}}, "attrs": {"excess": e}} for e in (1, 0)
+    ]
     wrong, right = report("check", *flags_for(tmp_path / "doubling.py"), spec=specs)["cases"]
     assert (kinds(wrong), right["verdict"]) == (["crash"], "pass")
     assert "it is at element 21 of source, which has 21" in str(wrong)
@@ -55,7 +57,9 @@ def test_an_access_out_of_range_costs_one_case(tmp_path):
 
 def test_from_python_it_does_not_end_the_process(tmp_path):
     (tmp_path / "doubling.py").write_text(DOUBLING)
-    program = "import gradcheck, torch, doubling\nfor e in 1, 0: print(gradcheck.check(doubling.double, torch.ones(21), e))"
+    program = (
+        "import gradcheck, torch, doubling\nfor e in 1, 0: print(gradcheck.check(doubling.double, torch.ones(21), e))"
+    )
     environment = {**os.environ, "TRITON_INTERPRET": "1", "PYTHONPATH": f"{PROGRAM.parent}/python:{tmp_path}"}
     printed = must(PYTHON, "-c", program, env=environment)
     assert "a load out of range" in printed and "1 pass" in printed
