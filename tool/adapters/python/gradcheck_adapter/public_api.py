@@ -76,7 +76,7 @@ def functions_besides(covered: Iterable[Any], framework: str) -> dict[str, Funct
             is_wanted = is_layer(function) or (callable(function) and not isinstance(function, type))
             if namespace == "torch" and takes_tensors is not None:
                 is_wanted = id(function) in takes_tensors
-            if is_wanted and id(function) not in seen:
+            if function is not None and is_wanted and id(function) not in seen:
                 seen[id(function)] = found[name] = function
     return found
 

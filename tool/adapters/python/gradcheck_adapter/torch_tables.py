@@ -76,7 +76,8 @@ class Tables:
 
     def definition(self, step: Step) -> str:
         """Statements for a script, which add the op to its `ops`."""
-        op, public, helpers = step.op, resolve(step.op), [passes.nested, torch_calls.native_value, arranged]
+        op, public = step.op, resolve(step.op)
+        helpers: list[Any] = [passes.nested, torch_calls.native_value, arranged]
         if isinstance(public, type):
             lines = ["LAYERS = {}", *map(source_of, [*helpers, call_layer])]
             call = f"call_layer({op}, given)"

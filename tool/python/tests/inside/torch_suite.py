@@ -1,10 +1,10 @@
 """The Python package on PyTorch. test_package.py runs this in PyTorch's environment."""
 
 import concurrent.futures
-import warnings
 import json
 import subprocess
 import sys
+import warnings
 
 import gradcheck
 import pytest
