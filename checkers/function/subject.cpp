@@ -205,6 +205,7 @@ std::pair<std::vector<Claims>, Tensor> Subject::gradients_and_outputs(const Tens
   for (const Tensor& flat : weights) request.queries.push_back({{}, split(flat)});
   const std::vector<Answer> answers = function->run(request);
   std::vector<Claims> results;
+  results.reserve(answers.size());
   for (const Answer& answer : answers)
     results.push_back(claims_from(answer, request.queries[results.size()]));
   return {std::move(results),

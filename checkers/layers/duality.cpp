@@ -49,6 +49,7 @@ class Duality {
 
   [[nodiscard]] std::vector<Gap> measure(const std::vector<std::span<const Term>>& parts) const {
     std::vector<Tensors> tangents;
+    tangents.reserve(parts.size());
     for (const std::span<const Term> part : parts) tangents.push_back(tangents_of(subject_, part));
     std::vector<Gap> gaps;
     for (const Tensor& moves : pushed_forward(subject_, tangents)) {
@@ -75,6 +76,7 @@ class Duality {
     Assessment result = verify_entries(picked);
     if (result.passed() && picked.size() > 1) {
       std::vector<std::span<const Term>> singles;
+      singles.reserve(picked.size());
       for (const Term& term : picked) singles.emplace_back(&term, 1);
       result.absorb(check_sum(gap, measure(singles)));
     }

@@ -195,7 +195,7 @@ std::optional<Attempt> OpCases::variation() {
   const Index kind = settings_.dtype || sampler_ ? 0 : draw_.below(6);
   if (kind == 5 && made.precision() == DType::float64) {
     convert_floats(made, DType::float32);
-  } else if (tries_complex_ && (kind == 4 || (kind == 3 && made_ < 2 * draws_for_a_case))) {
+  } else if (tries_complex_ && (kind == 4 || (kind == 3 && made_ < Index{2} * draws_for_a_case))) {
     if (!make_complex(made, draw_) || adapt_to_target(made, info_)) return std::nullopt;
   } else if (!plant_special_values(made, special_turns_++, draw_) ||
              (sampler_ && !keep_constants(made, base))) {

@@ -38,6 +38,7 @@ std::optional<Finding> find_wrong_tie(const Subject& tested, const Subject& exac
     if (terms.size() < 2 || !(std::abs(got - truth) > model::conviction_margin * bound)) continue;
     if (around.empty()) {
       std::vector<Point> points;
+      points.reserve(model::full_noise_samples);
       for (int k = 0; k < model::full_noise_samples; ++k)
         points.push_back(disturbed_point(exact, (k % 2 == 0 ? 1 : -1) * model::inner_disturbance(inner),
                                          random_bits(seed, k / 2)));
