@@ -53,6 +53,15 @@ def test_each_kernel_gets_its_verdict_and_cause(name):
     assert {key: cases[key]["findings"][0].get("cause") for key in CAUSES[name]} == CAUSES[name]
 
 
+@pytest.mark.parametrize(
+    ("file", "name", "verdict"),
+    [("transformer", "cross_entropy_whole_tiles_fp16", "fail"), ("layers", "logistic/from_output/bfloat16", "pass")],
+)
+def test_small_entries_are_judged_alike_for_any_values(file, name, verdict):
+    specs = [{**spec_named(file, name), "name": f"draw {k}"} for k in range(12)]
+    assert {case["verdict"] for case in report("check", *flags_for(file), spec=specs)["cases"]} == {verdict}
+
+
 def test_a_pass_says_how_accurate_the_kernel_is():
     (case,) = report("check", *flags_for("transformer"), spec=spec_named("transformer", "rms_norm_bf16"))["cases"]
     assert 0 < case["resolution"] < 1

@@ -189,8 +189,14 @@ class FieldTests {
   [[nodiscard]] std::optional<Excess> leans() const {
     std::optional<Excess> found;
     for (const Lean::Way way : {Lean::Way::along_large, Lean::Way::along_all, Lean::Way::one_sign})
-      found = found ? found : lean(way);
-    return found;
+      found = found ? found : lean(all_, way);
+    if (found) return found;
+    // A few large entries, such as a loss has at its labels, would outweigh all the others.
+    const Group bulk =
+        those(all_, [&](Index i) { return std::abs(field_.truth.floats()[i]) <= field_.typical; });
+    const bool has_few_large = static_cast<double>(all_.size() - bulk.size()) <=
+                               model::few_large_share * static_cast<double>(all_.size());
+    return has_few_large ? lean(bulk, Lean::Way::along_all) : std::nullopt;
   }
 
   [[nodiscard]] std::optional<Excess> slices() const {
@@ -235,9 +241,9 @@ class FieldTests {
     return noisiest;
   }
 
-  [[nodiscard]] std::optional<Excess> lean(Lean::Way way) const {
-    if (std::ssize(all_) < model::fewest_pooled || field_.typical == 0) return std::nullopt;
-    const Lean whole(field_, all_, way);
+  [[nodiscard]] std::optional<Excess> lean(const Group& group, Lean::Way way) const {
+    if (std::ssize(group) < model::fewest_pooled || field_.typical == 0) return std::nullopt;
+    const Lean whole(field_, group, way);
     if (!(std::abs(whole.value) > whole.shared())) return std::nullopt;
     const double allowed = whole.allowed(cuts_);
     if (!(std::abs(whole.value) > allowed)) return std::nullopt;
@@ -281,11 +287,19 @@ class FieldTests {
     return std::nullopt;
   }
 
+  /// Small slopes that come from a rounded output are right only absolutely, and all err one way.
+  [[nodiscard]] bool is_saturated(const Group& slice) const {
+    return std::ranges::all_of(slice, [&](Index i) {
+      return std::abs(field_.truth.floats()[i]) < model::saturated_share * field_.typical &&
+             std::abs(field_.error(i)) <= field_.lone_floor();
+    });
+  }
+
   [[nodiscard]] std::optional<Excess> slice_factor(const std::vector<Group>& slices) const {
     std::vector<Lean> leans;
     std::vector<double> sizes;
     for (const Group& slice : slices) {
-      if (std::ssize(slice) >= model::fewest_pooled)
+      if (std::ssize(slice) >= model::fewest_pooled && !is_saturated(slice))
         sizes.push_back(std::abs(leans.emplace_back(field_, slice, Lean::Way::along_all).value));
     }
     const double of_peers =

@@ -28,6 +28,8 @@ class Field {
   }
   /// The error from which the entry is wrong by itself.
   [[nodiscard]] double bound(Index i) const;
+  /// The part of that which is the same for all entries.
+  [[nodiscard]] double lone_floor() const { return lone_floor_; }
   /// The deviation where many entries are pooled.
   [[nodiscard]] double pooled(Index i) const {
     return std::sqrt(deviation[i] * deviation[i] + pooled_floor_);

@@ -92,6 +92,10 @@ constexpr double shared_of_one_sign = 1;
 constexpr double slice_factor_margin = 1.5;
 constexpr double slice_factor_contrast = 12;
 constexpr std::size_t fewest_peers = 4;
+/// A slice may have saturated if all of it is below this share of a typical entry.
+constexpr double saturated_share = 0.5;
+/// If no more than this share of the entries is above a typical one, the others are also pooled without them.
+constexpr double few_large_share = 1.0 / 8;
 
 /// A dy that stalls a narrow sum has one large term, and up to this many small ones.
 constexpr std::size_t most_summands = 128;
