@@ -197,6 +197,12 @@ constexpr ByDtype<double> singular_long_step{0x1p-16, 0x1p-7};
 constexpr ByDtype<double> singular_short_step{0x1p-32, 0x1p-15};
 constexpr double singular_power = 0.625;
 constexpr int singular_directions = 2;
+/// At a corner, a second difference shrinks by this ratio with the step, and by its square where there is
+/// none.
+constexpr double corner_step_ratio = 8;
+/// An audit leaves an error below this share of its entry to the op's conditioning: in float64, and in
+/// float32 where the op is right in float64.
+constexpr ByDtype<double> conditioning_share{2e-6, 0.125};
 /// It jumps where one ulp moves it about as far as this many do.
 constexpr double jump_ulps = 16;
 /// A pivot within this many roundings of the largest is zero.

@@ -97,6 +97,10 @@ class Duality {
 
   /// Each entry can be right by itself while several tangents together are not.
   [[nodiscard]] Assessment check_sum(Gap whole, const std::vector<Gap>& parts) const {
+    // Where the outputs cancel to zero, what is left is the rounding of the inputs.
+    for (int place = 0; place < subject_.places(); ++place)
+      whole.scale = std::max(
+          whole.scale, epsilon(subject_.precision()) * magnitudes_of(subject_.input(place).floats()).mean);
     const bool is_a_mismatch = !whole.is_within(model::nonlinear_share(subject_.precision()));
     whole.expected = 0;
     for (const Gap& part : parts) whole.expected += part.got;

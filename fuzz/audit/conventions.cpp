@@ -1,21 +1,43 @@
 #include "fuzz/audit/conventions.h"
 
+#include "checkers/case/generator.h"
+#include "checkers/check.h"
 #include "checkers/function/claim.h"
 #include "checkers/function/mishap.h"
+#include "checkers/function/on_target.h"
 #include "checkers/function/session.h"
+#include "checkers/values/kinks/singularity.h"
 
 namespace gradcheck {
 namespace {
 
-bool draws_random_numbers(Case tried, Target& target, const CheckOptions& options) {
+/// False after a mishap.
+bool holds_on_target(Case tried, Target& target, const CheckOptions& options,
+                     const std::function<bool(const Subject&)>& question) {
   if (adapt_to_target(tried, target.info())) return false;
   Session session(target, options);
-  bool is_random = false;
+  bool holds = false;
   attempt([&] {
-    is_random = session.run(tried, {.queries = {Query()}, .inspects = true})[0].is_random;
+    const DType accuracy = session.load(tried).accuracy;
+    holds = question(on_target(session, tried, accuracy));
     return Assessment();
   });
-  return is_random;
+  return holds;
+}
+
+bool is_a_random_sample(const Subject& subject) {
+  return subject.function->run({.queries = {Query()}, .inspects = true})[0].is_random;
+}
+
+bool comes_of_conditioning(Case failed, const Mismatch& entry, Target& target, const CheckOptions& options) {
+  const DType precision = failed.precision();
+  if (precision > DType::float32 || !(std::abs(entry.got - entry.expected) <
+                                      model::conditioning_share(precision) * std::abs(entry.expected)))
+    return false;
+  if (precision == DType::float64) return true;
+  convert_floats(failed, DType::float64);
+  const Outcome wide = check(failed, target, options);
+  return wide.verdict == Verdict::pass && wide.dtype == name_of(DType::float64);
 }
 
 }  // namespace
@@ -30,9 +52,15 @@ std::string convention_behind(const Case& failed, const Outcome& outcome, Target
   };
   if (finding.kind == FindingKind::non_finite_gradient && std::ranges::any_of(failed.inputs, is_infinite))
     return "its gradient is not finite at an infinite input, where there is no derivative";
-  if (finding.kind == FindingKind::wrong_gradient && !outcome.has_gradient && !failed.has_reference() &&
-      draws_random_numbers(failed, target, options))
+  if (finding.kind != FindingKind::wrong_gradient || failed.has_reference()) return "";
+  if (!outcome.has_gradient && holds_on_target(failed, target, options, is_a_random_sample))
     return "it draws a random sample, and gives that no gradient";
+  if (!finding.entry) return "";
+  if (comes_of_conditioning(failed, *finding.entry, target, options))
+    return "its gradient is slightly off at inputs where rounding is magnified";
+  const auto is_cornered = [&](const Subject& subject) { return has_a_corner(subject, options.seed); };
+  if (!finding.mistake && finding.order == 1 && holds_on_target(failed, target, options, is_cornered))
+    return "it has no derivative here, although it has a slope along each element";
   return "";
 }
 

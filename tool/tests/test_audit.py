@@ -55,6 +55,25 @@ def test_a_users_suite_is_searched_and_accounted_for(tmp_path):
     assert_replays(result["cases"][0], f"numpy:{tmp_path}/lib.py", tmp_path)
 
 
+def test_a_repeated_eigenvalue_and_magnified_rounding_are_no_findings(tmp_path):
+    (tmp_path / "ops.py").write_text(
+        "import torch\n"
+        "def spectrum(x): return torch.linalg.eigvalsh(x + x.T)\n"
+        "def total(x): return torch.logsumexp(x, 0)\n"
+        "def shrunk(x): return torch.nn.functional.softshrink(x, 0)\n"
+    )
+    specs = [
+        {"op": "spectrum", "inputs": {"x": [[2.0 + 5 * i + j for j in range(5)] for i in range(5)]}},
+        {"op": "total", "inputs": {"x": {"shape": [2], "dtype": "float32", "data": [1521180.5, 1521180.5]}}},
+        {"op": "shrunk", "inputs": {"x": [0.0]}},
+    ]
+    (tmp_path / "suite.json").write_text(json.dumps(specs))
+    run = [tmp_path / "suite.json", *on(f"torch:{tmp_path}/ops.py")]
+    assert failures(report("audit", *run, "--runs", 9, "--findings", tmp_path / "found")) == [
+        ("shrunk", "wrong_gradient")
+    ]
+
+
 def test_a_baseline_shows_what_an_upgrade_broke_and_mended(tmp_path):
     flags = ["--runs", 150, "--baseline", tmp_path / "known.json", "--findings"]
     assert report(*suite(tmp_path), *flags, tmp_path / "a", "--update-baseline")["exit"] == 0

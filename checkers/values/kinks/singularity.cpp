@@ -190,6 +190,25 @@ bool is_singular(const Subject& subject, std::uint64_t seed) {
   return false;
 }
 
+bool has_a_corner(const Subject& subject, std::uint64_t seed) {
+  if (subject.precision() > DType::float32) return false;
+  const double h = model::singular_long_step(subject.precision());
+  const Direction direction = through_all_but(subject, {}, seed);
+  std::vector<Point> points;
+  for (const double step : {h, -h, h / model::corner_step_ratio, -h / model::corner_step_ratio})
+    points.push_back(point_along(subject, direction, step));
+  const Tensors ys = subject.forward(std::move(points));
+  const double noise = model::clear_move * std::max(epsilon(subject.precision()), subject.rounding.accuracy) *
+                       std::max(subject.y_sizes.largest, subject.natural_scale);
+  for (Index j = 0; j < subject.y.size(); ++j) {
+    const auto bend = [&](std::size_t k) {
+      return std::abs(ys[k].floats()[j] + ys[k + 1].floats()[j] - 2 * subject.y.floats()[j]);
+    };
+    if (bend(2) > noise && bend(2) > bend(0) / (2 * model::corner_step_ratio)) return true;
+  }
+  return false;
+}
+
 bool stems_from_a_singularity(const Subject& subject, const std::vector<Term>& entries, const Tensor& weights,
                               double claim, double gap, std::uint64_t seed) {
   const auto is_the_same = [&](const Claims& nearby) {

@@ -10,6 +10,10 @@ namespace gradcheck {
 /// Whether some output jumps, or moves infinitely steeply, as all inputs move together.
 bool is_singular(const Subject& subject, std::uint64_t seed);
 
+/// Whether the slopes on the two sides differ as all inputs move together. Those along each element may still
+/// agree, as at a repeated eigenvalue.
+bool has_a_corner(const Subject& subject, std::uint64_t seed);
+
 /// Whether the claim for these entries, which is `gap` from their slope, is the doing of a singularity: there
 /// is one, and the claim goes away when the other elements move off it.
 bool stems_from_a_singularity(const Subject& subject, const std::vector<Term>& entries, const Tensor& weights,

@@ -20,7 +20,7 @@ class _HiddenSine(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, dy: torch.Tensor) -> torch.Tensor:
-        return dy * context.saved_tensors[0].cos()
+        return dy * context.saved_tensors[0].cos().conj()
 
 
 GRADCHECK_OPS = {"torch.autograd.Function": lambda x: _HiddenSine.apply(x) * x}
