@@ -87,6 +87,11 @@ void Source::survey(Target& target, Clock::time_point deadline) {
 }
 
 bool Source::may_be_refused(const Case& made) const {
+  // Many kernels of a framework stop at some rank, and say so.
+  constexpr int usual_rank = 4;
+  if (op_ != nullptr && !info_.is_reference && !info_.runs_users_op(made) && !info_.standalone_backward &&
+      std::ranges::any_of(made.inputs, [](const Tensor& input) { return input.rank() > usual_rank; }))
+    return true;
   return !made.has_reference() &&
          (made.may_be_refused || (seed_ && (!made.membership || made.membership->is_guess)));
 }

@@ -120,7 +120,7 @@ def problems_in(faults: list[Fault], folder: Path) -> list[str]:
             continue
         script = gradcheck("repro", *flags, spec=fault.spec).stdout
         done = run_script(fault.target, script, folder)
-        if "gradcheck" in script or not reproduces(done, case["findings"][0]):
+        if re.search(r"\bgradcheck\b|gradcheck_adapter", script) or not reproduces(done, case["findings"][0]):
             problems.append(f"{case['name']}: its script does not show it\n{done.stdout}{done.stderr}")
     return problems
 

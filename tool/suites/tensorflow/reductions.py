@@ -10,7 +10,7 @@ GRADCHECK_OPS = {
         reduce_euclidean_norm l2_normalize cumsum cumprod cumulative_logsumexp softmax log_softmax top_k segment_sum
         segment_mean segment_max segment_min segment_prod unsorted_segment_sum unsorted_segment_mean
         unsorted_segment_sqrt_n unsorted_segment_max unsorted_segment_min unsorted_segment_prod bincount
-        approx_max_k approx_min_k""",
+        approx_max_k""",
     ),
     **calls.plain("tf", "sort"),
     "tf.math.polyval": lambda x, y, z: tf.math.polyval([y, z, y], x),

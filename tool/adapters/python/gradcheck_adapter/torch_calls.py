@@ -59,7 +59,8 @@ def call_layer(kind: Any, given: dict[str, Any]) -> Any:
     key = None if holds_tensors else (kind, repr(settings))
     if key is None or key not in LAYERS:
         positional, keywords = arranged(given, "init.")
-        with torch.random.fork_rng([]):
+        # It draws its first parameters, which vmap would refuse.
+        with torch.random.fork_rng([]), torch._C._DisableFuncTorch():
             LAYERS[key] = kind(*positional, **keywords)
     layer = LAYERS[key].train(rest.pop("training", True))
     like = next(x for x in given.values() if isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()))
