@@ -47,6 +47,12 @@ def test_findings_are_distinct_small_ordered_and_repeatable(tmp_path):
     assert 0 < len(skipped) < len(cases)
 
 
+def test_a_frameworks_limit_on_rank_is_no_finding(tmp_path):
+    result = report("fuzz", "--op", "sparse_dense_add", *on("tensorflow"), "--runs", 64, "--findings", tmp_path)
+    assert result["summary"]["unsupported"] > 0
+    assert not any("forward_throws" in case["name"] for case in result["cases"])
+
+
 def test_an_op_of_the_users_is_fuzzed_from_its_spec_and_shrunk(tmp_path):
     (tmp_path / "ops.py").write_text(OPS)
     flags = on(f"numpy:{tmp_path}/ops.py")

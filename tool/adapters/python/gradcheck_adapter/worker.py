@@ -330,7 +330,8 @@ class Worker:
 
     def failure(self, error: BaseException, order: int) -> Json:
         message = f"{type(error).__name__}: {error}".strip()
-        is_missing = isinstance(error, NotImplementedError) or NO_GRADIENT.search(message)
+        says_so = not isinstance(error, TypeError) and NO_GRADIENT.search(message)
+        is_missing = isinstance(error, NotImplementedError) or says_so
         kind = "forward" if order == 0 else "no_gradient" if is_missing else "gradient"
         return {
             "kind": kind,
