@@ -70,7 +70,10 @@ Tensor row_sums(const Tensor& terms, bool is_complex) {
 
 double largest_size(const Tensor& tensor) {
   double largest = 0;
-  for (const double value : tensor.floats()) largest = std::abs(value) <= largest ? largest : std::abs(value);
+  for (const double value : tensor.floats()) {
+    if (std::isnan(value)) return value;
+    largest = std::max(largest, std::abs(value));
+  }
   return largest;
 }
 
@@ -122,8 +125,8 @@ Tensor InputTraits::retracted(const Tensor& near) const {
 bool InputTraits::is_in_domain(const Tensor& input) const {
   if (!domain || input.size() == 0) return true;
   const Tensor values = input.converted_to(DType::float64);
-  if (!(largest_size(retracted(values) - values) <=
-        model::domain_share(input.dtype()) * largest_size(values)))
+  const double largest = largest_size(map(values, [](double v) { return std::isfinite(v) ? v : 0; }));
+  if (!(largest_size(retracted(values) - values) <= model::domain_share(input.dtype()) * largest))
     return false;
   if (domain == simplex) return std::ranges::min(values.floats()) >= 0;
   if (domain == orthogonal) {

@@ -12,6 +12,9 @@ def det(a): return torch.linalg.det(a)
 def masked_root(x): return torch.where(x >= 0, x.sqrt(), 0)
 def leaky_exp(x): return torch.where(x > 0, x, x.exp())
 def skewed_qr(a): return torch.linalg.qr(2 * a - a.detach())
+def skewed_hinge(x, label): return torch.where(label == 1, 1.001 * x - 0.001 * x.detach(), 0 * label)
+def skewed_softmax(x): return torch.softmax(torch.where(x.isinf(), x, 1.001 * x - 0.001 * x.detach()), -1)
+def phase(x): return torch.logsumexp(x, 0)
 def refuses(x):
     y = x.abs().sqrt()
     if y.requires_grad:
@@ -29,6 +32,9 @@ CASES = {
     "masked_root": ({"x": [0.0, -1.0]}, "fail"),
     "leaky_exp": ({"x": {"shape": [2], "dtype": "float32", "data": [89.5, 1]}}, "fail"),
     "skewed_qr": ({"a": [[1.0, 3.0], [2.0, 6.001]]}, "fail"),
+    "skewed_hinge": ({"x": [0.5, 2.0], "label": [1.0, 1.0]}, "fail"),
+    "skewed_softmax": ({"x": {"shape": [2, 2], "dtype": "float64", "data": [1, 2, "-inf", 3]}}, "fail"),
+    "phase": ({"x": {"shape": [2], "dtype": "complex128", "data": [1983608.6891, 1156161.7461, 1e6, 1e6]}}, "pass"),
     "refuses": ({"x": [0.0, 1.0]}, "fail"),
 }
 

@@ -105,7 +105,10 @@ class Hearing {
     const double scale = std::min(
         1.0,
         std::max(sizes_.largest, subject_.natural_scale * std::min(1.0, model::saturation_scale / step)));
-    return model::cancellation_roundings(subject_.precision()) * tuning_.eps * scale *
+    // A large argument's own rounding may be left over too, as in the phase of exp(x - logsumexp(x)).
+    const double of_argument = std::min(tuning_.eps * step, tuning_.bias) * sizes_.largest;
+    return std::max(model::cancellation_roundings(subject_.precision()) * tuning_.eps * scale,
+                    model::conviction_margin * of_argument) *
            magnitudes_of(weights.floats()).largest;
   }
 

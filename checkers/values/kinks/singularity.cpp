@@ -211,15 +211,22 @@ bool has_a_corner(const Subject& subject, std::uint64_t seed) {
 
 bool stems_from_a_singularity(const Subject& subject, const std::vector<Term>& entries, const Tensor& weights,
                               double claim, double gap, std::uint64_t seed) {
+  // A jump along another input, such as a label, leaves this one's derivative as it is.
+  Subject alone = subject;
+  std::vector<Term> own = entries;
+  if (std::ranges::count(entries, entries[0].tensor, &Term::tensor) == std::ssize(entries)) {
+    alone.wrt = {subject.wrt[entries[0].tensor]};
+    for (Term& term : own) term.tensor = 0;
+  }
   const auto is_the_same = [&](const Claims& nearby) {
     if (nearby.empty()) return true;
     double sum = 0;
-    for (const Term& term : entries) sum += term.sign * nearby[term.tensor].at(term.index);
+    for (const Term& term : own) sum += term.sign * nearby[term.tensor].at(term.index);
     return std::isfinite(claim) ? std::abs(sum - claim) < gap / model::conviction_margin
                                 : !std::isfinite(sum);
   };
-  return !std::ranges::all_of(gradients_beside(subject, entries, weights, seed), is_the_same) &&
-         is_singular(subject, seed);
+  return !std::ranges::all_of(gradients_beside(alone, own, weights, seed), is_the_same) &&
+         is_singular(alone, seed);
 }
 
 void excuse_undefined_point(const Case& checked, const Subject& subject, Assessment& result,
