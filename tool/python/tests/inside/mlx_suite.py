@@ -29,6 +29,7 @@ def test_parameters_are_checked_under_their_own_names():
 
 
 def test_a_check_leaves_the_model_and_the_random_state():
+    mx.random.seed(0)
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm(4), nn.Dropout(0.3))
     before = str([model.parameters(), mx.random.state[0]])
     gradcheck.assert_grads(model, X)

@@ -23,6 +23,7 @@ def test_variables_are_checked_and_left_as_they_were():
 
 
 def test_a_keras_model_in_training():
+    tf.keras.utils.set_random_seed(0)
     layers = tf.keras.layers
     model = tf.keras.Sequential(
         [tf.keras.Input([3]), layers.Dense(4), layers.BatchNormalization(), layers.Dropout(0.3)]

@@ -30,6 +30,11 @@ class WrongBias(nn.Linear):
         return nn.functional.linear(x, self.weight, Skewed.apply(self.bias))
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def random(*shape, dtype=torch.float64):
     return torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(sum(shape)), requires_grad=True)
 
