@@ -70,6 +70,10 @@ Subject on_target(Session& session, const Case& checked, DType accuracy) {
           {.precision = less_precise(checked.precision(), accuracy), .accuracy = checked.accuracy}};
 }
 
+bool draws_random_numbers(const Subject& subject) {
+  return subject.function->run({.queries = {Query()}, .inspects = true})[0].is_random;
+}
+
 Subject called_with(Subject subject, std::function<void(Request&)> change) {
   subject.function = std::make_shared<ChangedCall>(subject.function, std::move(change));
   return subject;

@@ -8,6 +8,9 @@ namespace gradcheck {
 /// The case must outlive the subject. Throws CallFailed if the forward pass fails.
 Subject on_target(Session& session, const Case& checked, DType accuracy = DType::float64);
 
+/// As the target itself reports it.
+bool draws_random_numbers(const Subject& subject);
+
 /// The subject with every call changed in one way, such as the layout of its tensors. The outputs are
 /// taken to stay as they are.
 Subject called_with(Subject subject, std::function<void(Request&)> change);

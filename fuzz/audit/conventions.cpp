@@ -25,10 +25,6 @@ bool holds_on_target(Case tried, Target& target, const CheckOptions& options,
   return holds;
 }
 
-bool is_a_random_sample(const Subject& subject) {
-  return subject.function->run({.queries = {Query()}, .inspects = true})[0].is_random;
-}
-
 bool comes_of_conditioning(Case failed, const Mismatch& entry, Target& target, const CheckOptions& options) {
   const DType precision = failed.precision();
   if (precision > DType::float32 || !(std::abs(entry.got - entry.expected) <
@@ -53,7 +49,7 @@ std::string convention_behind(const Case& failed, const Outcome& outcome, Target
   if (finding.kind == FindingKind::non_finite_gradient && std::ranges::any_of(failed.inputs, is_infinite))
     return "its gradient is not finite at an infinite input, where there is no derivative";
   if (finding.kind != FindingKind::wrong_gradient || failed.has_reference()) return "";
-  if (!outcome.has_gradient && holds_on_target(failed, target, options, is_a_random_sample))
+  if (!outcome.has_gradient && holds_on_target(failed, target, options, draws_random_numbers))
     return "it draws a random sample, and gives that no gradient";
   if (!finding.entry) return "";
   if (comes_of_conditioning(failed, *finding.entry, target, options))

@@ -1,6 +1,7 @@
 #include "checkers/values/counterpart/counterpart.h"
 
 #include "checkers/case/generator.h"
+#include "checkers/function/on_target.h"
 #include "checkers/io/input_error.h"
 #include "checkers/values/counterpart/accuracy.h"
 #include "checkers/values/counterpart/by_probes.h"
@@ -32,10 +33,6 @@ void say_when(Assessment& found, const TellingTrial& trial) {
   if (trial.kind.empty()) return;
   found = {.findings = std::move(found.findings)};
   for (Finding& finding : found.findings) finding.add_advice(fmt::format("it shows when {}", trial.kind));
-}
-
-bool draws_random_numbers(const Subject& subject) {
-  return subject.function->run({.queries = {Query()}, .inspects = true})[0].is_random;
 }
 
 std::string in_brief(const Finding& finding) {

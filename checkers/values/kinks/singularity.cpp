@@ -32,6 +32,12 @@ std::vector<Claims> gradients_beside(const Subject& subject, const std::vector<T
                                 weights);
 }
 
+/// Of an output; a smaller one may be rounding.
+double least_clear_move(const Subject& subject) {
+  return model::clear_move * std::max(epsilon(subject.precision()), subject.rounding.accuracy) *
+         std::max(subject.y_sizes.largest, subject.natural_scale);
+}
+
 bool is_finite_throughout(const Tensor& tensor) {
   return !tensor.is_float() || magnitudes_of(tensor.floats()).all_finite;
 }
@@ -174,8 +180,7 @@ bool is_singular(const Subject& subject, std::uint64_t seed) {
       points.push_back(point_along(subject, direction, h));
   }
   const Tensors ys = subject.forward(std::move(points));
-  const double noise = model::clear_move * std::max(epsilon(precision), subject.rounding.accuracy) *
-                       std::max(subject.y_sizes.largest, subject.natural_scale);
+  const double noise = least_clear_move(subject);
   const double steep = std::pow(shorter / longer, model::singular_power);
   for (std::size_t k = 0; k < ys.size(); k += 2) {
     // By the largest moves, since in one output the longer step's may cancel.
@@ -198,8 +203,7 @@ bool has_a_corner(const Subject& subject, std::uint64_t seed) {
   for (const double step : {h, -h, h / model::corner_step_ratio, -h / model::corner_step_ratio})
     points.push_back(point_along(subject, direction, step));
   const Tensors ys = subject.forward(std::move(points));
-  const double noise = model::clear_move * std::max(epsilon(subject.precision()), subject.rounding.accuracy) *
-                       std::max(subject.y_sizes.largest, subject.natural_scale);
+  const double noise = least_clear_move(subject);
   for (Index j = 0; j < subject.y.size(); ++j) {
     const auto bend = [&](std::size_t k) {
       return std::abs(ys[k].floats()[j] + ys[k + 1].floats()[j] - 2 * subject.y.floats()[j]);
