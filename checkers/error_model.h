@@ -306,6 +306,8 @@ constexpr double saturated_result = 1e4;
 
 /// In units: large enough to move every output that depends on the element.
 constexpr ByDtype<double> pattern_step{0x1p-12, 0x1p-6};
+/// Slices that are moved on their own, to test a pattern that was inferred from groups of them.
+constexpr Index pattern_samples = 4;
 /// Times a glance's bound, which is made for sums, when one entry stands alone.
 constexpr double lone_entry_margin = 8;
 /// Roundings of a typical output that an entry gets, as far as cancellation by the second factor explains.
@@ -338,6 +340,8 @@ constexpr std::size_t many_inputs = 16;
 /// Variations go to the target together up to this many elements, if this many calls fit in the timeout.
 constexpr Index elements_of_a_plan = Index{1} << 21;
 constexpr Index calls_of_a_plan = 256;
+/// Beyond this many elements, another round trip costs less than memory that is not in the cache.
+constexpr Index elements_of_a_round_trip = Index{1} << 16;
 /// Calls this quick may be made before it is known that they are needed.
 constexpr double quick_call_seconds = 0.01;
 /// Calls past the timeout, to bring a mismatch to a ruling.

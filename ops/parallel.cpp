@@ -1,5 +1,7 @@
 #include "ops/parallel.h"
 
+#include <sched.h>
+
 #include <condition_variable>
 #include <exception>
 #include <memory>
@@ -106,6 +108,11 @@ class Pool {
 std::unique_ptr<Pool> pool;
 
 }  // namespace
+
+int available_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
 
 void set_thread_count(int threads) { pool = threads > 1 ? std::make_unique<Pool>(threads) : nullptr; }
 int thread_count() { return pool ? pool->size() : 1; }

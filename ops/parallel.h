@@ -7,6 +7,7 @@
 
 namespace gradcheck {
 
+int available_cores();
 /// Sets the number of threads, the caller included, that all loops share. Call it outside any loop.
 void set_thread_count(int threads);
 int thread_count();

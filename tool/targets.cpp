@@ -1,7 +1,5 @@
 #include "tool/targets.h"
 
-#include <sched.h>
-
 #include <filesystem>
 
 #include "checkers/case/spellings.h"
@@ -17,11 +15,6 @@ namespace gradcheck {
 namespace {
 
 constexpr std::array<std::string_view, 5> python_targets{"torch", "jax", "tensorflow", "mlx", "numpy"};
-
-int available_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 std::string source_in(const char* bundle, const char* file) { return parse_json(bundle).at(file).text(file); }
 

@@ -16,11 +16,13 @@ class Function {
 
   /// Answers `Mode::values` and `Mode::pullback`, and other modes if it can. Throws what Session::run throws.
   [[nodiscard]] virtual std::vector<Answer> run(Request request) const = 0;
-  /// Requests that do not depend on each other, in one round trip where that can be done.
-  [[nodiscard]] virtual Replies run_plan(std::vector<Request> plan) const {
-    Replies replies;
-    for (Request& request : plan) replies.push_back(run(std::move(request)));
-    return replies;
+  /// In one round trip, and while the caller does other things, where that can be done.
+  [[nodiscard]] virtual Later<Replies> start(Plan plan) const {
+    return [this, plan = std::move(plan)]() mutable {
+      Replies replies;
+      for (Request& request : plan) replies.push_back(run(std::move(request)));
+      return replies;
+    };
   }
   /// Restates a call of this function as the call that the target gets.
   virtual void restate(Witness& witness) const = 0;
@@ -42,6 +44,9 @@ class Wrapper : public Function {
   void restate(Witness& witness) const override { inner_->restate(witness); }
   [[nodiscard]] Subject twin(Session& session, const Case& other) const override;
   [[nodiscard]] Session& session() const override { return inner_->session(); }
+
+ protected:
+  [[nodiscard]] const Function& inner() const { return *inner_; }
 
  private:
   FunctionPointer inner_;

@@ -12,8 +12,8 @@ class OnTarget : public Function {
   [[nodiscard]] std::vector<Answer> run(Request request) const override {
     return session_.run(case_, std::move(request));
   }
-  [[nodiscard]] Replies run_plan(std::vector<Request> plan) const override {
-    return session_.run_plan(case_, std::move(plan));
+  [[nodiscard]] Later<Replies> start(Plan plan) const override {
+    return session_.start(case_, std::move(plan));
   }
   void restate(Witness& witness) const override {
     witness.request.complex_outputs = session_.complex_outputs;
@@ -36,6 +36,10 @@ class ChangedCall : public Wrapper {
   [[nodiscard]] std::vector<Answer> run(Request request) const override {
     change_(request);
     return Wrapper::run(std::move(request));
+  }
+  [[nodiscard]] Later<Replies> start(Plan plan) const override {
+    std::ranges::for_each(plan, change_);
+    return inner().start(std::move(plan));
   }
   void restate(Witness& witness) const override {
     change_(witness.request);

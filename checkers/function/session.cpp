@@ -91,31 +91,39 @@ void Session::prepare(const Case& loaded, Request& request) {
   (request.mode == Mode::values ? forward_calls : gradient_calls) += std::ssize(request.queries);
 }
 
-std::vector<Answer> Session::run(const Case& loaded, Request request) {
-  prepare(loaded, request);
+void Session::watch_answers(const Request& request, const std::vector<Answer>& answers) {
+  for (std::size_t k = 0; k < answers.size() && !request.is_tentative; ++k)
+    watch_inputs(request, k, answers[k]);
+}
+
+template <class Work>
+auto Session::wait_for(const Request& request, const Work& work) {
   const Clock::time_point began = Clock::now();
-  std::vector<Answer> answers;
   try {
-    answers = target_.run(request);
+    auto result = work();
+    ticks_[request.mode == Mode::values ? 0 : 1] += (Clock::now() - began).count();
+    return result;
   } catch (const TargetLost& lost) {
     throw CutShort{lost, witness_of(request), has_open_mismatch};
   }
-  ticks_[request.mode == Mode::values ? 0 : 1] += (Clock::now() - began).count();
-  for (std::size_t k = 0; k < answers.size() && !request.is_tentative; ++k)
-    watch_inputs(request, k, answers[k]);
+}
+
+std::vector<Answer> Session::run(const Case& loaded, Request request) {
+  prepare(loaded, request);
+  std::vector<Answer> answers = wait_for(request, [&] { return target_.run(request); });
+  watch_answers(request, answers);
   return answers;
 }
 
-Replies Session::run_plan(const Case& loaded, std::vector<Request> plan) {
+Later<Replies> Session::start(const Case& loaded, Plan plan) {
   for (Request& request : plan) prepare(loaded, request);
-  const Clock::time_point began = Clock::now();
-  try {
-    Replies replies = target_.run_plan(plan);
-    ticks_[1] += (Clock::now() - began).count();
+  const auto held = std::make_shared<const Plan>(std::move(plan));
+  return [this, &loaded, held, later = wait_for(held->back(), [&] { return target_.start(held); })] {
+    if (loaded_ != &loaded) load(loaded);
+    Replies replies = wait_for(held->back(), later);
+    for (std::size_t k = 0; k < replies.size(); ++k) watch_answers((*held)[k], replies[k]);
     return replies;
-  } catch (const TargetLost& lost) {
-    throw CutShort{lost, witness_of({})};
-  }
+  };
 }
 
 }  // namespace gradcheck

@@ -18,8 +18,8 @@ class Session {
   Loaded load(const Case& loaded);
   /// Throws CutShort, and CallFailed if an op of the user's changed its inputs.
   std::vector<Answer> run(const Case& loaded, Request request);
-  /// For tentative requests. Throws CutShort.
-  Replies run_plan(const Case& loaded, std::vector<Request> plan);
+  /// Either end may throw as `run` does.
+  Later<Replies> start(const Case& loaded, Plan plan);
   /// What so many calls are likely to take, judging by those made so far.
   [[nodiscard]] Seconds time_for(Index forward, Index gradient) const;
   /// Tells the user of `work` with so many calls, if it will take long.
@@ -44,8 +44,11 @@ class Session {
 
  private:
   void prepare(const Case& loaded, Request& request);
+  template <class Work>
+  auto wait_for(const Request& request, const Work& work);
   void watch_clock(Index calls);
   void show_progress(Clock::time_point now) const;
+  void watch_answers(const Request& request, const std::vector<Answer>& answers);
   void watch_inputs(const Request& request, std::size_t query, const Answer& answer);
 
   Target& target_;

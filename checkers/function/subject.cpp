@@ -24,7 +24,26 @@ GRADCHECK_VECTORISED void fill_weights(double* __restrict out, const double* __r
   throw CallFailed{std::move(failure), std::make_shared<Witness>(std::move(witness))};
 }
 
+Request values_at(std::vector<Point> points) {
+  Request request;
+  for (Point& point : points) request.queries.push_back({std::move(point)});
+  return request;
+}
+
+Plan plan_of(Request request) {
+  Plan plan;
+  plan.push_back(std::move(request));
+  return plan;
+}
+
 }  // namespace
+
+void for_each_task(const Subject& subject, Index count, const std::function<Later<void>(Index)>& start) {
+  if (subject.info().thread_safe) return parallel_for(count, [&](Index task) { start(task)(); });
+  Later<void> under_way = [] {};
+  for (Index task = 0; task < count; ++task) std::exchange(under_way, start(task))();
+  under_way();
+}
 
 Tensor small_weights(const Tensor& weights, double added, double scale) {
   return map(weights, [=](double w) { return w == 0 ? 0 : (w + added) * scale; });
@@ -157,10 +176,18 @@ Term Subject::output_entry(Index flat) const {
 }
 
 Tensors Subject::forward(std::vector<Point> points) const {
-  Request request;
-  for (Point& point : points) request.queries.push_back({std::move(point)});
+  return outputs_from(function->run(values_at(std::move(points))));
+}
+
+Later<Tensors> Subject::start_forward(std::vector<Point> points) const {
+  return [this, later = function->start(plan_of(values_at(std::move(points))))] {
+    return outputs_from(later()[0]);
+  };
+}
+
+Tensors Subject::outputs_from(const std::vector<Answer>& answers) const {
   Tensors results;
-  for (const Answer& answer : function->run(std::move(request))) {
+  for (const Answer& answer : answers) {
     results.push_back(answer.failure ? Tensor::filled(y.shape(), std::nan(""))
                                      : flatten_outputs(answer.outputs));
   }
@@ -191,24 +218,38 @@ Claims Subject::claims_from(const Answer& answer, const Query& query) const {
   return claims;
 }
 
-std::vector<Claims> Subject::gradients(const Tensors& weights) const {
-  Request request{.mode = Mode::pullback, .wrt = wrt, .wants_outputs = false};
-  for (const Tensor& flat : weights) request.queries.push_back({{}, split(flat)});
-  std::vector<Claims> results;
-  for (const Answer& answer : function->run(request))
-    results.push_back(claims_from(answer, request.queries[results.size()]));
-  return results;
-}
-
-std::pair<std::vector<Claims>, Tensor> Subject::gradients_and_outputs(const Tensors& weights) const {
-  Request request{.mode = Mode::pullback, .wrt = wrt};
-  for (const Tensor& flat : weights) request.queries.push_back({{}, split(flat)});
-  const std::vector<Answer> answers = function->run(request);
+std::vector<Claims> Subject::claims_from(const std::vector<Answer>& answers, const Request& request) const {
   std::vector<Claims> results;
   results.reserve(answers.size());
   for (const Answer& answer : answers)
     results.push_back(claims_from(answer, request.queries[results.size()]));
-  return {std::move(results),
+  return results;
+}
+
+Request Subject::pullback_for(const Tensors& weights) const {
+  Request request{.mode = Mode::pullback, .wrt = wrt, .wants_outputs = false};
+  for (const Tensor& flat : weights) request.queries.push_back({{}, split(flat)});
+  return request;
+}
+
+std::vector<Claims> Subject::gradients(const Tensors& weights) const {
+  const Request request = pullback_for(weights);
+  return claims_from(function->run(request), request);
+}
+
+Later<std::vector<Claims>> Subject::start_gradients(const Tensors& weights) const {
+  Request request = pullback_for(weights);
+  Later<Replies> later = function->start(plan_of(request));
+  return [this, request = std::move(request), later = std::move(later)] {
+    return claims_from(later()[0], request);
+  };
+}
+
+std::pair<std::vector<Claims>, Tensor> Subject::gradients_and_outputs(const Tensors& weights) const {
+  Request request = pullback_for(weights);
+  request.wants_outputs = true;
+  const std::vector<Answer> answers = function->run(request);
+  return {claims_from(answers, request),
           answers[0].outputs.empty() ? forward({Point()})[0] : flatten_outputs(answers[0].outputs)};
 }
 

@@ -41,6 +41,9 @@ class Subject : public Inputs {
   [[nodiscard]] std::vector<Claims> gradients(const Tensors& weights) const;
   [[nodiscard]] Claims gradient(const Tensor& weights) const { return std::move(gradients({weights})[0]); }
   [[nodiscard]] Trial trial(const Tensor& weights) const { return {weights, gradient(weights)}; }
+  /// As `forward` and `gradients`, for a caller who has other things to do meanwhile.
+  [[nodiscard]] Later<Tensors> start_forward(std::vector<Point> points) const;
+  [[nodiscard]] Later<std::vector<Claims>> start_gradients(const Tensors& weights) const;
   /// Empty for a point at which the op fails.
   [[nodiscard]] std::vector<Claims> gradients_near(std::vector<Point> points, const Tensor& weights) const;
   /// The gradients, and the flat outputs of the forward pass that went with the first.
@@ -81,7 +84,11 @@ class Subject : public Inputs {
   double natural_scale = 1;
 
  private:
+  [[nodiscard]] Request pullback_for(const Tensors& weights) const;
+  [[nodiscard]] Tensors outputs_from(const std::vector<Answer>& answers) const;
   [[nodiscard]] Claims claims_from(const Answer& answer, const Query& query) const;
+  [[nodiscard]] std::vector<Claims> claims_from(const std::vector<Answer>& answers,
+                                                const Request& request) const;
 
   double largest_output_ = 0;
 };
@@ -92,11 +99,8 @@ Tensor small_weights(const Tensor& weights, double added, double scale);
 /// Runs the forward pass once. Throws CallFailed if that fails.
 Tensors outputs_of(const Function& function);
 
-/// Runs `task(i)` for each i in [0, count): in parallel if the subject's target allows that.
-template <class Task>
-void for_each_task(const Subject& subject, Index count, const Task& task) {
-  if (subject.info().thread_safe) return parallel_for(count, task);
-  for (Index i = 0; i < count; ++i) task(i);
-}
+/// Starts and ends a task for each number in [0, count): in parallel if the subject's target allows that, and
+/// otherwise each while the one before it is under way.
+void for_each_task(const Subject& subject, Index count, const std::function<Later<void>(Index)>& start);
 
 }  // namespace gradcheck

@@ -23,11 +23,15 @@ class JointPlan {
   /// The layers that are cleared.
   std::set<Layer> run() {
     const std::vector<std::vector<int>> subsets = subsets_of(subject_);
-    add_upstreams(subsets.empty());
-    for (const std::vector<int>& places : subsets) add_subset(places);
+    // Each group is sent while the one before it runs, and the first is the quickest to prepare.
     if (subject_.info().has_layouts) add_input_layouts();
+    send();
+    add_upstreams(subsets.empty());
+    send();
+    for (const std::vector<int>& places : subsets) add_subset(places);
     if (subject_.info().takes_plans) add_aliases();
     send();
+    under_way_();
     std::erase_if(covered_, [&](Layer layer) { return doubted_.contains(layer); });
     return covered_;
   }
@@ -167,7 +171,7 @@ class JointPlan {
 
   void add(Request request, const std::vector<Layer>& layers, std::function<bool(const Answers&)> agrees) {
     const Index elements = subject_.size() * std::ssize(request.queries);
-    if (elements_ + elements > model::elements_of_a_plan) send();
+    if (elements_ + elements > model::elements_of_a_round_trip) send();
     covered_.insert(layers.begin(), layers.end());
     if (std::ranges::all_of(layers, [&](Layer layer) { return doubted_.contains(layer); })) return;
     elements_ += elements;
@@ -184,14 +188,19 @@ class JointPlan {
 
   void send() {
     if (requests_.empty()) return;
-    const Replies replies = subject_.function->run_plan(std::exchange(requests_, {}));
+    elements_ = 0;
+    std::exchange(under_way_, [this, errands = std::exchange(errands_, {}),
+                               later = subject_.function->start(std::exchange(requests_, {}))] {
+      judge(errands, later());
+    })();
+  }
+
+  void judge(const std::vector<Errand>& errands, const Replies& replies) {
     for (std::size_t k = 0; k < replies.size(); ++k) {
       if (!std::ranges::all_of(replies[k], [&](const Answer& answer) { return went_well(answer); }) ||
-          !errands_[k].agrees(replies[k]))
-        doubted_.insert(errands_[k].layers.begin(), errands_[k].layers.end());
+          !errands[k].agrees(replies[k]))
+        doubted_.insert(errands[k].layers.begin(), errands[k].layers.end());
     }
-    errands_.clear();
-    elements_ = 0;
   }
 
   CaseCheck& check_;
@@ -201,8 +210,9 @@ class JointPlan {
   double small_scale_;
   Tensors small_;
   Claims for_base_and_ones_;
-  std::vector<Request> requests_;
+  Plan requests_;
   std::vector<Errand> errands_;
+  Later<void> under_way_ = [] {};
   Index elements_ = 0;
   std::set<Layer> covered_;
   std::set<Layer> doubted_;

@@ -43,10 +43,12 @@ bool TargetInfo::takes_bad_indices(const Case& checked) const {
   });
 }
 
-Replies Target::run_plan(const std::vector<Request>& plan) {
-  Replies replies;
-  for (const Request& request : plan) replies.push_back(run(request));
-  return replies;
+Later<Replies> Target::start(std::shared_ptr<const Plan> plan) {
+  return [this, plan = std::move(plan)] {
+    Replies replies;
+    for (const Request& request : *plan) replies.push_back(run(request));
+    return replies;
+  };
 }
 
 Tensors edited(Tensors inputs, const Point& point) {

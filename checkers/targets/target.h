@@ -1,7 +1,9 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -192,8 +194,13 @@ class ProgramNotFound : public TargetUnavailable {
   using TargetUnavailable::TargetUnavailable;
 };
 
-/// For each request of a plan, the answers to its queries.
+/// Requests that do not depend on each other, and for each the answers to its queries.
+using Plan = std::vector<Request>;
 using Replies = std::vector<std::vector<Answer>>;
+
+/// Work that has been started, or merely put off. Call it once for the result, or never.
+template <class Result>
+using Later = std::function<Result()>;
 
 /// Something that runs cases forward and backward. Each thread has its own.
 class Target {
@@ -204,7 +211,8 @@ class Target {
   /// The case must outlive the calls of `run` that follow.
   virtual Loaded load(const Case& loaded) = 0;
   virtual std::vector<Answer> run(const Request& request) = 0;
-  virtual Replies run_plan(const std::vector<Request>& plan);
+  /// A worker may run the plan while the caller does other things. The same case must be loaded at both ends.
+  virtual Later<Replies> start(std::shared_ptr<const Plan> plan);
 
   /// Starts whatever must run before a case can, so that no case's clock counts it.
   virtual void wake() {}

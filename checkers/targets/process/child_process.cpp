@@ -14,6 +14,7 @@
 
 #include "checkers/io/files.h"
 #include "ops/limits.h"
+#include "ops/parallel.h"
 
 namespace gradcheck {
 namespace {
@@ -135,6 +136,11 @@ ChildProcess::ChildProcess(const Launch& launch) : is_behind_a_shell_(launch.is_
 
 ChildProcess::~ChildProcess() { kill_and_reap(); }
 
+bool ChildProcess::has_cores_to_spare() {
+  static const int cores = available_cores();
+  return 2 * Counted::alive <= cores;
+}
+
 int ChildProcess::kill_and_reap() {
   if (guard_ > 0) kill(-guard_, SIGKILL);
   if (pid_ > 0) kill(pid_, SIGKILL);   // It may have left its group,
@@ -205,11 +211,18 @@ void ChildProcess::write_all(std::string_view bytes, Clock::time_point deadline)
 }
 
 void ChildProcess::read_all(char* bytes, std::size_t count, Clock::time_point deadline) {
+  const Clock::time_point awake_until =
+      Clock::now() + std::chrono::milliseconds(has_cores_to_spare() ? 1 : 0);
   for (std::size_t done = 0; done < count;) {
     const ssize_t got = recv(channel_.get(), bytes + done, count - done, MSG_DONTWAIT);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) report_death();
-    if (got < 0) wait_until_ready(POLLIN, deadline);
-    if (got > 0) done += got;
+    if (got > 0) {
+      done += got;
+    } else if (Clock::now() < awake_until) {
+      std::this_thread::yield();
+    } else {
+      wait_until_ready(POLLIN, deadline);
+    }
   }
 }
 
@@ -217,21 +230,20 @@ void ChildProcess::send(const wire::Frame& frame, Clock::time_point deadline) {
   const std::array<std::uint64_t, 2> lengths{frame.header.size(), frame.payload.bytes.size()};
   std::string head =
       std::string(reinterpret_cast<const char*>(lengths.data()), sizeof lengths) + frame.header;
-  // A small frame goes in one piece, so that the worker wakes once.
-  constexpr std::size_t small = std::size_t{64} << 10;
-  if (lengths[1] <= small) return write_all(head.append(frame.payload.bytes), deadline);
+  if (lengths[1] <= small_frame_bytes) return write_all(head.append(frame.payload.bytes), deadline);
   write_all(head, deadline);
   write_all(frame.payload.bytes, deadline);
 }
 
-wire::Frame ChildProcess::receive(Clock::time_point deadline) {
+wire::Frame ChildProcess::receive(Clock::time_point deadline, std::size_t lane) {
+  throw_if_interrupted();
   std::array<std::uint64_t, 2> lengths{};
   read_all(reinterpret_cast<char*>(lengths.data()), sizeof lengths, deadline);
   if (lengths[0] > wire::max_header_bytes ||
       lengths[1] > 2 * sizeof(double) * element_limit() + wire::max_header_bytes) {
     throw wire::Malformed(fmt::format("a frame of {} + {} bytes is over the limit", lengths[0], lengths[1]));
   }
-  wire::Frame frame{std::string(lengths[0], '\0'), {std::string(lengths[1], '\0'), memory_.incoming()}};
+  wire::Frame frame{std::string(lengths[0], '\0'), {std::string(lengths[1], '\0'), memory_.incoming(lane)}};
   read_all(frame.header.data(), frame.header.size(), deadline);
   read_all(frame.payload.bytes.data(), frame.payload.bytes.size(), deadline);
   return frame;

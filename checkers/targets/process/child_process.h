@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <map>
 #include <string>
 #include <vector>
@@ -28,6 +29,9 @@ struct Launch {
   std::string opening = {};
 };
 
+/// A frame up to this size goes in one piece, and fits in the socket while the worker is busy.
+constexpr std::size_t small_frame_bytes = std::size_t{64} << 10;
+
 /// A worker in a process group of its own, which dies with this object, and with this process however that
 /// ends. Sending and receiving throw TargetLost if it dies or misses the deadline, and Interrupted after
 /// Ctrl-C.
@@ -39,8 +43,11 @@ class ChildProcess {
   ChildProcess& operator=(const ChildProcess&) = delete;
 
   void send(const wire::Frame& frame, Clock::time_point deadline);
-  wire::Frame receive(Clock::time_point deadline);
-  [[nodiscard]] std::span<char> room_to_send() const { return memory_.outgoing(); }
+  wire::Frame receive(Clock::time_point deadline, std::size_t lane = 0);
+  [[nodiscard]] std::span<char> room_to_send(std::size_t lane) const { return memory_.outgoing(lane); }
+  /// Whether every worker and its thread can have a core each. Neither then goes to sleep at once when it
+  /// waits, since waking takes longer than a small op.
+  [[nodiscard]] static bool has_cores_to_spare();
   /// Forgets what the worker has printed so far.
   void clear_output();
 
@@ -53,6 +60,15 @@ class ChildProcess {
   int kill_and_reap();
   [[noreturn]] void report_death();
 
+  struct Counted {
+    Counted() { ++alive; }
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+    ~Counted() { --alive; }
+    static inline std::atomic<int> alive = 0;
+  };
+
+  Counted counted_;
   pid_t pid_ = -1;
   pid_t guard_ = -1;  ///< It leads the group.
   bool is_behind_a_shell_;

@@ -35,9 +35,16 @@ void require_fit(const std::vector<Answer>& answers, const Request& request, std
   }
 }
 
+Replies fitting(Replies replies, const Plan& plan) {
+  if (replies.size() != plan.size())
+    throw wire::Malformed(fmt::format("{} replies to {} runs", replies.size(), plan.size()));
+  for (std::size_t k = 0; k < plan.size(); ++k) require_fit(replies[k], plan[k], plan[k].queries);
+  return replies;
+}
+
 }  // namespace
 
-void ProcessTarget::start(std::unique_ptr<ChildProcess> greeted) {
+void ProcessTarget::launch(std::unique_ptr<ChildProcess> greeted) {
   if (launch_.caller >= 0 && info_) throw TargetUnavailable("the calling program cannot be started again");
   const bool is_new = !greeted;
   auto child = is_new ? std::make_unique<ChildProcess>(launch_) : std::move(greeted);
@@ -60,29 +67,42 @@ void ProcessTarget::start(std::unique_ptr<ChildProcess> greeted) {
 }
 
 const TargetInfo& ProcessTarget::info() {
-  if (!info_) start();
+  if (!info_) launch();
   return *info_;
+}
+
+template <class Work>
+auto ProcessTarget::converse(const Work& work) {
+  // Held here meanwhile: after any exception the worker's state is unknown, and it is killed.
+  std::unique_ptr<ChildProcess> child = std::move(child_);
+  std::exception_ptr loss;
+  try {
+    auto result = work(*child, from_now(timeout_));
+    child_ = std::move(child);
+    return result;
+  } catch (const wire::Malformed& error) {
+    loss = std::make_exception_ptr(
+        TargetLost(false, fmt::format("the worker's reply breaks the protocol: {}", error.what()), ""));
+  } catch (...) {
+    loss = std::current_exception();
+  }
+  for (const std::shared_ptr<Errand>& errand : std::exchange(under_way_, {})) errand->loss = loss;
+  std::rethrow_exception(loss);
 }
 
 template <class Decode>
 auto ProcessTarget::exchange(const wire::Frame& frame, const Decode& decode) {
-  const Clock::time_point deadline = from_now(timeout_);
-  // Held here meanwhile: after any exception the worker's state is unknown, and it is killed.
-  std::unique_ptr<ChildProcess> child = std::move(child_);
-  try {
-    child->send(frame, deadline);
-    auto decoded = decode(child->receive(deadline));
-    child_ = std::move(child);
-    return decoded;
-  } catch (const wire::Malformed& error) {
-    throw TargetLost(false, fmt::format("the worker's reply breaks the protocol: {}", error.what()), "");
-  }
+  return converse([&](ChildProcess& child, Clock::time_point deadline) {
+    child.send(frame, deadline);
+    return decode(child.receive(deadline));
+  });
 }
 
 void ProcessTarget::open_with(std::string request) {
   launch_.opening = std::move(request);
   info_.reset();
-  if (child_) start(std::move(child_));
+  collect();
+  if (child_) launch(std::move(child_));
 }
 
 std::string ProcessTarget::ask(const std::string& request) {
@@ -91,7 +111,8 @@ std::string ProcessTarget::ask(const std::string& request) {
 }
 
 void ProcessTarget::wake() {
-  if (!child_) start();
+  collect();
+  if (!child_) launch();
 }
 
 Loaded ProcessTarget::load(const Case& loaded) {
@@ -101,11 +122,11 @@ Loaded ProcessTarget::load(const Case& loaded) {
   case_ = &loaded;
   seconds_per_query_ = {};
   bytes_per_answer_ = {};
-  return exchange(wire::encode_load(loaded, shared_room()), wire::decode_loaded);
+  return exchange(wire::encode_load(loaded, ChildProcess::has_cores_to_spare(), room()), wire::decode_loaded);
 }
 
-std::span<char> ProcessTarget::shared_room() const {
-  return info_->shares_memory ? child_->room_to_send() : std::span<char>();
+wire::Payload ProcessTarget::room(std::size_t lane) const {
+  return {.shared = info_->shares_memory ? child_->room_to_send(lane) : std::span<char>(), .lane = lane};
 }
 
 /// As many queries as stay in the cache, and take so little of the timeout that missing it means a hang.
@@ -124,7 +145,7 @@ std::size_t ProcessTarget::batch_size(const Request& request, std::size_t first)
 }
 
 std::vector<Answer> ProcessTarget::run_once(const Request& request, std::span<const Query> queries) {
-  return exchange(wire::encode_run(*case_, request, queries, shared_room()), [&](const wire::Frame& reply) {
+  return exchange(wire::encode_run(*case_, request, queries, room()), [&](const wire::Frame& reply) {
     std::vector<Answer> answers = wire::decode_answers(reply);
     require_fit(answers, request, queries);
     return answers;
@@ -132,6 +153,7 @@ std::vector<Answer> ProcessTarget::run_once(const Request& request, std::span<co
 }
 
 std::vector<Answer> ProcessTarget::run(const Request& request) {
+  collect();
   if (!child_) load(*case_);
   std::vector<Answer> answers;
   while (answers.size() < request.queries.size()) {
@@ -151,25 +173,67 @@ std::vector<Answer> ProcessTarget::run(const Request& request) {
   return answers;
 }
 
-Replies ProcessTarget::run_plan(const std::vector<Request>& plan) {
-  if (!info_->takes_plans) return Target::run_plan(plan);
+void ProcessTarget::collect(std::size_t left) {
+  try {
+    for (; under_way_.size() > left; under_way_.pop_front()) {
+      Errand& errand = *under_way_.front();
+      errand.replies = converse([&](ChildProcess& child, Clock::time_point deadline) {
+        return fitting(wire::decode_replies(child.receive(deadline, errand.lane)), *errand.plan);
+      });
+    }
+  } catch (const TargetLost&) {
+    return;  // The errands keep it for whoever comes for their replies.
+  }
+}
+
+std::shared_ptr<ProcessTarget::Errand> ProcessTarget::send(std::shared_ptr<const Plan> plan) {
+  collect(SharedMemory::lanes - 1);
   if (!child_) load(*case_);
-  return exchange(wire::encode_plan(*case_, plan, shared_room()), [&](const wire::Frame& reply) {
-    Replies replies = wire::decode_replies(reply);
-    if (replies.size() != plan.size())
-      throw wire::Malformed(fmt::format("{} replies to {} runs", replies.size(), plan.size()));
-    for (std::size_t k = 0; k < plan.size(); ++k) require_fit(replies[k], plan[k], plan[k].queries);
+  const bool is_busy = !under_way_.empty();
+  const std::size_t lane = is_busy ? (under_way_.back()->lane + 1) % SharedMemory::lanes : 0;
+  const wire::Frame frame = wire::encode_plan(*case_, *plan, room(lane));
+  // Were both sides to write more than the socket holds, each would wait for the other.
+  if (frame.header.size() + frame.payload.bytes.size() > small_frame_bytes) collect();
+  if (!child_) return send(std::move(plan));
+  try {
+    return converse([&](ChildProcess& child, Clock::time_point deadline) {
+      child.send(frame, deadline);
+      return under_way_.emplace_back(std::make_shared<Errand>(Errand{plan, lane}));
+    });
+  } catch (const TargetLost&) {
+    if (!is_busy) throw;
+    return send(std::move(plan));  // It died of the errand before.
+  }
+}
+
+Later<Replies> ProcessTarget::start(std::shared_ptr<const Plan> plan) {
+  const Request& first = plan->front();
+  if (!info_->takes_plans || (!first.is_tentative && batch_size(first, 0) < first.queries.size()))
+    return Target::start(std::move(plan));
+  const std::optional<Request> stack =
+      plan->size() == 1 ? stacked(*case_, first, first.queries) : std::nullopt;
+  const std::shared_ptr<Errand> errand = send(stack ? std::make_shared<const Plan>(1, *stack) : plan);
+  return [this, plan, errand] {
+    while (std::ranges::count(under_way_, errand) > 0) collect(under_way_.size() - 1);
+    if (errand->loss) std::rethrow_exception(errand->loss);
+    Replies replies = std::move(errand->replies);
+    if (errand->plan == plan) return replies;
+    const Request& request = plan->front();
+    replies[0] = unstacked(replies[0][0], std::ssize(request.queries));
+    if (replies[0].empty()) replies[0] = run(request);
     return replies;
-  });
+  };
 }
 
 bool ProcessTarget::refresh() {
   if (launch_.caller >= 0) return false;
+  under_way_.clear();
   child_.reset();
   return std::exchange(cases_served_, 0) > 1;
 }
 
 std::optional<std::string> ProcessTarget::script(const Request& request, const std::string& assertion) {
+  collect();
   if (!child_) load(*case_);
   return exchange(wire::encode_script(*case_, request, assertion), wire::decode_script);
 }

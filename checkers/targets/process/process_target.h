@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 
 #include "checkers/targets/process/child_process.h"
@@ -15,7 +16,7 @@ class ProcessTarget : public Target {
   const TargetInfo& info() override;
   Loaded load(const Case& loaded) override;
   std::vector<Answer> run(const Request& request) override;
-  Replies run_plan(const std::vector<Request>& plan) override;
+  Later<Replies> start(std::shared_ptr<const Plan> plan) override;
   void wake() override;
   bool refresh() override;
   std::optional<std::string> script(const Request& request, const std::string& assertion) override;
@@ -26,16 +27,30 @@ class ProcessTarget : public Target {
   std::string ask(const std::string& request);
 
  private:
-  void start(std::unique_ptr<ChildProcess> greeted = nullptr);
+  /// A plan that has been sent, and in time what came of it.
+  struct Errand {
+    std::shared_ptr<const Plan> plan;
+    std::size_t lane = 0;
+    Replies replies = {};
+    std::exception_ptr loss = nullptr;
+  };
+
+  void launch(std::unique_ptr<ChildProcess> greeted = nullptr);
+  template <class Work>
+  auto converse(const Work& work);
   template <class Decode>
   auto exchange(const wire::Frame& frame, const Decode& decode);
   std::vector<Answer> run_once(const Request& request, std::span<const Query> queries);
-  [[nodiscard]] std::span<char> shared_room() const;
+  std::shared_ptr<Errand> send(std::shared_ptr<const Plan> plan);
+  /// Takes in replies, until only so many errands are under way.
+  void collect(std::size_t left = 0);
+  [[nodiscard]] wire::Payload room(std::size_t lane = 0) const;
   [[nodiscard]] std::size_t batch_size(const Request& request, std::size_t first) const;
 
   Launch launch_;
   Seconds timeout_;
   std::unique_ptr<ChildProcess> child_;
+  std::deque<std::shared_ptr<Errand>> under_way_;
   std::optional<TargetInfo> info_;
   const Case* case_ = nullptr;
   int cases_served_ = 0;

@@ -6,10 +6,13 @@
 
 namespace gradcheck {
 
-/// A file in memory, mapped here and by a worker, in which large tensors travel: to the worker in its first
-/// half, and back in the second. Where it cannot be had, both halves are empty.
+/// A file in memory, mapped here and by a worker, in which large tensors travel. It has a lane for each
+/// request that can be under way, whose first half leads to the worker. Where it cannot be had, all of that
+/// is empty.
 class SharedMemory {
  public:
+  static constexpr std::size_t lanes = 2;
+
   SharedMemory() = default;
   SharedMemory(const SharedMemory&) = delete;
   SharedMemory& operator=(const SharedMemory&) = delete;
@@ -18,10 +21,15 @@ class SharedMemory {
   /// Gives an empty memfd its size, and maps it.
   void open(const Descriptor& file);
 
-  [[nodiscard]] std::span<char> outgoing() const { return bytes_.first(bytes_.size() / 2); }
-  [[nodiscard]] std::span<char> incoming() const { return bytes_.last(bytes_.size() / 2); }
+  [[nodiscard]] std::span<char> outgoing(std::size_t lane) const { return part(2 * lane); }
+  [[nodiscard]] std::span<char> incoming(std::size_t lane) const { return part(2 * lane + 1); }
 
  private:
+  [[nodiscard]] std::span<char> part(std::size_t number) const {
+    const std::size_t size = bytes_.size() / (2 * lanes);
+    return bytes_.subspan(number * size, size);
+  }
+
   std::span<char> bytes_;
 };
 

@@ -16,6 +16,7 @@ constexpr std::size_t max_header_bytes = std::size_t{64} << 20;
 struct Payload {
   std::string bytes = {};
   std::span<char> shared = {};
+  std::size_t lane = 0;  ///< Which part of the shared memory that is.
   std::size_t shared_used = 0;
 };
 
@@ -31,12 +32,12 @@ class Malformed : public std::runtime_error {
 
 // The tool's side. Decoding throws Malformed, or TargetUnavailable for a worker that says it cannot start.
 TargetInfo decode_hello(const Frame& frame);
-Frame encode_load(const Case& loaded, std::span<char> shared);
+/// `is_brisk` asks the worker to stay awake between requests.
+Frame encode_load(const Case& loaded, bool is_brisk, Payload room);
 Loaded decode_loaded(const Frame& frame);
-Frame encode_run(const Case& loaded, const Request& request, std::span<const Query> queries,
-                 std::span<char> shared);
+Frame encode_run(const Case& loaded, const Request& request, std::span<const Query> queries, Payload room);
 std::vector<Answer> decode_answers(const Frame& frame);
-Frame encode_plan(const Case& loaded, const std::vector<Request>& plan, std::span<char> shared);
+Frame encode_plan(const Case& loaded, const Plan& plan, Payload room);
 Replies decode_replies(const Frame& frame);
 Frame encode_script(const Case& loaded, const Request& request, const std::string& assertion);
 std::optional<std::string> decode_script(const Frame& frame);

@@ -144,7 +144,7 @@ JsonOut run_header(const Case& loaded, const Request& request, std::span<const Q
 }
 
 void set_header(Frame& frame, JsonOut& header) {
-  if (!frame.payload.shared.empty()) header["shared_memory"] = true;
+  if (!frame.payload.shared.empty()) header["lane"] = frame.payload.lane;
   frame.header = dump_compact(header);
 }
 
@@ -212,12 +212,13 @@ TargetInfo decode_hello(const Frame& frame) {
   });
 }
 
-Frame encode_load(const Case& loaded, std::span<char> shared) {
-  Frame frame{.payload = {.shared = shared}};
+Frame encode_load(const Case& loaded, bool is_brisk, Payload room) {
+  Frame frame{.payload = std::move(room)};
   JsonOut header{{"request", "load"}, {"inputs", JsonOut::object()}, {"nodes", JsonOut::array()}};
   for (std::size_t i = 0; i < loaded.inputs.size(); ++i)
     header["inputs"][loaded.input_names[i]] =
         put_tensor(loaded.inputs[i], frame.payload, loaded.traits_of(i).is_complex);
+  if (is_brisk) header["brisk"] = true;
   if (!loaded.is_wrt_given && !loaded.has_reference()) header["parameters"] = true;
   const std::vector<std::string> names = loaded.slot_names();
   for (const Node& node : loaded.nodes) {
@@ -257,9 +258,8 @@ Loaded decode_loaded(const Frame& frame) {
   });
 }
 
-Frame encode_run(const Case& loaded, const Request& request, std::span<const Query> queries,
-                 std::span<char> shared) {
-  Frame frame{.payload = {.shared = shared}};
+Frame encode_run(const Case& loaded, const Request& request, std::span<const Query> queries, Payload room) {
+  Frame frame{.payload = std::move(room)};
   JsonOut header = run_header(loaded, request, queries, frame.payload);
   set_header(frame, header);
   return frame;
@@ -269,8 +269,8 @@ std::vector<Answer> decode_answers(const Frame& frame) {
   return decoding(frame, [&](const JsonOut& reply) { return answers_in(reply, frame.payload); });
 }
 
-Frame encode_plan(const Case& loaded, const std::vector<Request>& plan, std::span<char> shared) {
-  Frame frame{.payload = {.shared = shared}};
+Frame encode_plan(const Case& loaded, const Plan& plan, Payload room) {
+  Frame frame{.payload = std::move(room)};
   JsonOut header = object_for(3);
   header["request"] = "plan";
   for (const Request& request : plan)

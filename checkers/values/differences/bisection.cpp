@@ -18,6 +18,7 @@ struct Context {
   Random random;
   double mean_weight;
   std::map<int, double> joint_bounds;
+  Foresight foresight{differencer};
   Assessment result = {};
   /// Some output has followed a small step, so one that stays flat is flat, and not coarsely rounded.
   bool resolves_small_steps = false;
@@ -54,31 +55,31 @@ class InputSearch {
         tuning_(context.differencer.tuning),
         place_(place),
         x_(subject_.input(place).floats()),
+        whole_(std::ssize(x_)),
+        is_finite_(magnitudes_of(x_).all_finite),
         claim_(context.base.claims[place]),
-        prober_(context.differencer, context.base, place, context.mean_weight, context.random.bits()),
+        prober_(context.differencer, context.foresight, context.base, place, context.mean_weight,
+                context.random.bits()),
         yardstick_(prober_.yardstick),
         splits_left_(std::clamp<Index>(model::split_elements / subject_.size(), model::fewest_splits,
                                        model::most_splits)) {}
 
-  /// Those that `run` will take if all goes well.
-  [[nodiscard]] std::vector<Direction> likely_glances() const {
-    if (!yardstick_.all_finite || !magnitudes_of(x_).all_finite) return {};
-    const Elements whole(std::ssize(x_));
+  /// Those that `run` will take if all goes well, after one along `all_bands`.
+  [[nodiscard]] std::vector<Direction> likely_glances(const Direction& all_bands) {
+    if (!yardstick_.all_finite || !is_finite_) return {};
     std::vector<Direction> directions;
-    if (!context_.joint_bounds.contains(place_)) directions.push_back(prober_.direction_of_glance(0, whole));
-    for (const Elements& band : small_bands(whole))
+    if (!context_.joint_bounds.contains(place_)) directions.push_back(prober_.direction_of_glance(0, whole_));
+    if (std::ranges::count(all_bands, place_, &Move::place) > 0) return directions;
+    for (const Elements& band : bands_of_whole())
       directions.push_back(prober_.direction_of_glance(directions.size(), band));
     return directions;
   }
-  void foresee(const Direction& direction, Slopes slopes) { prober_.foresee(direction, std::move(slopes)); }
 
   /// The small entries of a large input, which are one band.
-  [[nodiscard]] std::optional<Move> lone_band() const {
-    if (std::ssize(x_) <= chunk_elements || !yardstick_.all_finite || !magnitudes_of(x_).all_finite)
+  [[nodiscard]] std::optional<Move> lone_band() {
+    if (std::ssize(x_) <= chunk_elements || !yardstick_.all_finite || !is_finite_ || bands_of_whole().empty())
       return std::nullopt;
-    const std::vector<Elements> bands = small_bands(Elements(std::ssize(x_)));
-    if (bands.empty()) return std::nullopt;
-    return prober_.direction_of_glance(1, bands[0])[0];
+    return prober_.direction_of_glance(1, bands_of_whole()[0])[0];
   }
   [[nodiscard]] const Prober& prober() const { return prober_; }
 
@@ -94,7 +95,8 @@ class InputSearch {
       examine(elements, true);
     }
     if (!finding_ && !context_.bands_cleared.contains(place_)) {
-      for (const Elements& band : small_bands(unsettled(elements))) {
+      elements = unsettled(elements);
+      for (const Elements& band : elements == whole_ ? bands_of_whole() : small_bands(elements)) {
         if (!finding_) examine(band, false);
       }
     }
@@ -107,8 +109,8 @@ class InputSearch {
   }
 
   Elements usable_elements() {
-    Elements elements = unsettled(Elements(std::ssize(x_)));
-    if (!magnitudes_of(x_).all_finite) {
+    Elements elements = unsettled(whole_);
+    if (!is_finite_) {
       elements = elements.where([&](Index i) { return std::isfinite(x_[i]); });
       context_.result.add_note(fmt::format(
           "the elements of {} that are not finite cannot be moved, so their gradient is not checked",
@@ -159,6 +161,11 @@ class InputSearch {
       if (!band.empty()) result.emplace_back(std::move(band));
     }
     return result;
+  }
+
+  const std::vector<Elements>& bands_of_whole() {
+    if (!bands_of_whole_) bands_of_whole_ = small_bands(whole_);
+    return *bands_of_whole_;
   }
 
   [[nodiscard]] bool glance_suffices(const Probe& probe, bool is_whole) {
@@ -397,6 +404,8 @@ class InputSearch {
   const Tuning& tuning_;
   int place_;
   std::span<const double> x_;
+  Elements whole_;
+  bool is_finite_;
   const Claim& claim_;
   Prober prober_;
   const Yardstick& yardstick_;
@@ -409,41 +418,35 @@ class InputSearch {
   std::set<Index> settled_;
   std::map<Index, Standing> standings_;
   std::optional<Elements> postponed_;  ///< Kinks that need a hearing each; a smooth fault is sought first.
+  std::optional<std::vector<Elements>> bands_of_whole_;
   std::optional<Finding> finding_;
 };
 
-/// Where a round trip costs more than a call, all inputs' glances share one.
-void glance_ahead(const Differencer& differencer, std::deque<InputSearch>& searches) {
-  const Subject& subject = differencer.subject;
-  if (subject.precision() != DType::float64 || subject.info().is_reference ||
-      subject.size() * subject.places() > chunk_elements ||
-      subject.session().time_for(1, 0) > Seconds(model::quick_call_seconds))
-    return;
-  std::vector<Direction> directions;
-  std::vector<InputSearch*> owners;
-  for (InputSearch& search : searches) {
-    std::ranges::move(search.likely_glances(), std::back_inserter(directions));
-    owners.resize(directions.size(), &search);
-  }
-  std::vector<Slopes> slopes = differencer.glance(directions);
-  for (std::size_t k = 0; k < slopes.size(); ++k) owners[k]->foresee(directions[k], std::move(slopes[k]));
-}
-
 /// In a large case the outputs' rounding sets the bound on a band of small entries, so one glance for the
-/// bands of all inputs is as fine as one for each.
-void glance_at_all_bands(Context& context, const std::deque<InputSearch>& searches) {
-  const Subject& subject = context.differencer.subject;
-  if (subject.precision() != DType::float64 || subject.size() <= model::large_case || searches.size() < 2)
-    return;
+/// bands of all inputs is as fine as one for each. Empty where that is not so.
+Direction along_all_bands(const Subject& subject, std::deque<InputSearch>& searches) {
   Direction direction;
-  for (const InputSearch& search : searches) {
+  if (subject.precision() != DType::float64 || subject.size() <= model::large_case || searches.size() < 2)
+    return direction;
+  for (InputSearch& search : searches) {
     if (std::optional<Move> band = search.lone_band()) direction.push_back(std::move(*band));
   }
-  if (direction.size() < 2) return;
-  const Probe probe = searches.front().prober().glance_along(direction);
+  return direction.size() < 2 ? Direction() : direction;
+}
+
+void glance_ahead(Context& context, std::deque<InputSearch>& searches) {
+  const Direction all_bands = along_all_bands(context.differencer.subject, searches);
+  if (context.foresight.pays()) {
+    std::vector<Direction> likely(all_bands.empty() ? 0 : 1, all_bands);
+    for (InputSearch& search : searches)
+      std::ranges::move(search.likely_glances(all_bands), std::back_inserter(likely));
+    context.foresight.expect(likely);
+  }
+  if (all_bands.empty()) return;
+  const Probe probe = searches.front().prober().glance_along(all_bands);
   const double from_sizes = context.differencer.tuning.glance_bias * (probe.claim_size + probe.slope_size);
   if (probe.mismatches() || !probe.moved || 2 * from_sizes > probe.bound) return;
-  for (const Move& move : direction) context.bands_cleared.insert(move.place);
+  for (const Move& move : all_bands) context.bands_cleared.insert(move.place);
 }
 
 }  // namespace
@@ -462,10 +465,7 @@ Assessment verify_by_differences(Differencer& differencer, const Trial& base,
     if (differencer.subject.input(place).size() > 0) searches.emplace_back(context, place);
   }
   try {
-    if (skipped.empty()) {
-      glance_ahead(differencer, searches);
-      glance_at_all_bands(context, searches);
-    }
+    if (skipped.empty()) glance_ahead(context, searches);
     for (; !searches.empty(); searches.pop_front()) {
       searches.front().run(skipped);
       differencer.subject.session().has_open_mismatch = false;

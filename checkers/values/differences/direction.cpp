@@ -66,6 +66,7 @@ Edit edit_for(const Subject& subject, const Move& move, double h) {
 
 bool Elements::operator==(const Elements& other) const {
   if (size() != other.size()) return false;
+  if (list_ == other.list_ && first_ == other.first_) return true;
   for (Index k = 0; k < size(); ++k) {
     if ((*this)[k] != other[k]) return false;
   }

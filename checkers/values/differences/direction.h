@@ -54,6 +54,7 @@ struct Move {
   /// If empty, each element gets its scale times a random sign and a random size in [1, 2).
   std::vector<double> steps = {};
 
+  bool operator==(const Move&) const = default;
   [[nodiscard]] double step(Index k, const double* x) const {
     return steps.empty() ? signed_unit(random_bits(seed, elements[k]), bits) * scale_of(x[elements[k]])
                          : steps[k];

@@ -276,16 +276,21 @@ class Ladder {
 
 }  // namespace
 
-std::vector<Slopes> Differencer::glance(std::span<const Direction> directions) const {
+Later<std::vector<Slopes>> Differencer::start_glance(std::span<const Direction> directions) const {
   const bool one_at_a_time = subject.size() > 16 * chunk_elements;  // A point is as large as an input.
   Tensors ends;
   std::vector<Point> points;
-  for (std::size_t k = 0; k < 2 * directions.size(); ++k) {
-    points.push_back(
-        point_along(subject, directions[k / 2], k % 2 == 0 ? tuning.glance_step : -tuning.glance_step));
-    if (!one_at_a_time && k + 1 < 2 * directions.size()) continue;
-    for (Tensor& end : subject.forward(std::exchange(points, {}))) ends.push_back(std::move(end));
+  for (const Direction& direction : directions) {
+    for (const double step : {tuning.glance_step, -tuning.glance_step}) {
+      points.push_back(point_along(subject, direction, step));
+      if (one_at_a_time) ends.push_back(std::move(subject.forward(std::exchange(points, {}))[0]));
+    }
   }
+  if (points.empty()) return [this, ends = std::move(ends)] { return slopes_between(ends); };
+  return [this, later = subject.start_forward(std::move(points))] { return slopes_between(later()); };
+}
+
+std::vector<Slopes> Differencer::slopes_between(const Tensors& ends) const {
   std::vector<Slopes> results;
   for (std::size_t k = 0; k < ends.size(); k += 2) {
     Slopes slopes = central_slopes(ends[k], ends[k + 1], subject.y, tuning, tuning.glance_step);

@@ -12,10 +12,14 @@ class Differencer {
   /// One central difference for each direction, bounded by a model of rounding and not by measurement.
   /// Agreement within that bound is good evidence; a mismatch is none. An output that stays put
   /// has no error, but may have absorbed a slope of up to `absorbed_by_a_glance`.
-  [[nodiscard]] std::vector<Slopes> glance(std::span<const Direction> directions) const;
+  [[nodiscard]] std::vector<Slopes> glance(std::span<const Direction> directions) const {
+    return start_glance(directions)();
+  }
   [[nodiscard]] Slopes glance(const Direction& direction) const {
     return std::move(glance(std::span(&direction, 1))[0]);
   }
+  /// For a caller who has other things to do meanwhile.
+  [[nodiscard]] Later<std::vector<Slopes>> start_glance(std::span<const Direction> directions) const;
 
   /// Like a glance, from central differences at `step` and at twice that, which cancels the curvature.
   [[nodiscard]] Slopes second_look(const Direction& direction, double step) const;
@@ -52,6 +56,7 @@ class Differencer {
   Slopes climb(const Direction& direction, int side, const Tensor* weights, std::vector<Estimate>* windows);
   Slopes climb(const Direction& direction, int side, double finest, int rungs, const Tensor* weights,
                std::vector<Estimate>* windows);
+  [[nodiscard]] std::vector<Slopes> slopes_between(const Tensors& ends) const;
   /// The size of the largest element that moves, up to 1.
   [[nodiscard]] double input_scale(const Direction& direction) const;
 

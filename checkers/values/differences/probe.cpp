@@ -102,11 +102,7 @@ Direction Prober::direction_of_glance(std::size_t number, const Elements& elemen
 }
 
 Probe Prober::glance(const Elements& elements) {
-  const std::size_t number = glances_++;
-  const Direction direction = direction_of_glance(number, elements);
-  const bool is_foreseen = number < foreseen_.size() && foreseen_[number].first == elements;
-  return compare_glance(direction, is_foreseen ? foreseen_[number].second : differencer_.glance(direction),
-                        differencer_.tuning.glance_step);
+  return glance_along(direction_of_glance(glances_++, elements));
 }
 
 Probe Prober::climb(const Elements& elements) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "checkers/values/differences/conviction.h"
+#include "checkers/values/differences/foresight.h"
 
 namespace gradcheck {
 
@@ -39,9 +40,11 @@ struct Probe {
 
 class Prober {
  public:
-  Prober(Differencer& differencer, const Trial& base, int place, double mean_weight, std::uint64_t seed)
+  Prober(Differencer& differencer, Foresight& foresight, const Trial& base, int place, double mean_weight,
+         std::uint64_t seed)
       : yardstick(differencer.subject, base.claims[place], place, mean_weight),
         differencer_(differencer),
+        foresight_(foresight),
         base_(base),
         place_(place),
         glance_seed_(~seed),
@@ -50,13 +53,9 @@ class Prober {
   Probe glance(const Elements& elements);
   /// The direction of the glance with this number, so that it can be measured ahead, along with others.
   [[nodiscard]] Direction direction_of_glance(std::size_t number, const Elements& elements) const;
-  /// For the glances in their order. One that turns out to have other elements is measured anew.
-  void foresee(const Direction& direction, Slopes slopes) {
-    foreseen_.emplace_back(direction[0].elements, std::move(slopes));
-  }
   /// Along a direction that may move other inputs too.
   [[nodiscard]] Probe glance_along(const Direction& direction) const {
-    return compare_glance(direction, differencer_.glance(direction), differencer_.tuning.glance_step);
+    return compare_glance(direction, foresight_.glance(direction), differencer_.tuning.glance_step);
   }
   Probe second_look(const Elements& elements, double step);
   Probe climb(const Elements& elements);
@@ -73,11 +72,11 @@ class Prober {
   [[nodiscard]] Probe compare_glance(const Direction& direction, const Slopes& slopes, double step) const;
 
   Differencer& differencer_;
+  Foresight& foresight_;
   const Trial& base_;
   int place_;
   std::uint64_t glance_seed_;
   std::size_t glances_ = 0;
-  std::vector<std::pair<Elements, Slopes>> foreseen_;
   Random random_;
 };
 

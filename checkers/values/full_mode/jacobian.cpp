@@ -5,6 +5,7 @@
 #include "checkers/function/on_target.h"
 #include "checkers/values/differences/probe.h"
 #include "checkers/values/full_mode/pattern.h"
+#include "checkers/values/full_mode/slabs.h"
 #include "checkers/values/kinks/kinks.h"
 #include "ops/vectorise.h"
 
@@ -52,8 +53,7 @@ class JacobianCheck {
         m_(subject.y.size()),
         steps_(x_.size()),
         colour_of_(x_.size()),
-        batch_(
-            std::clamp<Index>((subject.info().thread_safe ? 1 : 8) * chunk_elements / subject.size(), 1, 32)),
+        batch_(queries_in_a_batch(subject)),
         alone_(subject) {
     alone_.wrt = {subject.wrt[place]};
     too_loose_ = std::max(Yardstick(subject, base.claims[place], place, 1).typical,
@@ -160,19 +160,24 @@ class JacobianCheck {
   }
 
   void measure_by_glances() {
-    const Tuning& tuning = differencer_.tuning;
+    const Differencer differencer(batched_);
     const Index batch = std::max<Index>(1, batch_ / 2);
     for_each_task(subject_, (last_ - first_ + batch - 1) / batch, [&](Index task) {
-      Index colour = first_ + task * batch;
+      const Index first = first_ + task * batch;
       std::vector<Direction> directions;
-      for (Index c = colour; c < std::min(last_, colour + batch); ++c) directions.push_back(direction_of(c));
-      for (const Slopes& slopes : Differencer(batched_).glance(directions)) {
-        store_glance(slopes.value.floats().data(), slopes.bound.floats().data(), subject_.y.floats().data(),
-                     m_, subject_.y_sizes.mean, model::lone_entry_roundings * tuning.eps / tuning.glance_step,
-                     row_of_table(colour));
-        test_pattern(colour++);
-      }
+      for (Index c = first; c < std::min(last_, first + batch); ++c) directions.push_back(direction_of(c));
+      return [this, first, later = differencer.start_glance(directions)] { store_glances(first, later()); };
     });
+  }
+
+  void store_glances(Index colour, const std::vector<Slopes>& glances) {
+    const Tuning& tuning = differencer_.tuning;
+    for (const Slopes& slopes : glances) {
+      store_glance(slopes.value.floats().data(), slopes.bound.floats().data(), subject_.y.floats().data(), m_,
+                   subject_.y_sizes.mean, model::lone_entry_roundings * tuning.eps / tuning.glance_step,
+                   row_of_table(colour));
+      test_pattern(colour++);
+    }
   }
 
   void measure_by_ladder(Index colour) {
@@ -235,13 +240,14 @@ class JacobianCheck {
     const Index colours = std::ssize(pattern_.row_colours);
     std::vector<Tally> tallies((colours + batch_ - 1) / batch_);
     for_each_task(subject_, std::ssize(tallies), [&](Index task) {
-      Index colour = task * batch_;
       Tensors weights;
-      for (Index c = colour; c < std::min(colours, colour + batch_); ++c)
+      for (Index c = task * batch_; c < std::min(colours, (task + 1) * batch_); ++c)
         weights.push_back(only_rows(base_.weights, pattern_.row_colours[c]));
-      std::vector<double> rest;
-      for (const Claims& claims : alone.gradients(weights))
-        compare_row_colour(colour++, claims[0], rest, tallies[task]);
+      return [&, task, later = alone.start_gradients(weights)] {
+        Index colour = task * batch_;
+        std::vector<double> rest;
+        for (const Claims& claims : later()) compare_row_colour(colour++, claims[0], rest, tallies[task]);
+      };
     });
     Tally total;
     for (Tally& tally : tallies) {

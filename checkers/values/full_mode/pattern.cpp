@@ -3,111 +3,10 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "ops/vectorise.h"
+#include "checkers/values/full_mode/slabs.h"
 
 namespace gradcheck {
 namespace {
-
-/// An element's flat index is a number in mixed radix: a digit for each axis, and several for a long one.
-/// Moving all elements with one value of one digit shows which outputs depend on any of them, so the
-/// sum of the radices, and not their product, is the number of calls.
-struct Digit {
-  Index radix;
-  Index stride;  ///< In the flat index, after padding each long axis up to its digits.
-  Index first_test;
-};
-
-class Digits {
- public:
-  explicit Digits(const Shape& shape) : shape_(shape) {
-    constexpr double longest = 512;
-    Index stride = 1;
-    for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-      const auto size = static_cast<double>(shape[axis]);
-      const double count = std::max(1.0, std::ceil(std::log(size) / std::log(longest)));
-      const Index radix = count == 1 ? shape[axis] : static_cast<Index>(std::pow(size, 1 / count)) + 1;
-      padded_[axis] = 1;
-      for (int k = 0; k < count && radix > 1; ++k) {
-        digits.push_back({radix, stride, tests});
-        tests += radix;
-        stride *= radix;
-        padded_[axis] *= radix;
-      }
-      is_padded_ = is_padded_ || padded_[axis] != shape[axis];
-    }
-    if (digits.empty()) digits.push_back({1, 1, tests++});
-    total_ = stride;
-  }
-
-  /// The real flat index of a padded one, or -1 in the padding.
-  [[nodiscard]] Index real_index(Index padded) const {
-    if (!is_padded_) return padded;
-    Index index = 0;
-    Index stride = 1;
-    for (int axis = shape_.rank() - 1; axis >= 0; padded /= padded_[axis], stride *= shape_[axis--]) {
-      if (padded % padded_[axis] >= shape_[axis]) return -1;
-      index += padded % padded_[axis] * stride;
-    }
-    return index;
-  }
-
-  [[nodiscard]] Elements slab(Index test) const {
-    const Digit& digit = *std::prev(std::upper_bound(
-        digits.begin(), digits.end(), test, [](Index t, const Digit& d) { return t < d.first_test; }));
-    std::vector<Index> members;
-    members.reserve(total_ / digit.radix);
-    for (Index start = (test - digit.first_test) * digit.stride; start < total_;
-         start += digit.radix * digit.stride) {
-      for (Index padded = start; padded < start + digit.stride; ++padded) {
-        if (const Index index = real_index(padded); index >= 0) members.push_back(index);
-      }
-    }
-    return Elements(std::move(members));
-  }
-
-  std::vector<Digit> digits;
-  Index tests = 0;
-
- private:
-  Shape shape_;
-  std::array<Index, max_rank> padded_{};
-  bool is_padded_ = false;
-  Index total_ = 1;
-};
-
-GRADCHECK_VECTORISED void mark_moved(const double* __restrict moved, const double* __restrict y, Index count,
-                                     std::uint64_t bit, std::uint64_t* __restrict marks) {
-  for (Index j = 0; j < count; ++j) marks[j] |= moved[j] != y[j] ? bit : 0;
-}
-
-constexpr Index tests_per_word = 32;
-using Marks = std::vector<std::vector<std::uint64_t>>;  ///< [test / tests_per_word][output]
-
-Marks run_tests(const Subject& subject, int place, const Digits& digits, std::uint64_t seed) {
-  const double h = model::pattern_step(subject.precision());
-  const Index batch = std::clamp<Index>(
-      (subject.info().thread_safe ? 1 : 8) * chunk_elements / subject.size(), 1, tests_per_word);
-  Marks marks((digits.tests + tests_per_word - 1) / tests_per_word);
-  // Steps that cancel exactly would hide a dependency. In float32 that happens, so each test runs twice.
-  const int rounds = subject.precision() == DType::float64 ? 1 : 2;
-  const auto run_word = [&](Index word, std::uint64_t stream) {
-    marks[word].resize(subject.y.size());
-    const Index end = std::min(digits.tests, (word + 1) * tests_per_word);
-    for (Index test = word * tests_per_word; test < end;) {
-      std::vector<Point> points;
-      for (Index k = test; k < std::min(end, test + batch); ++k)
-        points.push_back(point_along(subject, {{place, digits.slab(k), random_bits(stream, k), 48}}, h));
-      for (const Tensor& moved : subject.forward(std::move(points))) {
-        mark_moved(moved.floats().data(), subject.y.floats().data(), moved.size(),
-                   std::uint64_t{1} << (test++ % tests_per_word), marks[word].data());
-      }
-    }
-  };
-  for (int round = 0; round < rounds; ++round) {
-    for_each_task(subject, std::ssize(marks), [&](Index word) { run_word(word, random_bits(seed, round)); });
-  }
-  return marks;
-}
 
 /// The elements all of whose digits moved the output; nothing if there are more than `most`.
 std::optional<std::vector<std::uint32_t>> candidates(const Digits& digits, const Marks& marks, Index output,
@@ -162,7 +61,7 @@ class Palette {
 Pattern::Pattern(const Subject& subject, int place, std::uint64_t seed)
     : group_of(subject.y.size()), groups_of(subject.input(place).size()) {
   const Digits digits(subject.input(place).shape());
-  const Marks marks = run_tests(subject, place, digits, seed);
+  const Marks marks = marks_of_slabs(subject, place, digits, seed);
   // Should two sets of marks share a hash, the test of the pattern that follows will notice.
   std::unordered_map<std::uint64_t, std::uint32_t> by_marks;
   by_marks.reserve(group_of.size());

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from gradcheck_adapter.channel import Channel, Json
+from gradcheck_adapter.channel import READ_AHEAD, Channel, Json
 
 MFD_CLOEXEC, MFD_ALLOW_SEALING = 1, 2
 
@@ -63,7 +63,7 @@ def run(
             if serve:
                 with (
                     contextlib.suppress(ConnectionError, json.JSONDecodeError),
-                    ours.makefile("rb") as reader,
+                    ours.makefile("rb", READ_AHEAD) as reader,
                     ours.makefile("wb") as writer,
                 ):
                     serve(Channel(reader, writer, memory))

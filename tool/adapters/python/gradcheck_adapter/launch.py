@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 
-from .channel import PROTOCOL, Channel
+from .channel import PROTOCOL, READ_AHEAD, Channel
 from .errors import CannotStart, describe
 
 PR_SET_PDEATHSIG = 1
@@ -21,7 +21,7 @@ def main(name: str, device: str, user_file: str = "") -> None:
     sys.dont_write_bytecode = True
     os.set_inheritable(3, False)
     os.set_inheritable(5, False)
-    channel = Channel(os.fdopen(3, "rb"), os.fdopen(os.dup(3), "wb"), 5)
+    channel = Channel(os.fdopen(3, "rb", READ_AHEAD), os.fdopen(os.dup(3), "wb"), 5)
     try:
         framework = importlib.import_module(f".{name}_target", __package__).create(device)
         from .audit_worker import AuditWorker  # These need NumPy, whose absence is reported below.
