@@ -45,6 +45,7 @@ class JointPlan {
 
   [[nodiscard]] Request pullback(const std::vector<int>& places) const {
     Request request{.mode = Mode::pullback, .wants_outputs = false};
+    request.manner.shares_graph = subject_.info().takes_plans;
     for (const int place : places) request.wrt.push_back(subject_.wrt[place]);
     return request;
   }
@@ -83,7 +84,6 @@ class JointPlan {
     Request request = pullback(everywhere_);
     std::vector<Layer> layers{check_special_dy, check_subsets};
     if (info.takes_plans) {
-      request.manner.shares_graph = true;
       request.manner.companion = companion_of(subject_, model::companion_share, check_.seed);
       layers.insert(layers.end(), {check_layouts, check_twice, check_interleaved});
     }
@@ -91,7 +91,8 @@ class JointPlan {
       if (is_needed) request.queries.push_back({.dys = dys, .dy_layout = layout});
       return is_needed ? std::ssize(request.queries) - 1 : -1;
     };
-    const Index plain = ask(info.takes_plans, subject_.split(base_.weights), if_possible(Layout::strided));
+    const Index plain =
+        ask(if_possible(Layout::strided) == Layout::strided, subject_.split(base_.weights), Layout::strided);
     const Index ones = ask(true, constant_dys(1), Layout::contiguous);
     const Index small = ask(needs_small || info.takes_plans, small_, if_possible(Layout::transposed));
     const bool broadcasts = if_possible(Layout::broadcast) == Layout::broadcast;

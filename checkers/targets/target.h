@@ -98,8 +98,7 @@ struct Manner {
   bool companion_first = false;
   /// Under `vmap`, the companion is the other member of the batch.
   std::optional<Transform> transform = {};
-  /// One forward pass serves all queries. A companion's runs before and after it, and a backward pass of the
-  /// companion follows the first query's.
+  /// One forward pass serves all queries. A companion's runs before and after it.
   bool shares_graph = false;
   /// If not 0, the one query stands for so many: its edits, dys and results have a leading axis for them.
   Index stacked = 0;

@@ -10,25 +10,29 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 CORES = len(os.sched_getaffinity(0))
 REPEATS = 3
+ROUNDS = 5
 
 
 class Measured(NamedTuple):
     seconds: float
     megabytes: float
-    calls: tuple[int, int]
+    calls: tuple[int, int] = (0, 0)
+    bare: Sequence[float] = ()  # The seconds of one forward call, and of one with its backward pass.
 
 
 def output_of(command: list[Any], text: str = "") -> subprocess.CompletedProcess[str]:
     return subprocess.run([str(word) for word in command], input=text, text=True, capture_output=True, check=True)
 
 
-def gradcheck(spec: str, *flags: str) -> Measured:
+def gradcheck(spec: str, *flags: str) -> list[Measured]:
     """The whole process."""
     command = [ROOT / "build/gradcheck", "check", "-", "--format", "json", "--timings", "--strict", *flags]
     times = []
@@ -37,28 +41,37 @@ def gradcheck(spec: str, *flags: str) -> Measured:
         timings = json.loads(output_of(command, spec).stdout)["cases"][0]["timings"]
         times.append(time.perf_counter() - began)
     kilobytes = int(output_of(["/usr/bin/time", "-f", "%M", *command], spec).stderr.split()[-1])
-    return Measured(min(times), kilobytes / 1024, (timings["forward_calls"], timings["gradient_calls"]))
+    return [Measured(min(times), kilobytes / 1024, (timings["forward_calls"], timings["gradient_calls"]))]
 
 
-def in_a_worker(spec: str, repeats: int, *flags: str) -> Measured:
-    """Without start-up: the case is repeated in one worker, as torch's side is in one process."""
+def in_a_worker(specs: list[str], repeats: int, *flags: str) -> list[Measured]:
+    """Without start-up: each case is repeated in one worker, as torch's side is in one process."""
     command = [ROOT / "build/gradcheck", "check", "-", "--format", "json", "--timings", "--strict", "-j", 1, *flags]
-    cases = json.loads(output_of(command, "\n".join([spec] * repeats)).stdout)["cases"]
-    best = min((case["timings"] for case in cases), key=lambda timings: timings["seconds"])
-    return Measured(best["seconds"], 0, (best["forward_calls"], best["gradient_calls"]))
+    cases = json.loads(output_of(command, "\n".join(spec for spec in specs for _ in range(repeats))).stdout)["cases"]
+    runs = [
+        Measured(timings["seconds"], 0, (timings["forward_calls"], timings["gradient_calls"]))
+        for timings in (case["timings"] for case in cases)
+    ]
+    return [min(runs[k : k + repeats]) for k in range(0, len(runs), repeats)]
 
 
-def torchs(python: str, spec: str, mode: str, repeats: int) -> dict[str, Any]:
+def torchs(python: str, specs: list[str], mode: str, repeats: int) -> list[Measured]:
+    """Only the first of the specs gets a true figure for memory."""
     side = [python, Path(__file__).with_name("torch_side.py"), mode, repeats]
-    measured: dict[str, Any] = json.loads(output_of(side, spec).stdout)
-    return measured
+    return [Measured(**json.loads(line)) for line in output_of(side, "\n".join(specs)).stdout.splitlines()]
+
+
+def in_turns(*sides: Callable[[], list[Measured]]) -> list[tuple[Measured, ...]]:
+    """For each workload, the best of each side. They take turns, since a shared machine's speed drifts."""
+    rounds = [[side() for side in sides] for _ in range(ROUNDS)]
+    return list(zip(*([min(runs) for runs in zip(*of_side)] for of_side in zip(*rounds))))
 
 
 def workloads(name: str) -> list[str]:
     return (ROOT / f"corpora/speed/{name}.jsonl").read_text().splitlines()
 
 
-def floor(measured: Measured, bare: list[float]) -> float:
+def floor(measured: Measured, bare: Sequence[float]) -> float:
     return sum(calls * seconds for calls, seconds in zip(measured.calls, bare))
 
 
@@ -70,18 +83,19 @@ def compare(python: str, name: str, *flags: str) -> None:
     )
     ratios: dict[str, list[float]] = {}
     for spec in workloads(name):
-        theirs = torchs(python, spec, "default" if is_full else "fast", REPEATS)
+        sides = [
+            partial(torchs, python, [spec], "default" if is_full else "fast", 1 if is_full else REPEATS),
+            partial(gradcheck, spec, *flags),
+            partial(in_a_worker, [spec], REPEATS, "--target", "torch", "--python", python, *flags),
+        ]
+        theirs, *on_targets = in_turns(*sides[: 3 if is_full else 2])[0]
         own_bare = [float(word) for word in output_of([ROOT / "build/kernel_time", CORES], spec).stdout.split()]
-        for target in ["builtin", "torch"] if is_full else ["builtin"]:
-            if target == "builtin":
-                ours = gradcheck(spec, *flags)
-            else:
-                ours = in_a_worker(spec, REPEATS, "--target", target, "--python", python, *flags)
-            ratios.setdefault(target, []).append(theirs["seconds"] / ours.seconds)
+        for target, ours in zip(["builtin", "torch"], on_targets):
+            ratios.setdefault(target, []).append(theirs.seconds / ours.seconds)
             print(
-                f"{json.loads(spec)['name']:<13}{target:<9}{theirs['seconds'] * 1e3:>10.0f}{theirs['megabytes']:>10.0f}"
+                f"{json.loads(spec)['name']:<13}{target:<9}{theirs.seconds * 1e3:>10.0f}{theirs.megabytes:>10.0f}"
                 f"{ours.seconds * 1e3:>10.1f}{f'{ours.megabytes:.0f}' if target == 'builtin' else '-':>9}{ratios[target][-1]:>7.1f}x"
-                f"{floor(ours, own_bare if target == 'builtin' else theirs['bare']) * 1e3:>10.1f}",
+                f"{floor(ours, own_bare if target == 'builtin' else theirs.bare) * 1e3:>10.1f}",
                 flush=True,
             )
     for target, values in ratios.items():
@@ -93,23 +107,27 @@ def own(python: str) -> None:
     print(f"{'workload':<21}" + "".join(f"{head:>9}" for head in "default fast ours calls floor float32".split()))
     flags = ["--target", f"torch:{ROOT}/corpora/speed/own_ops.py", "--python", python]
     ratios: dict[str, list[float]] = {}
-    for name, repeats in [("own_small", 20), ("own_layer", 5)]:
-        for spec in workloads(name):
-            # The default mode would take hours on a layer.
-            default = torchs(python, spec, "default", repeats)["seconds"] if name == "own_small" else None
-            fast = torchs(python, spec, "fast", repeats)
-            ours, narrow = (in_a_worker(spec, repeats, *flags, *more) for more in ([], ["--dtype", "float32"]))
-            least = floor(ours, fast["bare"])
+    for name, repeats in [("own_small", 20), ("own_layer", 3)]:
+        specs = workloads(name)
+        sides = [
+            partial(torchs, python, specs, "fast", repeats),
+            partial(in_a_worker, specs, repeats, *flags),
+            partial(in_a_worker, specs, repeats, *flags, "--dtype", "float32"),
+            partial(torchs, python, specs, "default", repeats),
+        ]
+        # The default mode would take hours on a layer.
+        for spec, (fast, ours, narrow, *slow) in zip(specs, in_turns(*sides[: 4 if name == "own_small" else 3])):
+            default, least = slow[0].seconds if slow else None, floor(ours, fast.bare)
             for title, ratio in [
                 ("speed over the default mode", default and default / ours.seconds),
-                ("speed over the fast mode", fast["seconds"] / ours.seconds),
-                ("the same at the floor", fast["seconds"] / least),
+                ("speed over the fast mode", fast.seconds / ours.seconds),
+                ("the same at the floor", fast.seconds / least),
                 ("time in float32 over float64", narrow.seconds / ours.seconds),
             ]:
                 ratios.setdefault(title, []).extend([ratio] if ratio else [])
             print(
                 f"{json.loads(spec)['name']:<21}{f'{default * 1e3:.2f}' if default else '-':>9}"
-                f"{fast['seconds'] * 1e3:>9.2f}{ours.seconds * 1e3:>9.2f}{'+'.join(map(str, ours.calls)):>9}"
+                f"{fast.seconds * 1e3:>9.2f}{ours.seconds * 1e3:>9.2f}{'+'.join(map(str, ours.calls)):>9}"
                 f"{least * 1e3:>9.2f}{narrow.seconds * 1e3:>9.2f}",
                 flush=True,
             )

@@ -1,4 +1,4 @@
-"""Runs torch.autograd.gradcheck on the spec on standard input, and prints what it took as JSON."""
+"""Runs torch.autograd.gradcheck on each line of standard input, and prints what it took as JSON."""
 
 from __future__ import annotations
 
@@ -43,8 +43,7 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def main(fast_mode: bool, repeats: int) -> None:
-    spec = json.load(sys.stdin)
+def measure(spec: dict[str, Any], fast_mode: bool, repeats: int) -> None:
     # Its lazy imports belong to start-up, which is left out.
     torch.autograd.gradcheck(torch.sin, torch.ones(2, dtype=torch.float64, requires_grad=True), fast_mode=fast_mode)
     at_rest = peak_megabytes()
@@ -57,6 +56,7 @@ def main(fast_mode: bool, repeats: int) -> None:
     megabytes = peak_megabytes() - at_rest
     seconds += timeit.repeat(check, number=1, repeat=repeats - 1)
 
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)  # As in a worker.
     function, inputs = workload(spec)
     plain = [x.detach() for x in inputs]
@@ -65,8 +65,10 @@ def main(fast_mode: bool, repeats: int) -> None:
         min(timeit.repeat(call, timer=time.perf_counter, number=1, repeat=max(3, repeats) if fast_mode else 200))
         for call in (lambda: function(*plain), lambda: torch.autograd.grad(function(*inputs), inputs, dy))
     ]
+    torch.set_num_threads(threads)
     print(json.dumps({"seconds": min(seconds), "megabytes": megabytes, "bare": bare}))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] == "fast", int(sys.argv[2]))
+    for line in sys.stdin:
+        measure(json.loads(line), sys.argv[1] == "fast", int(sys.argv[2]))

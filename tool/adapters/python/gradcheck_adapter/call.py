@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from . import passes
 from .channel import Json, Payload
 from .framework import Function, Native
 from .handwritten import Tape
 from .passes import Tensors
 from .program import Program
-from .tensors import Value, decode_all, edited, same_bits
+from .tensors import Array, Value, decode, decode_all, edited, same_bits
 
 
 class Call:
@@ -21,7 +19,7 @@ class Call:
     ) -> None:
         self.program, self.framework = program, program.framework
         self.request, self.query, self.payload = request, query, payload
-        self.watched: list[tuple[str, Native, Value]] = []
+        self.watched: list[tuple[str, Native, Array]] = []
         self.values = edited(values, query["edits"], payload) if query["edits"] else values
         self.inputs = program.owned.bind(self.native_inputs(self.values), request["wrt"])
         if "alias" in request:
@@ -31,10 +29,11 @@ class Call:
     def native(self, name: str, value: Value | None, layout: str | None) -> Native:
         if value is None:
             return None
-        tensor = self.framework.tensor(value.array, value.dtype)
-        if self.framework.view and layout and layout != "contiguous" and value.array.size > 1:
+        array, dtype = value
+        tensor = self.program.copy(array, dtype)
+        if layout and layout != "contiguous" and self.framework.view and array.size > 1:
             tensor = self.framework.view(tensor, layout)
-        self.watched.append((name, tensor, value))
+        self.watched.append((name, tensor, array))
         return tensor
 
     def native_inputs(self, values: dict[str, Value]) -> Tensors:
@@ -51,11 +50,13 @@ class Call:
 
     def dys(self, query: Json | None = None) -> list[Native]:
         query = query or self.query
-        layouts = self.request["dy_layouts"] or [query.get("dy_layout")] * len(query["dys"])
+        layouts, layout = self.request["dy_layouts"], query.get("dy_layout")
         unused = self.request.get("unused", ()) if self.framework.vjp else ()
         return [
-            self.native("dy", None if k in unused else dy, layouts[k] if k < len(layouts) else None)
-            for k, dy in enumerate(decode_all(query["dys"], self.payload))
+            None
+            if dy is None or k in unused
+            else self.native("dy", decode(dy, self.payload), layouts[k] if k < len(layouts) else layout)
+            for k, dy in enumerate(query["dys"])
         ]
 
     def directions(self, key: str) -> list[Native]:
@@ -63,7 +64,7 @@ class Call:
 
     def mutated(self) -> list[str]:
         to_numpy = self.framework.to_numpy
-        return [name for name, tensor, value in self.watched if not same_bits(to_numpy(tensor), value.array)]
+        return [name for name, tensor, array in self.watched if not same_bits(to_numpy(tensor), array)]
 
     def differentiate(self, f: Function) -> tuple[list[Native], list[Native]]:
         """The outputs, where they come for free, and the gradients."""
@@ -80,25 +81,6 @@ class Call:
             outputs, gradients = passes.gradients(vjp, f, self.inputs, wrt, self.dys(), earlier)
             return outputs, gradients
         return [], passes.second_gradients(vjp, f, self.inputs, wrt, self.dys(), self.directions("ddxs"))
-
-    def record(self, t: Tensors, seed: int) -> Function:
-        """Runs the forward pass, and returns its backward pass."""
-        pullback, wrt = self.framework.pullback, self.request["wrt"]
-        assert pullback is not None
-        return pullback(lambda *xs: self.program({**t, **dict(zip(wrt, xs))}, seed), [t[name] for name in wrt])
-
-    def on_one_graph(self) -> Iterator[list[Native]]:
-        """The gradients for each query of the request."""
-        other = self.companion_inputs() if "companion" in self.request else None
-        before = other and self.record(other, 1)
-        own = self.record(self.inputs, 0)
-        after = other and self.record(other, 1)
-        for query in self.request["queries"]:
-            dys = self.dys(query)
-            gradients = own(dys)
-            if before and after and query is self.query:
-                before(dys)
-            yield gradients
 
     def interleave(self, f: Function) -> list[Native]:
         companion, wrt = self.request["companion"], self.request["wrt"]

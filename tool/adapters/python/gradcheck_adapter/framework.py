@@ -51,8 +51,10 @@ class Framework:
     # (f, inputs, dys, again, earlier) -> (outputs, gradients), where f returns a list, a dy is None for an
     # output that takes no part, and `earlier` are the dys of a backward pass to run first on the same graph.
     vjp: Callable[..., tuple[list[Native], list[Native]]] | None
-    # (f, inputs) -> a function from dys to gradients, which keeps its graph
-    pullback: Callable[[Function, list[Native]], Function] | None = None
+    # (f, inputs) -> (outputs, a function from dys to gradients, which keeps its graph)
+    pullback: Callable[[Function, list[Native]], tuple[list[Native], Function]] | None = None
+    # array -> a tensor in its memory
+    adopt: Callable[[Any], Native] | None = None
     # (tensor, layout) -> a view with the same values
     view: Callable[[Native, str], Native] | None = None
     # gradient -> (rows, slices, shape) if it is row-sparse

@@ -127,7 +127,7 @@ def to_numpy(t: Native) -> Any:
     return np.asarray(t, np.float32 if getattr(t, "dtype", None) == jnp.bfloat16 else None)
 
 
-def pullback(f: Function, xs: list[Native]) -> Function:
+def pullback(f: Function, xs: list[Native]) -> tuple[list[Native], Function]:
     ys, back = jax.vjp(f, *xs)
 
     def cotangent(y: Native, dy: Native) -> Native:
@@ -135,7 +135,7 @@ def pullback(f: Function, xs: list[Native]) -> Function:
             return dy.conj() if jnp.iscomplexobj(dy) else dy
         return jnp.zeros_like(y) if jnp.issubdtype(y.dtype, jnp.inexact) else np.zeros(y.shape, jax.dtypes.float0)
 
-    return lambda dys: [g.conj() if jnp.iscomplexobj(g) else g for g in back(list(map(cotangent, ys, dys)))]
+    return ys, lambda dys: [g.conj() if jnp.iscomplexobj(g) else g for g in back(list(map(cotangent, ys, dys)))]
 
 
 def vjp(

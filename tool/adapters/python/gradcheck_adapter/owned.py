@@ -18,7 +18,9 @@ def reachable(root: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str
     import sys
     import types
 
-    installed = (os.path.dirname(os.__file__), *site.getsitepackages())
+    if "installed" not in vars(reachable):  # Finding these takes longer than the rest.
+        vars(reachable)["installed"] = (os.path.dirname(os.__file__), *site.getsitepackages())
+    installed = vars(reachable)["installed"]
 
     def is_users(module: Any) -> bool:
         return getattr(module, "__name__", "") not in sys.builtin_module_names and not (
@@ -55,7 +57,7 @@ def reachable(root: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str
             if kind is not types.SimpleNamespace and not is_users(sys.modules.get(kind.__module__)):
                 return [(name, held.get(key)) for key in ("__wrapped__", "_python_function")]
             members = [*held.items(), *vars(kind).items()]
-        shown = itertools.islice(members, 1000)
+        shown = list(itertools.islice(members, 1000))  # In one step: another thread may be changing them.
         return [
             (f"{name}.{key}".lstrip("."), getattr(part, "__func__", part) if isinstance(part, staticmethod) else part)
             for key, part in shown

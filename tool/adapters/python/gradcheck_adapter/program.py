@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .binding import Binding, accepts, bind
 from .channel import Json
+from .copies import Copies
 from .errors import Unsupported
 from .framework import Framework, Function, Native
 from .owned import Owned
@@ -86,8 +87,10 @@ class Step:
             del self.attributes[name]
 
     def arguments(self, values: Tensors) -> dict[str, Any]:
-        inputs = {name: values[source] for name, source in self.sources.items()}
-        arguments = {**({"xs": list(inputs.values())} if self.is_variadic else inputs), **self.attributes}
+        arguments = {name: values[source] for name, source in self.sources.items()}
+        if self.is_variadic:
+            arguments = {"xs": list(arguments.values())}
+        arguments.update(self.attributes)
         return nested(arguments) if self.nests else arguments
 
     def holds(self, condition: str, values: Tensors) -> bool:
@@ -108,9 +111,10 @@ class Step:
         outputs = flatten(result, self.framework.vjp is None) or flatten(result, True)
         if not outputs and not isinstance(result, (list, tuple)):
             raise TypeError(f"the op returned {result!r:.60}, which holds no tensor")
-        if self.outs and len(self.outs) != len(outputs):
-            raise ValueError(f"{self.op} has {len(outputs)} outputs, but the graph names {len(self.outs)}")
-        values.update(zip(self.outs, outputs))
+        if self.outs:
+            if len(self.outs) != len(outputs):
+                raise ValueError(f"{self.op} has {len(outputs)} outputs, but the graph names {len(self.outs)}")
+            values.update(zip(self.outs, outputs))
         return result, outputs
 
 
@@ -140,6 +144,7 @@ class Program:
         self.other_meaning = ""
         self.seed = framework.seed
         self.python_seeds = PythonSeeds()
+        self.copy = Copies(framework)
         self.has_run = False
         self.has_pure_gradient = False
         self.compiled: dict[str, Function] = {}
@@ -151,11 +156,16 @@ class Program:
             if self.seed:
                 self.seed(int(seed))
             self.owned.start(inputs)
-        return {**inputs, **{name: inputs[name].clone() for name in self.declared_writes}}
+        values = inputs.copy()
+        for name in self.declared_writes:
+            values[name] = values[name].clone()
+        return values
 
     def __call__(self, inputs: Tensors, seed: int = 0) -> list[Native]:
         values = self.start(inputs, seed)
-        return [step.apply(values)[1] for step in self.steps][-1]
+        for step in self.steps:
+            outputs = step.apply(values)[1]
+        return outputs
 
     def pure(self) -> Function:
         """For after `start`, with nothing in it that a transformation cannot trace. A compiler keeps what it

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .call import Call
 from .channel import Json, Payload
 from .framework import Native
 from .program import Program
+from .shared_graph import SharedGraph
 from .tensors import Array, Value, decode, decode_all, same_bits
 
 ROUNDINGS = 256  # By which a batched gradient may differ. A batched output may not, as it is subtracted from others.
@@ -67,18 +67,19 @@ class Stacks:
         return stacks
 
     def outputs(self, request: Json, payload: Payload) -> list[Array]:
-        program, tensor, count = self.program, self.framework.tensor, request["stacked"]
+        program, tensor, count = self.program, self.program.copy, request["stacked"]
         edit = request["queries"][0]["edits"][0]
         name, new = edit["input"], decode(edit["values"], payload).array
         array, dtype = self.values[name]
-        points = np.repeat(array[None], count, 0)
+        points = program.copy.blank((count, *array.shape), array)
+        points[...] = array
         points.reshape(-1).view(new.dtype)[decode(edit["indices"], payload).array] = new
 
         def inputs_at(point: Array) -> dict[str, Native]:
             return {key: tensor(point, dtype) if key == name else tensor(*value) for key, value in self.values.items()}
 
         def plain(k: int) -> list[Native]:
-            return program(program.owned.bind(inputs_at(points[k]), []))
+            return program(program.owned.bind(inputs_at(points[k, ...]), []))
 
         def batched() -> list[Native]:
             inputs, run = program.start(inputs_at(points), 0), program.pure()
@@ -94,9 +95,9 @@ class Stacks:
         return self.by_either((0, name), count, plain, batched, is_shown)
 
     def gradients(self, request: Json, payload: Payload) -> list[Array]:
-        tensor, query, unused = self.framework.tensor, request["queries"][0], request.get("unused", ())
-        call = Call(self.program, self.values, request, query, payload)
-        back = call.record(call.inputs, 0)
+        tensor, query, unused = self.program.copy, request["queries"][0], request.get("unused", ())
+        call = SharedGraph(self.program, self.values, request, query, payload)
+        back = call.record(call.inputs, 0)[1]
         given = decode_all(query["dys"], payload)
         used = {k: dy for k, dy in enumerate(given) if dy is not None and k not in unused}
 
@@ -113,7 +114,10 @@ class Stacks:
 
         def is_shown(stacks: list[Array]) -> bool:
             # A gradient is linear in dy, so the sum vouches for every member.
-            picks: list[Callable[[Array], Array]] = [lambda stack: stack[0], lambda stack: stack.sum(0)]
+            picks: list[Callable[[Array], Array]] = [
+                lambda stack: stack[0, ...],
+                lambda stack: np.asarray(stack.sum(0)),
+            ]
             return all(
                 is_close(pick(stack), member)
                 for pick in picks
@@ -121,4 +125,6 @@ class Stacks:
             )
 
         key = (1, request["wrt"][0])
-        return self.by_either(key, request["stacked"], lambda k: for_part(lambda stack: stack[k]), batched, is_shown)
+        return self.by_either(
+            key, request["stacked"], lambda k: for_part(lambda stack: stack[k, ...]), batched, is_shown
+        )

@@ -156,7 +156,7 @@ def vjp(
     return ys, [tf.convert_to_tensor(g) if again and g is not None else g for g in found]
 
 
-def pullback(f: Function, xs: list[Native]) -> Function:
+def pullback(f: Function, xs: list[Native]) -> tuple[list[Native], Function]:
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(xs)
         ys = f(*xs)
@@ -165,7 +165,7 @@ def pullback(f: Function, xs: list[Native]) -> Function:
         pairs = [(y, dy) for y, dy in zip(ys, dys) if dy is not None]
         return tape.gradient([y for y, _ in pairs], xs, [dy for _, dy in pairs])
 
-    return back
+    return ys, back
 
 
 def seed(number: int) -> None:

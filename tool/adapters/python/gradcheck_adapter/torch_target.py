@@ -257,15 +257,21 @@ def vjp(
         raise error
 
 
-def pullback(f: Function, xs: list[Native]) -> Function:
-    ys = f(*[x.requires_grad_() for x in xs])
+def pullback(f: Function, xs: list[Native]) -> tuple[list[Native], Function]:
+    inputs = tuple([x.requires_grad_() for x in xs])
+    ys, engine = f(*inputs), torch.autograd.Variable._execution_engine
 
     def back(dys: list[Native]) -> Any:
         pairs = [(y, dy) for y, dy in zip(ys, dys) if dy is not None and getattr(y, "requires_grad", False)]
+        if not pairs:
+            return [None] * len(xs)
         outputs, upstream = zip(*pairs)
-        return torch.autograd.grad(outputs, xs, upstream, retain_graph=True, allow_unused=True)
+        # What torch.autograd.grad calls, after checks that take as long as a small op.
+        return engine.run_backward(
+            outputs, upstream, True, False, inputs, allow_unreachable=True, accumulate_grad=False
+        )
 
-    return back
+    return ys, back
 
 
 def seed(number: int) -> None:
@@ -328,6 +334,7 @@ def describe(device: str) -> Framework:
         to_numpy=to_numpy,
         vjp=vjp,
         pullback=pullback,
+        adopt=torch.from_numpy if device == "cpu" else None,
         view=view,
         sparse_parts=sparse_parts,
         row_dtypes=tuple(dtype for dtype in ALL_DTYPES if dtype != "int32"),

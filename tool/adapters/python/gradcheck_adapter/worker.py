@@ -16,6 +16,7 @@ from .errors import Unsupported, describe
 from .framework import Framework, Native
 from .passes import Tensors
 from .program import Program, UserOp, namespace_of
+from .shared_graph import SharedGraph
 from .stacks import Stacks
 from .tensors import Value, decode, encode
 from .transformed_call import TOOL_OF_WAY, TransformedCall, kind_of, way_of
@@ -91,16 +92,18 @@ class Worker:
         return {"gradients" if request["order"] else "outputs": results}
 
     def answer_on_one_graph(self, request: Json, payload: Payload, out: Payload) -> list[Json]:
+        answers = []
         try:
-            call = Call(self.program, self.values, request, request["queries"][0], payload)
-            answers: list[Json] = [
-                {"gradients": [self.encode_gradient(gradient, out) for gradient in gradients]}
-                for gradients in call.on_one_graph()
-            ]
+            graph = SharedGraph(self.program, self.values, request, request["queries"][0], payload)
+            for outputs, gradients, mutated in graph.results():
+                answer: Json = {"gradients": [self.encode_gradient(gradient, out) for gradient in gradients]}
+                if request["outputs"]:
+                    answer["outputs"] = [self.encode(output, out) for output in outputs]
+                if mutated:
+                    answer["mutated"] = mutated
+                answers.append(answer)
         except (Exception, SystemExit) as error:
             return [{"error": self.failure(error, 1)}] * len(request["queries"])
-        if self.framework.has_mutable_tensors:
-            answers[0]["mutated"] = call.mutated()
         return answers
 
     def answer_other(self, request: Json) -> Json:
@@ -244,7 +247,7 @@ class Worker:
                 outputs = self.program(call.inputs)
             else:
                 outputs = self.program.run_within_coverage(call.inputs)
-            if request["outputs"]:
+            if request["outputs"] and (not request["order"] or query is request["queries"][0]):
                 answer["outputs"] = [self.encode(output, out) for output in outputs]
             if gradients:
                 answer["gradients"] = [self.encode_gradient(gradient, out) for gradient in gradients]
