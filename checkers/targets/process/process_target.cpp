@@ -126,7 +126,8 @@ Loaded ProcessTarget::load(const Case& loaded) {
 }
 
 wire::Payload ProcessTarget::room(std::size_t lane) const {
-  return {.shared = info_->shares_memory ? child_->room_to_send(lane) : std::span<char>(), .lane = lane};
+  if (!info_->shares_memory) return {};
+  return {.shared = child_->room_to_send(lane), .lane = lane, .is_terse = true};
 }
 
 /// As many queries as stay in the cache, and take so little of the timeout that missing it means a hang.
@@ -235,7 +236,7 @@ bool ProcessTarget::refresh() {
 std::optional<std::string> ProcessTarget::script(const Request& request, const std::string& assertion) {
   collect();
   if (!child_) load(*case_);
-  return exchange(wire::encode_script(*case_, request, assertion), wire::decode_script);
+  return exchange(wire::encode_script(*case_, request, assertion, room()), wire::decode_script);
 }
 
 }  // namespace gradcheck

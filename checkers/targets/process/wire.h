@@ -16,7 +16,8 @@ constexpr std::size_t max_header_bytes = std::size_t{64} << 20;
 struct Payload {
   std::string bytes = {};
   std::span<char> shared = {};
-  std::size_t lane = 0;  ///< Which part of the shared memory that is.
+  std::size_t lane = 0;   ///< Which part of the shared memory that is.
+  bool is_terse = false;  ///< Whether tensors are described in text, which is quicker to read than an object.
   std::size_t shared_used = 0;
 };
 
@@ -39,7 +40,7 @@ Frame encode_run(const Case& loaded, const Request& request, std::span<const Que
 std::vector<Answer> decode_answers(const Frame& frame);
 Frame encode_plan(const Case& loaded, const Plan& plan, Payload room);
 Replies decode_replies(const Frame& frame);
-Frame encode_script(const Case& loaded, const Request& request, const std::string& assertion);
+Frame encode_script(const Case& loaded, const Request& request, const std::string& assertion, Payload room);
 std::optional<std::string> decode_script(const Frame& frame);
 
 // The side of a worker that is written against Target.

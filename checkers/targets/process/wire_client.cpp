@@ -150,6 +150,7 @@ void set_header(Frame& frame, JsonOut& header) {
 
 std::vector<Answer> answers_in(const JsonOut& reply, const Payload& payload) {
   std::vector<Answer> answers;
+  answers.reserve(reply.at("answers").size());
   for (const JsonOut& json : reply.at("answers")) {
     if (!json.is_object()) throw Malformed("an answer must be an object");
     Answer& answer = answers.emplace_back();
@@ -287,12 +288,12 @@ Replies decode_replies(const Frame& frame) {
   });
 }
 
-Frame encode_script(const Case& loaded, const Request& request, const std::string& assertion) {
-  Frame frame;
+Frame encode_script(const Case& loaded, const Request& request, const std::string& assertion, Payload room) {
+  Frame frame{.payload = std::move(room)};
   JsonOut header = run_header(loaded, request, request.queries, frame.payload);
   header["request"] = "script";
   header["assertion"] = JsonOut::parse(assertion);
-  frame.header = dump_compact(header);
+  set_header(frame, header);
   return frame;
 }
 

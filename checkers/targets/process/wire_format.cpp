@@ -1,10 +1,57 @@
 #include "checkers/targets/process/wire_format.h"
 
+#include <charconv>
+
 #include "checkers/io/binary_tensor.h"
 #include "checkers/io/json.h"
 #include "ops/limits.h"
 
 namespace gradcheck::wire {
+namespace {
+
+/// What a tensor's description says.
+struct Form {
+  std::string_view dtype;
+  Shape shape = {};
+  std::size_t offset = 0;
+  bool is_shared = false;
+};
+
+DType known_dtype(std::string_view name) {
+  const std::optional<DType> dtype = parse_dtype(name);
+  if (!dtype) throw Malformed("unknown dtype " + dump_compact(name));
+  return *dtype;
+}
+
+Form form_in_object(const JsonOut& description) {
+  const Shape shape = shape_from(description.at("shape"));
+  if (!description.at("offset").is_number_unsigned()) throw Malformed("an offset must be a whole number");
+  return {description.at("dtype").get_ref<const std::string&>(), shape,
+          description.at("offset").get<std::size_t>()};
+}
+
+/// `float64 3 4@96`
+Form form_in_text(std::string_view text) {
+  Form form{text.substr(0, text.find_first_of(" @#"))};
+  const char* const end = text.data() + text.size();
+  for (const char* at = text.data() + form.dtype.size(); at != end;) {
+    Index number = 0;
+    const auto [next, error] = std::from_chars(at + 1, end, number);
+    if (error != std::errc() || number < 0) break;
+    if (next == end && (*at == '@' || *at == '#')) {
+      charge_elements(form.shape);
+      form.offset = number;
+      form.is_shared = *at == '#';
+      return form;
+    }
+    if (*at != ' ') break;
+    form.shape.push_back(number);
+    at = next;
+  }
+  throw Malformed("a tensor is described as " + dump_compact(text));
+}
+
+}  // namespace
 
 JsonOut parse_header(const Frame& frame) {
   // Depth is checked first, as copying or printing a deep value would overflow the stack.
@@ -28,11 +75,7 @@ JsonOut object_for(std::size_t keys) {
   return object;
 }
 
-DType dtype_named(const JsonOut& name) {
-  const std::optional<DType> dtype = parse_dtype(name.get<std::string>());
-  if (!dtype) throw Malformed("unknown dtype " + dump_compact(name));
-  return *dtype;
-}
+DType dtype_named(const JsonOut& name) { return known_dtype(name.get<std::string>()); }
 
 Shape shape_from(const JsonOut& sizes) {
   if (!sizes.is_array()) throw Malformed("a shape must be an array");
@@ -52,16 +95,22 @@ JsonOut put_tensor(const Tensor& tensor, Payload& payload, bool is_complex) {
   const bool is_shared = size >= worth_sharing && size <= payload.shared.size() - payload.shared_used;
   const auto aligned = [](std::size_t bytes) { return (bytes + 7) / 8 * 8; };
   const std::size_t offset = is_shared ? payload.shared_used : aligned(payload.bytes.size());
-  JsonOut description = object_for(4);
   if (is_shared) {
     payload.shared_used += aligned(size);
-    description["shared"] = true;
   } else {
     payload.bytes.resize(offset + size);
   }
   pack(tensor, (is_shared ? payload.shared.data() : payload.bytes.data()) + offset);
-  description["dtype"] = is_complex ? complex_name_of(tensor.dtype()) : name_of(tensor.dtype());
-  description["shape"] = tensor.shape().before(tensor.rank() - static_cast<int>(is_complex)).sizes();
+  const std::string_view dtype = is_complex ? complex_name_of(tensor.dtype()) : name_of(tensor.dtype());
+  const Shape shape = tensor.shape().before(tensor.rank() - static_cast<int>(is_complex));
+  if (payload.is_terse) {
+    std::string text(dtype);
+    for (int axis = 0; axis < shape.rank(); ++axis) text.append(" ").append(std::to_string(shape[axis]));
+    return text.append(is_shared ? "#" : "@").append(std::to_string(offset));
+  }
+  JsonOut description = object_for(3);
+  description["dtype"] = dtype;
+  description["shape"] = shape.sizes();
   description["offset"] = offset;
   return description;
 }
@@ -75,25 +124,24 @@ JsonOut put_tensors(const Tensors& tensors, Payload& payload, const std::vector<
 }
 
 bool is_complex(const JsonOut& description) {
-  return description.at("dtype").get_ref<const std::string&>().starts_with("complex");
+  return (description.is_string() ? description : description.at("dtype"))
+      .get_ref<const std::string&>()
+      .starts_with("complex");
 }
 
 Tensor take_tensor(const JsonOut& description, const Payload& payload) {
   if (description.is_null()) return {};
-  Shape shape = shape_from(description.at("shape"));
-  const JsonOut& name = description.at("dtype");
-  const std::optional<DType> parts =
-      is_complex(description) ? parse_complex_dtype(name.get<std::string>()) : std::nullopt;
-  if (parts) shape.push_back(2);
-  const DType dtype = parts ? *parts : dtype_named(name);
-  if (!description.at("offset").is_number_unsigned()) throw Malformed("an offset must be a whole number");
-  const auto offset = description.at("offset").get<std::size_t>();
+  Form form = description.is_string() ? form_in_text(description.get_ref<const std::string&>())
+                                      : form_in_object(description);
+  const std::optional<DType> parts = is_complex(description) ? parse_complex_dtype(form.dtype) : std::nullopt;
+  if (parts) form.shape.push_back(2);
+  const DType dtype = parts ? *parts : known_dtype(form.dtype);
   const std::span<const char> bytes =
-      description.contains("shared") ? std::span<const char>(payload.shared) : std::span(payload.bytes);
-  if (offset > bytes.size() || shape.size() * byte_size(dtype) > bytes.size() - offset) {
-    throw Malformed(fmt::format("a tensor of shape {} runs past the end of the payload", shape));
+      form.is_shared ? std::span<const char>(payload.shared) : std::span(payload.bytes);
+  if (form.offset > bytes.size() || form.shape.size() * byte_size(dtype) > bytes.size() - form.offset) {
+    throw Malformed(fmt::format("a tensor of shape {} runs past the end of the payload", form.shape));
   }
-  return unpack(bytes.data() + offset, shape, dtype);
+  return unpack(bytes.data() + form.offset, form.shape, dtype);
 }
 
 Tensors take_tensors(const JsonOut& descriptions, const Payload& payload) {

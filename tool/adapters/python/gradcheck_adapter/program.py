@@ -57,6 +57,7 @@ class Step:
         self.binding = Binding([], {})
         self.is_imported = False
         self.nests = False
+        self.in_order: list[str] | None = None  # The sources, where they are all the arguments and go by position.
         if self.row is None:
             self.function, self.is_imported, known = user_ops[self.op]
             if known is None:
@@ -69,6 +70,8 @@ class Step:
                 "." in name and not accepts(self.function, name) for name in [*self.sources, *self.attributes]
             )
             self.binding = self.bind(self.function)
+            if not self.attributes and not self.nests and self.sources.keys() == set(self.binding.positional):
+                self.in_order = [self.sources[name] for name in self.binding.positional]
         else:
             self.parameters = (*(["xs"] if self.is_variadic else self.sources), *self.attributes)
             self.function = compile_row(framework.preamble, self.parameters, self.row.call)
@@ -107,7 +110,10 @@ class Step:
             raise Unsupported(
                 f"{self.op} is imported and not defined by the file, so it is called only with a float tensor"
             )
-        result = self.binding.call(self.function, self.arguments(values))
+        if self.in_order is None:
+            result = self.binding.call(self.function, self.arguments(values))
+        else:
+            result = self.function(*[values[source] for source in self.in_order])
         outputs = flatten(result, self.framework.vjp is None) or flatten(result, True)
         if not outputs and not isinstance(result, (list, tuple)):
             raise TypeError(f"the op returned {result!r:.60}, which holds no tensor")

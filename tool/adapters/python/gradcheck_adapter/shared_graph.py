@@ -16,10 +16,18 @@ from .tensors import Value, same_bits
 class SharedGraph(Call):
     def native(self, name: str, value: Value | None, layout: str | None) -> Native:
         adopt = self.framework.adopt
-        if value is None or adopt is None or value.dtype == "bfloat16" or layout == "broadcast":
+        if value is None or adopt is None or value.dtype == "bfloat16":
             return super().native(name, value, layout)
-        copy = self.program.copy.laid_out(value.array, layout if value.array.size > 1 else None)
-        self.watched.append((name, copy, value.array))
+        array = value.array
+        if layout == "broadcast" and array.size > 1:
+            first = array.flat[:1]
+            if not (array == first).all():
+                return super().native(name, value, layout)
+            copy = first.copy()
+            self.watched.append((name, copy, first))
+            return adopt(np.ndarray(array.shape, array.dtype, copy, 0, (0,) * array.ndim))
+        copy = self.program.copy.laid_out(array, layout if array.size > 1 else None)
+        self.watched.append((name, copy, array))
         return adopt(copy)
 
     def changes(self, first: int) -> list[str]:

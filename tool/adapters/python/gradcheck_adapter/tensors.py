@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +24,23 @@ class Value(NamedTuple):
     dtype: str
 
 
-def decode(description: Json, payload: Payload) -> Value:
+@functools.lru_cache(1024)
+def read_form(text: str) -> tuple[str, np.dtype[Any], tuple[int, ...]]:
+    dtype, *sizes = text.split()
+    return dtype, STORED_AS[dtype], tuple(map(int, sizes))
+
+
+@functools.lru_cache(1024)
+def write_form(dtype: str, shape: tuple[int, ...]) -> str:
+    return " ".join([dtype, *map(str, shape)])
+
+
+def decode(description: str, payload: Payload) -> Value:
     """A view, which lasts until the next frame."""
-    dtype, source = description["dtype"], payload.shared if "shared" in description else payload
-    array: Array = np.ndarray(description["shape"], STORED_AS[dtype], source, description["offset"])
+    is_shared = "#" in description
+    form, offset = description.split("#" if is_shared else "@")
+    dtype, stored, shape = read_form(form)
+    array: Array = np.ndarray(shape, stored, payload.shared if is_shared else payload, int(offset))
     if dtype == "bfloat16":
         array = (array.astype(np.uint32).reshape(-1) << 16).view(np.float32).reshape(array.shape)
     return Value(array, dtype)
@@ -38,7 +52,7 @@ def same_bits(a: Array, b: Array) -> bool:
     return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 
-def decode_all(descriptions: list[Json | None], payload: Payload) -> list[Value | None]:
+def decode_all(descriptions: list[str | None], payload: Payload) -> list[Value | None]:
     return [None if item is None else decode(item, payload) for item in descriptions]
 
 
@@ -55,24 +69,23 @@ def edited(values: dict[str, Value], edits: list[Json], payload: Payload) -> dic
     return values
 
 
-def encode(array: Array, is_bfloat16: bool, payload: Payload) -> Json:
-    shape = array.shape
+def encode(array: Array, is_bfloat16: bool, payload: Payload) -> str:
+    shape, name = array.shape, WIRE_NAMES.get(array.dtype)
     if is_bfloat16:
         name = "bfloat16"
         array = (np.ascontiguousarray(array, np.float32).view(np.uint32) >> 16).astype(np.uint16)
-    elif array.dtype in WIRE_NAMES:
-        name = WIRE_NAMES[array.dtype]
-    elif array.dtype.kind in "iuf":
+    elif name is None:
+        if array.dtype.kind not in "iuf":
+            raise TypeError(f"the result has dtype {array.dtype}; only numbers and bools can be checked")
         name = "float64" if array.dtype.kind == "f" else "int64"
         array = array.astype(name)
-    else:
-        raise TypeError(f"the result has dtype {array.dtype}; only numbers and bools can be checked")
     size, offset = array.nbytes, payload.shared_used
     if WORTH_SHARING <= size <= len(payload.shared) - offset:
         np.ndarray(array.shape, array.dtype, payload.shared, offset)[...] = array
         payload.shared_used += size + -size % 8
-        return {"dtype": name, "shape": shape, "offset": offset, "shared": True}
-    payload += bytes(-len(payload) % 8)
-    description = {"dtype": name, "shape": shape, "offset": len(payload)}
+        return f"{write_form(name, shape)}#{offset}"
+    offset = len(payload)
     payload += array.tobytes()
-    return description
+    if size % 8:
+        payload += bytes(-size % 8)
+    return f"{write_form(name, shape)}@{offset}"

@@ -342,7 +342,7 @@ class Worker:
             "traceback": describe(error)[-6000:] if self.program.is_users else "",
         }
 
-    def encode(self, tensor: Native, out: Payload) -> Json:
+    def encode(self, tensor: Native, out: Payload) -> str:
         array = self.framework.to_numpy(tensor)
         return encode(array, array.itemsize <= 4 and "bfloat16" in str(getattr(tensor, "dtype", "")), out)
 
