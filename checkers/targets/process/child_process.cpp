@@ -187,6 +187,11 @@ void ChildProcess::report_death() {
 }
 
 void ChildProcess::wait_until_ready(short event, Clock::time_point deadline) {
+  const Clock::time_point awake_until =
+      Clock::now() + std::chrono::milliseconds(has_cores_to_spare() ? 1 : 0);
+  for (pollfd channel{channel_.get(), event, 0}; Clock::now() < awake_until; std::this_thread::yield()) {
+    if (poll(&channel, 1, 0) > 0) return;
+  }
   while (true) {
     throw_if_interrupted();
     std::array<pollfd, 2> watched{{{channel_.get(), event, 0}, {output_.get(), POLLIN, 0}}};
@@ -211,18 +216,11 @@ void ChildProcess::write_all(std::string_view bytes, Clock::time_point deadline)
 }
 
 void ChildProcess::read_all(char* bytes, std::size_t count, Clock::time_point deadline) {
-  const Clock::time_point awake_until =
-      Clock::now() + std::chrono::milliseconds(has_cores_to_spare() ? 1 : 0);
   for (std::size_t done = 0; done < count;) {
     const ssize_t got = recv(channel_.get(), bytes + done, count - done, MSG_DONTWAIT);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) report_death();
-    if (got > 0) {
-      done += got;
-    } else if (Clock::now() < awake_until) {
-      std::this_thread::yield();
-    } else {
-      wait_until_ready(POLLIN, deadline);
-    }
+    if (got < 0) wait_until_ready(POLLIN, deadline);
+    if (got > 0) done += got;
   }
 }
 

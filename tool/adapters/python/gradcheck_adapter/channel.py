@@ -44,8 +44,9 @@ class Channel:
         if len(lengths) < _lengths.size:
             return None
         header_size, payload_size = _lengths.unpack(lengths)
-        request = _from_text(self._reader.read(header_size).decode())[0]
-        payload, out = Payload(self._reader.read(payload_size)), Payload()
+        body = self._reader.read(header_size + payload_size)
+        request = _from_text(body[:header_size].decode())[0]
+        payload, out = Payload(memoryview(body)[header_size:]), Payload()
         if request["request"] == "load":
             self._is_brisk = "brisk" in request
         if "lane" in request:
