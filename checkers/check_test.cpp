@@ -215,6 +215,25 @@ TEST(FullMode, CatchesAnEntryFarFromTheDiagonalAtTwiceItsResolution) {
   EXPECT_EQ(check_faulty(spec, fault, {.full = true}).verdict, Verdict::fail);
 }
 
+TEST(FullMode, ALongAxisCostsFewerCallsThanItHasSlices) {
+  const Outcome outcome =
+      check_builtin(R"({"op": "tanh", "inputs": {"x": {"shape": [400]}}})", {.full = true});
+  EXPECT_EQ(outcome.verdict, Verdict::pass);
+  EXPECT_LT(outcome.forward_calls, 100);
+}
+
+TEST(FullMode, CatchesAWrongEntryWhetherOrNotGroupsOfSlicesShowThePattern) {
+  for (const char* op : {"tanh", "cumsum"}) {
+    const std::string spec = fmt::format(R"({{"op": "{}", "inputs": {{"x": {{"shape": [150]}}}}}})", op);
+    EXPECT_EQ(check_builtin(spec, {.full = true}).verdict, Verdict::pass) << op;
+    for (Index output = 0; output < 150; output += 13) {
+      const auto fault = editing([&](Span g, const Tensors& dys) { g[65] += 1e-5 * dys[0].at(output); });
+      const Outcome outcome = check_faulty(spec, fault, {.full = true});
+      EXPECT_EQ(outcome.findings.at(0).jacobian.value_or(Mismatch()).index, std::vector<Index>{output}) << op;
+    }
+  }
+}
+
 #ifndef GRADCHECK_SANITIZED  // These would take minutes there.
 TEST(Large, OneWrongEntryAmongAMillion) {
   const Outcome outcome =
