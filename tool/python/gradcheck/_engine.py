@@ -63,8 +63,8 @@ def run(
             if serve:
                 with (
                     contextlib.suppress(ConnectionError, json.JSONDecodeError),
-                    ours.makefile("rb", READ_AHEAD) as reader,
-                    ours.makefile("wb") as writer,
+                    open(ours.fileno(), "rb", READ_AHEAD, closefd=False) as reader,
+                    open(ours.fileno(), "wb", closefd=False) as writer,
                 ):
                     serve(Channel(reader, writer, memory))
             engine.wait()
