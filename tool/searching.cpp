@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include "checkers/case/family/case_family.h"
-#include "ops/parallel.h"
 #include "tool/destinations.h"
 #include "tool/report/escape.h"
 
@@ -46,7 +45,7 @@ std::vector<Outcome> replay(const std::vector<Spec>& stored, const Settings& set
   options.ways = {};  // A finding names the way that it needs.
   std::vector<std::optional<Failing>> results(stored.size());
   std::mutex mutex;
-  parallel_for(std::ssize(results), [&](Index k) {
+  targets.for_each_case(std::ssize(results), [&](Index k) {
     try {
       Case read = read_case(stored[k], reading);
       Outcome outcome = check(read, targets.mine(), options);

@@ -1,6 +1,8 @@
 #include "tool/targets.h"
 
+#include <atomic>
 #include <filesystem>
+#include <thread>
 
 #include "checkers/case/spellings.h"
 #include "checkers/io/json.h"
@@ -96,6 +98,7 @@ Targets::Targets(const Settings& settings)
                        ? settings.jobs
                        : std::min(available_cores(), is_native_ ? 1024 : most_framework_workers));
   targets_.resize(thread_count());
+  const Clock::time_point began = Clock::now();
   try {
     info_ = mine().info();
   } catch (const ProgramNotFound& error) {
@@ -107,6 +110,7 @@ Targets::Targets(const Settings& settings)
             is_node ? "; install Node.js and run `npm install @tensorflow/tfjs`, or name a Node with --node"
                     : "; name a Python with --python"));
   }
+  start_up_ = Clock::now() - began;
   protect(info_.files, settings);
 }
 
@@ -117,13 +121,37 @@ Target& Targets::mine() {
   return *target;
 }
 
+void Targets::for_each_case(Index count, const std::function<void(Index)>& body) {
+  if (!launch_) return parallel_for(count, body);
+  const Clock::time_point began = Clock::now();
+  std::atomic<Index> next = 0;
+  const auto should_wait = [&] {
+    const Index taken = std::max<Index>(next, 1);
+    const Seconds spent = Clock::now() - began;
+    // The first cases are no guide, as they warm the framework up.
+    return taken < count && (spent < start_up_ / 8 || spent * (count - taken) < start_up_ * taken);
+  };
+  parallel_for(std::min<Index>(count, thread_count()), [&](Index) {
+    try {
+      while (!targets_[thread_number()] && should_wait()) std::this_thread::sleep_for(start_up_ / 256);
+      if (next < count) mine().wake();
+      for (Index k = next++; k < count; k = next++) body(k);
+    } catch (...) {
+      next = count;
+      throw;
+    }
+  });
+}
+
 void Targets::open_suites() {
   if (!has_adapter() || !launch_->opening.empty()) return;
+  const Clock::time_point began = Clock::now();
   launch_->opening = suites_request(info_.name);
   for (const std::unique_ptr<Target>& target : targets_) {
     if (target) dynamic_cast<ProcessTarget&>(*target).open_with(launch_->opening);
   }
   info_ = mine().info();
+  start_up_ += Clock::now() - began;
 }
 
 Json Targets::ask(const JsonOut& request) {

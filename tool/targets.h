@@ -25,6 +25,8 @@ class Targets {
   explicit Targets(const Settings& settings);
 
   Target& mine();
+  /// As `parallel_for`, but a thread starts its worker only if the work that is left will outlast that.
+  void for_each_case(Index count, const std::function<void(Index)>& body);
   [[nodiscard]] const TargetInfo& info() const { return info_; }
   /// Whether it is native code of the user's or ours, as opposed to a framework.
   [[nodiscard]] bool is_native() const { return is_native_; }
@@ -44,6 +46,7 @@ class Targets {
   bool is_native_ = true;
   std::vector<std::unique_ptr<Target>> targets_;
   TargetInfo info_;
+  Seconds start_up_{0};  ///< What the first worker took.
 };
 
 }  // namespace gradcheck

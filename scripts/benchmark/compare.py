@@ -45,8 +45,8 @@ def gradcheck(spec: str, *flags: str) -> list[Measured]:
 
 
 def in_a_worker(specs: list[str], repeats: int, *flags: str) -> list[Measured]:
-    """Without start-up: each case is repeated in one worker, as torch's side is in one process."""
-    command = [ROOT / "build/gradcheck", "check", "-", "--format", "json", "--timings", "--strict", "-j", 1, *flags]
+    """Without start-up: each case is repeated in one run, as torch's side is in one process."""
+    command = [ROOT / "build/gradcheck", "check", "-", "--format", "json", "--timings", "--strict", *flags]
     cases = json.loads(output_of(command, "\n".join(spec for spec in specs for _ in range(repeats))).stdout)["cases"]
     runs = [
         Measured(timings["seconds"], 0, (timings["forward_calls"], timings["gradient_calls"]))

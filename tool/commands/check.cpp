@@ -1,6 +1,5 @@
 #include "checkers/check.h"
 
-#include "ops/parallel.h"
 #include "tool/commands/commands.h"
 #include "tool/publish.h"
 #include "tool/selection.h"
@@ -57,7 +56,7 @@ void check_all(const Selection& selection, Targets& targets, const Settings& set
     });
   };
   try {
-    parallel_for(std::ssize(selection.jobs), check_one);
+    targets.for_each_case(std::ssize(selection.jobs), check_one);
   } catch (const Interrupted&) {
     report.interrupted = true;
   } catch (const TargetUnavailable& error) {

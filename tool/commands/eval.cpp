@@ -1,6 +1,5 @@
 #include "checkers/case/case_writer.h"
 #include "checkers/check.h"
-#include "ops/parallel.h"
 #include "tool/commands/commands.h"
 #include "tool/publish.h"
 #include "tool/selection.h"
@@ -13,7 +12,7 @@ int run_eval(const Settings& settings) {
   const Selection selection(settings, targets);
   std::vector<std::string> specs(selection.jobs.size());
   std::vector<std::optional<InputError>> failures(specs.size());
-  parallel_for(std::ssize(specs), [&](Index k) {
+  targets.for_each_case(std::ssize(specs), [&](Index k) {
     try {
       specs[k] = write_spec(evaluate(selection.make(selection.jobs[k]), targets.mine(), settings.options));
       specs[k].pop_back();

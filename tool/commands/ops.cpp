@@ -1,7 +1,6 @@
 #include "checkers/case/generator.h"
 #include "checkers/check.h"
 #include "checkers/io/json_writer.h"
-#include "ops/parallel.h"
 #include "tool/commands/commands.h"
 #include "tool/publish.h"
 #include "tool/report/escape.h"
@@ -88,7 +87,8 @@ int run_ops(const Settings& settings) {
     return 0;
   }
   std::vector<Support> supports(ops.size());
-  parallel_for(std::ssize(ops), [&](Index k) { supports[k] = try_op(*ops[k], targets.mine(), settings); });
+  targets.for_each_case(std::ssize(ops),
+                        [&](Index k) { supports[k] = try_op(*ops[k], targets.mine(), settings); });
 
   JsonOut json{{"schema", report_schema},
                {"target", {{"name", info.name}, {"version", info.version}}},

@@ -77,6 +77,21 @@ def test_each_mishap_costs_one_case(flags):
     assert "gradcheck_adapter" not in cases[3]["findings"][0]["traceback"]
 
 
+@pytest.mark.parametrize(("start_up", "call", "workers"), [(5, 0, 1), (0, 0.04, 2)])
+def test_a_further_worker_starts_only_for_work_that_outlasts_its_start_up(tmp_path, start_up, call, workers):
+    (tmp_path / "ops.py").write_text(f"""import time
+print("started", file=open("log", "a"))
+time.sleep({start_up})
+def twice(x):
+    time.sleep({call})
+    return 2 * x
+def twice_vjp(dy, x): return {{"x": 2 * dy}}
+""")
+    flags = ["--target", "numpy:ops.py", "--python", sys.executable, "-j", 2]
+    assert report("check", *flags, spec=specs("twice") * 12, cwd=tmp_path)["summary"]["pass"] == 12
+    assert (tmp_path / "log").read_text().split() == ["started"] * workers
+
+
 def test_a_catalogue_name_is_held_to_the_reference_only_with_its_arguments(flags):
     cases = report("check", *flags, spec=[*specs("exp"), {**specs("softmax")[0], "attrs": {"temperature": 2.0}}])[
         "cases"
