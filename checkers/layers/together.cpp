@@ -78,8 +78,8 @@ class JointPlan {
   /// Every special dy, and every layout of dy, on one graph that other calls surround.
   void add_upstreams(bool needs_small) {
     const TargetInfo& info = subject_.info();
-    const auto if_possible = [&](Layout layout) {
-      return info.has_layouts && have_view(subject_.outputs, layout) ? layout : Layout::contiguous;
+    const auto has_view = [&](Layout layout) {
+      return info.has_layouts && have_view(subject_.outputs, layout);
     };
     Request request = pullback(everywhere_);
     std::vector<Layer> layers{check_special_dy, check_subsets};
@@ -91,15 +91,16 @@ class JointPlan {
       if (is_needed) request.queries.push_back({.dys = dys, .dy_layout = layout});
       return is_needed ? std::ssize(request.queries) - 1 : -1;
     };
-    const Index plain =
-        ask(if_possible(Layout::strided) == Layout::strided, subject_.split(base_.weights), Layout::strided);
+    const Index plain = ask(has_view(Layout::strided), subject_.split(base_.weights), Layout::strided);
     const Index ones = ask(true, constant_dys(1), Layout::contiguous);
-    const Index small = ask(needs_small || info.takes_plans, small_, if_possible(Layout::transposed));
-    const bool broadcasts = if_possible(Layout::broadcast) == Layout::broadcast;
+    const bool transposes = has_view(Layout::transposed);
+    const Index small = ask(needs_small || (info.takes_plans && !transposes), small_, Layout::contiguous);
+    const Index transposed = ask(transposes, small_, Layout::transposed);
+    const bool broadcasts = has_view(Layout::broadcast);
     const Index broadcast =
         ask(broadcasts, broadcasts ? constant_dys(model::broadcast_dy) : Tensors(), Layout::broadcast);
     const Index zeros = ask(true, constant_dys(0), Layout::contiguous);
-    add(std::move(request), layers, [this, plain, ones, small, broadcast, zeros](const Answers& answers) {
+    add(std::move(request), layers, [=, this](const Answers& answers) {
       const Claims for_ones = claims_in(answers[ones], everywhere_);
       const Claims for_zeros = claims_in(answers[zeros], everywhere_);
       if (for_ones.empty() || for_zeros.empty() || !std::ranges::all_of(for_zeros, &Claim::is_zero) ||
@@ -108,6 +109,7 @@ class JointPlan {
       for_base_and_ones_ = base_.claims + for_ones;
       return (plain < 0 || gives(answers[plain], everywhere_, base_.claims)) &&
              (small < 0 || gives(answers[small], everywhere_, for_base_and_ones_, small_scale_)) &&
+             (transposed < 0 || gives(answers[transposed], everywhere_, for_base_and_ones_, small_scale_)) &&
              (broadcast < 0 || gives(answers[broadcast], everywhere_, for_ones, model::broadcast_dy));
     });
   }

@@ -52,6 +52,10 @@ def throws_for_a_zero_dy(x):
     return with_backward(lambda x, dy: 2 * x * dy * (1 // int(dy.any())))(x)
 
 
+def flushes_a_small_contiguous_dy(x):
+    return with_backward(lambda x, dy: 2 * x * (dy * (dy.abs() > 1e-3) if dy.is_contiguous() else dy))(x)
+
+
 def keeps_its_inputs(x):
     assert all(torch.equal(view, copy) for view, copy in kept), "an earlier input was written to"
     view = x.detach()[1:]

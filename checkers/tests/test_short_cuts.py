@@ -12,6 +12,7 @@ DUE = [
     ("dies_of_views", {}, "crash"),
     ("dies_of_a_zero_dy", {}, "crash"),
     ("throws_for_a_zero_dy", {}, "gradient_throws"),
+    ("flushes_a_small_contiguous_dy", {}, "wrong_gradient"),
     ("keeps_its_inputs", {}, "pass"),
     ("noisy", {"source": "python"}, "pass"),
     ("noisy", {"source": "numpy"}, "pass"),

@@ -70,6 +70,22 @@ def test_reports(target, tmp_path, monkeypatch):
     assert failed == {spec["op"] for spec in specs if not answers[spec["name"]]["right"]}
 
 
+def test_precision():
+    answers = json.loads((DATA / "precision/answers.json").read_text())
+    cases = report("check", DATA / "precision/torch.jsonl", *on(f"torch:{DATA}/precision/torch_ops.py"))["cases"]
+    assert {c["name"]: c["verdict"] for c in cases} == {n: "pass" if a["right"] else "fail" for n, a in answers.items()}
+
+
+def test_each_witness_fails_only_with_its_fault(tmp_path):
+    for fault in json.loads((DATA / "kernels/answers.json").read_text()):
+        if fault["shows"] == "memory":
+            continue  # Without a sanitizer, it may not show.
+        witness = [DATA / "kernels/witnesses.jsonl", "--case", f"{fault['source'][:-2]}-{fault['fault']}"]
+        for number, code in [(0, 0), (fault["fault"], 1)]:
+            flags = plugin(tmp_path, f"-DFAULT={number}", DATA / "kernels" / fault["source"], timeout=60)
+            assert report("check", *witness, *flags, "--strict")["exit"] == code, fault
+
+
 @pytest.mark.parametrize(("fault", "verdict"), [(0, "pass"), (1, "fail")])
 def test_a_float32_kernel_at_width_768(fault, verdict, tmp_path):
     flags = plugin(tmp_path, f"-DFAULT={fault}", DATA / "kernels/float32_norm.c", timeout=60)
