@@ -197,6 +197,16 @@ TEST(Check, TheGradientOfManyOutputsTakesLittleMoreMemoryThanTheInput) {
   EXPECT_TRUE(identical(backward(parts, parts, {x})[0].dense(), x));
 }
 
+TEST(Check, AProductCountsOnlyItsFactorsAndItselfAgainstTheLimit) {
+  const std::string spec =
+      R"({"op": "matmul", "inputs": {"a": {"shape": [20, 20]}, "b": {"shape": [20, 20]}}})";
+  set_element_limit(1200);
+  EXPECT_NO_THROW(case_from(spec));
+  set_element_limit(1199);
+  EXPECT_THROW(case_from(spec), InputError);
+  set_element_limit(default_element_limit);
+}
+
 TEST(FullMode, CatchesEachSingleWrongJacobianEntryZerosIncluded) {
   const std::string spec =
       R"({"op": "conv2d", "inputs": {"x": {"shape": [1, 4, 4, 1]}, "filter": {"shape": [2, 2, 1, 1]}}})";

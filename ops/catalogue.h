@@ -22,6 +22,8 @@ struct OpDeclaration {
   std::function<ValueRules(const Call&)> values = {};
   /// Whether a framework may rightly give `outputs` where the reference gives `expected`.
   std::function<bool(const Call&, const Tensors& expected, const Tensors& outputs)> also_accepts = {};
+  /// It costs far less on zeros, and rejects the same calls there.
+  bool validates_on_zeros = false;
 };
 
 struct Op : OpDeclaration {

@@ -1,9 +1,11 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "ops/catalogue.h"
 #include "ops/kernels/arithmetic.h"
+#include "ops/kernels/linalg.h"
 #include "ops/kernels/softmax.h"
 #include "ops/tape.h"
 
@@ -134,6 +136,24 @@ TEST(Linalg, SingularMatrices) {
   EXPECT_EQ(error_of("inv", {singular}), ErrorKind::invalid_argument);
   EXPECT_EQ(error_of("solve", {singular, singular}), ErrorKind::invalid_argument);
   EXPECT_EQ(error_of("inv", {Tensor::of({2, 2}, {1e-30, 0, 0, 1})}), std::nullopt);
+}
+
+TEST(Linalg, AConstantFactorGivesWhatAnyOtherWould) {
+  constexpr Index side = 20;
+  Tensor counting = Tensor::zeros({2, side, side});
+  std::iota(counting.writable_floats().begin(), counting.writable_floats().end(), 0.0);
+  const Tensor threes = Tensor::filled(counting.shape(), 3);
+  for (const bool first : {false, true}) {
+    for (const bool second : {false, true}) {
+      const auto times = [&](const Tensor& a, const Tensor& b) { return matmul(a, b, first, second); };
+      const Tensor square = times(counting, counting);
+      EXPECT_EQ(values_of(times(threes, counting) + square), values_of(times(threes + counting, counting)));
+      EXPECT_EQ(values_of(times(counting, threes) + square), values_of(times(counting, threes + counting)));
+    }
+  }
+  counting.writable_floats()[0] = HUGE_VAL;
+  const Tensor with_zeros = matmul(Tensor::zeros(counting.shape()), counting);
+  EXPECT_EQ(std::ranges::count(with_zeros.floats(), 0.0), with_zeros.size() - side);
 }
 
 TEST(Softmax, ItsOwnExponentialMatchesTheLibrarys) {

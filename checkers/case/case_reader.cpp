@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
-#include <set>
 
+#include "checkers/case/bound_node.h"
 #include "checkers/case/family/size_family.h"
 #include "checkers/case/reference.h"
 #include "checkers/case/spellings.h"
@@ -141,7 +141,7 @@ class CaseReader {
     const Op* const op = users_own ? find_op(node.op) : find_op_by_any_spelling(node.op);
     if (op != nullptr && options_.uses_catalogue) {
       try {
-        Node bound = bind(node, *op, json, prefix);
+        Node bound = bound_to(node, *op, json, prefix);
         // The user's function is called with the names that the spec wrote.
         const auto is_declared = [&](const Node::Argument& a) {
           return op->signature.position(a.parameter).has_value();
@@ -163,38 +163,6 @@ class CaseReader {
     }
     case_.nodes.push_back(std::move(node));
     node_places_.emplace_back(json, prefix);
-  }
-
-  static Node bind(Node node, const Op& op, const Json& json, const std::string& prefix) {
-    const Signature& signature = op.signature;
-    node.op = op.name();
-    node.reference = &op;
-    std::vector<std::string> names;
-    for (Node::Argument& argument : node.arguments)
-      names.push_back(argument.parameter = canonical_input(signature, argument.parameter));
-    try {
-      require(std::set(names.begin(), names.end()).size() == names.size(),
-              "one input is given in two spellings");
-      signature.require_inputs(names);
-    } catch (const OpError& error) {
-      json.at("inputs").fail(prefix + "inputs", error.what());
-    }
-    std::sort(node.arguments.begin(), node.arguments.end(),
-              [&](const Node::Argument& a, const Node::Argument& b) {
-                return signature.position(a.parameter) < signature.position(b.parameter);
-              });
-    try {
-      Attributes respelt;
-      for (const auto& attribute : node.attributes) {
-        const std::string name = canonical_attribute(signature, attribute.first);
-        require(respelt.emplace(name, canonical_value(name, attribute.second)).second,
-                "'{}' is given in two spellings", name);
-      }
-      node.attributes = signature.complete(std::move(respelt));
-    } catch (const OpError& error) {
-      (json.find("attrs") != nullptr ? json.at("attrs") : json).fail(prefix + "attrs", error.what());
-    }
-    return node;
   }
 
   [[nodiscard]] int input_named(const std::string& name, const Json& place, std::string_view key) const {
@@ -427,8 +395,14 @@ class CaseReader {
           fill_input(slot, rules[k]);
           if (slot < std::ssize(case_.inputs)) slots[slot] = case_.inputs[slot];
         }
+        const bool is_last = n + 1 == case_.nodes.size();
+        if (is_last && node.reference->validates_on_zeros) {
+          const ElementBudget apart;  // They stand in for tensors that have been counted.
+          for (const Node::Argument& argument : node.arguments)
+            slots[argument.slot] = Tensor::zeros(slots[argument.slot].shape(), slots[argument.slot].dtype());
+        }
         Tensors results = run_node(node, slots);
-        if (n + 1 == case_.nodes.size()) outputs = std::move(results);
+        if (is_last) outputs = std::move(results);
       } catch (const OpError& error) {
         if (error.kind() == ErrorKind::limit_exceeded || !case_.expect.error) {
           node_places_[n].first.fail(

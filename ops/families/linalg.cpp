@@ -9,9 +9,9 @@ namespace gradcheck {
 namespace {
 
 OpDeclaration matmul_op() {
-  return {"matmul(a, b; transpose_a=false, transpose_b=false)",
-          "The matrix product, for rank 2 or more. Batch axes broadcast.",
-          [](const Call& c) -> Tensors {
+  return {.declaration = "matmul(a, b; transpose_a=false, transpose_b=false)",
+          .meaning = "The matrix product, for rank 2 or more. Batch axes broadcast.",
+          .run = [](const Call& c) -> Tensors {
             const Tensor& a = c.input("a", 2);
             const Tensor& b = c.input("b", 2);
             const Shape batch =
@@ -21,16 +21,18 @@ OpDeclaration matmul_op() {
             };
             return {matmul(batched(a), batched(b), c.flag("transpose_a"), c.flag("transpose_b"))};
           },
-          [](Sketch& s) {
-            const Index m = s.size();
-            const Index k = s.size();
-            const Index n = s.size();
-            const Shape batch = s.shape(0, 2);
-            const Shape a = s.flag("transpose_a") ? Shape{k, m} : Shape{m, k};
-            const Shape b = s.flag("transpose_b") ? Shape{n, k} : Shape{k, n};
-            s.input("a", s.broadcastable(batch) + a);
-            s.input("b", s.broadcastable(batch) + b);
-          }};
+          .generate =
+              [](Sketch& s) {
+                const Index m = s.size();
+                const Index k = s.size();
+                const Index n = s.size();
+                const Shape batch = s.shape(0, 2);
+                const Shape a = s.flag("transpose_a") ? Shape{k, m} : Shape{m, k};
+                const Shape b = s.flag("transpose_b") ? Shape{n, k} : Shape{k, n};
+                s.input("a", s.broadcastable(batch) + a);
+                s.input("b", s.broadcastable(batch) + b);
+              },
+          .validates_on_zeros = true};
 }
 
 struct Equation {

@@ -8,6 +8,7 @@
 #include "ops/error.h"
 #include "ops/kernels/arithmetic.h"
 #include "ops/kernels/views.h"
+#include "ops/limits.h"
 
 // LAPACK's Fortran interface. The trailing arguments are the lengths of the character arguments.
 extern "C" {
@@ -41,8 +42,49 @@ bool all_finite(const Tensor& x) {
   return std::ranges::all_of(x.floats(), [](double v) { return std::isfinite(v); });
 }
 
-bool is_all_zero(const Tensor& x) {
-  return std::ranges::all_of(x.floats(), [](double v) { return v == 0; });
+bool is_constant(const Tensor& x) {
+  return std::ranges::adjacent_find(x.floats(), std::not_equal_to()) == x.floats().end();
+}
+
+Tensor product(const Tensor& a, const Tensor& b, bool transpose_a, bool transpose_b) {
+  const int rank = a.rank();
+  const Index m = a.shape()[transpose_a ? rank - 1 : rank - 2];
+  const Index k = a.shape()[transpose_a ? rank - 2 : rank - 1];
+  const Index n = b.shape()[transpose_b ? rank - 2 : rank - 1];
+  require(k == b.shape()[transpose_b ? rank - 1 : rank - 2], "the inner sizes of {} and {} differ", a.shape(),
+          b.shape());
+  const Shape batches = a.shape().before(rank - 2);
+  const Shape shape = batches + Shape{m, n};
+  if (a.size() == 0 || b.size() == 0) return Tensor::zeros(shape);
+  // The dy of a sum is constant, which makes all rows or all columns of its products the same.
+  constexpr Index worth_repeating = 16;
+  const bool repeats_a_row = m >= worth_repeating && is_constant(a);
+  if (repeats_a_row || (n >= worth_repeating && is_constant(b))) {
+    const auto line = [&] {
+      const ElementBudget apart;  // A case's count does not depend on its values.
+      return repeats_a_row ? product(Tensor::filled(batches + Shape{1, k}, a.at(0)), b, false, transpose_b)
+                           : product(a, Tensor::filled(batches + Shape{k, 1}, b.at(0)), transpose_a, false);
+    };
+    return broadcast_to(line(), shape);
+  }
+
+  Tensor y = Tensor::uninitialised(shape);
+  // OpenBLAS runs on one thread, and the pool spreads fixed blocks of rows: -j is never exceeded.
+  constexpr Index block = 512;
+  const Index blocks = (m + block - 1) / block;
+  const Index per_chunk = std::max<Index>(1, (Index{1} << 21) / (std::min(m, block) * n) / k);
+  parallel_chunks(batches.size() * blocks, per_chunk, [&](Index first, Index last) {
+    for (Index task = first; task < last; ++task) {
+      const Index batch = task / blocks;
+      const Index row = task % blocks * block;
+      cblas_dgemm(CblasRowMajor, transpose_a ? CblasTrans : CblasNoTrans,
+                  transpose_b ? CblasTrans : CblasNoTrans, blas_size(std::min(block, m - row)), blas_size(n),
+                  blas_size(k), 1, &a.floats()[batch * m * k + (transpose_a ? row : row * k)],
+                  blas_size(a.shape().last()), &b.floats()[batch * k * n], blas_size(b.shape().last()), 0,
+                  &y.writable_floats()[(batch * m + row) * n], blas_size(n));
+    }
+  });
+  return y;
 }
 
 double lu_determinant(const double* matrix, blasint n) {
@@ -159,32 +201,6 @@ Tensor solve_columns(const Tensor& a, Tensor columns) {
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b, bool transpose_a, bool transpose_b) {
-  const int rank = a.rank();
-  const Index m = a.shape()[transpose_a ? rank - 1 : rank - 2];
-  const Index k = a.shape()[transpose_a ? rank - 2 : rank - 1];
-  const Index n = b.shape()[transpose_b ? rank - 2 : rank - 1];
-  require(k == b.shape()[transpose_b ? rank - 1 : rank - 2], "the inner sizes of {} and {} differ", a.shape(),
-          b.shape());
-  const Shape shape = a.shape().before(rank - 2) + Shape{m, n};
-  const bool vanishes = k == 0 || (is_all_zero(a) && all_finite(b)) || (is_all_zero(b) && all_finite(a));
-  Tensor y = vanishes ? Tensor::zeros(shape) : Tensor::uninitialised(shape);
-  if (!vanishes && y.size() > 0) {
-    // OpenBLAS runs on one thread, and the pool spreads fixed blocks of rows: -j is never exceeded.
-    constexpr Index block = 512;
-    const Index blocks = (m + block - 1) / block;
-    const Index per_chunk = std::max<Index>(1, (Index{1} << 21) / (std::min(m, block) * n) / k);
-    parallel_chunks(y.size() / (m * n) * blocks, per_chunk, [&](Index first, Index last) {
-      for (Index task = first; task < last; ++task) {
-        const Index batch = task / blocks;
-        const Index row = task % blocks * block;
-        cblas_dgemm(CblasRowMajor, transpose_a ? CblasTrans : CblasNoTrans,
-                    transpose_b ? CblasTrans : CblasNoTrans, blas_size(std::min(block, m - row)),
-                    blas_size(n), blas_size(k), 1, &a.floats()[batch * m * k + (transpose_a ? row : row * k)],
-                    blas_size(a.shape().last()), &b.floats()[batch * k * n], blas_size(b.shape().last()), 0,
-                    &y.writable_floats()[(batch * m + row) * n], blas_size(n));
-      }
-    });
-  }
   const auto pullback = [transpose_a, transpose_b](const Backward& p) {
     if (p.input == 0) {
       return transpose_a ? matmul(p.x[1], p.dy, transpose_b, true)
@@ -192,7 +208,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, bool transpose_a, bool transpose
     }
     return transpose_b ? matmul(p.dy, p.x[0], true, transpose_a) : matmul(p.x[0], p.dy, !transpose_a, false);
   };
-  return record(with_rounding_noise(std::move(y)), pullback, a, b);
+  return record(with_rounding_noise(product(a, b, transpose_a, transpose_b)), pullback, a, b);
 }
 
 Tensor solve(const Tensor& a, const Tensor& b) {
