@@ -129,7 +129,7 @@ struct Finding {
   }
 };
 
-/// The smallest error in one gradient entry that would have been reported.
+/// The smallest error in one gradient entry that would not have passed.
 struct Resolution {
   double value = 0;
   /// Otherwise it is relative to a typical entry of the same gradient.

@@ -164,7 +164,7 @@ std::optional<Assessment> ValueCheck::by_twin_in(DType dtype, const Subject& sub
     Assessment result = by_differences(wide, {trial.weights, wide.gradient(trial.weights)},
                                        model::own_twin_bias(subject.precision()));
     show_in_narrow_dtype(subject, source, result);
-    if (result.passed()) result.absorb(twin.compare_gradients(subject, trial));
+    if (result.passed()) result.absorb(twin.compare_gradients(subject, trial, true));
     if (result.doubt.empty()) result.add_note("the gradient was verified through " + source);
     own_twin_.emplace(std::move(twin));
     return result;

@@ -17,7 +17,9 @@ class WideTwin {
       : exact(std::move(wide)), source_(std::move(source)), margin_(margin), seed_(seed) {}
 
   [[nodiscard]] std::optional<Finding> compare_outputs(const Subject& tested, DType precision) const;
-  [[nodiscard]] Assessment compare_gradients(const Subject& tested, const Trial& trial) const;
+  /// `is_verified` says that the twin is the same code, and has passed differences.
+  [[nodiscard]] Assessment compare_gradients(const Subject& tested, const Trial& trial,
+                                             bool is_verified = false) const;
 
   /// A pass, if every entry is so near `truth` that no way of judging the narrow dtype could convict it.
   [[nodiscard]] std::optional<Assessment> pass_if_close(const Subject& tested, const Trial& trial,

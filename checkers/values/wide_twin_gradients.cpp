@@ -87,19 +87,29 @@ class GradientComparison {
     }
   }
 
-  void state_resolution() {
+  void state_resolution(bool is_verified) {
     for (std::size_t place = 0; place < truth_.size(); ++place) {
       if (truth_[place].size() == 0) continue;
       const double threshold = 2 * margin_ * widest_[place];
       const bool is_zero = sizes_[place].mean <= floors_[place];
-      result.limit_resolution(
-          {threshold / (is_zero ? std::max(weight_, 1e-300) : sizes_[place].mean), is_zero});
+      double value = threshold / (is_zero ? std::max(weight_, 1e-300) : sizes_[place].mean);
+      if (is_verified && !is_zero && value > fine_enough && agrees_finely(place)) value = fine_enough;
+      result.limit_resolution({value, is_zero});
     }
   }
 
   Assessment result;
 
  private:
+  static constexpr double fine_enough = model::fine_enough(DType::float32);
+
+  /// The threshold is on the scale of dy, far above the gradient of a mean. What a verified twin leaves open
+  /// is only an error of the narrow dtype's own, and that can be measured.
+  [[nodiscard]] bool agrees_finely(std::size_t place) const {
+    return tested_.precision() == DType::float32 &&
+           !find_difference(trial_.claims[place], truth_[place], 1, 0, fine_enough / 2 * sizes_[place].mean);
+  }
+
   static double beyond(const Range& range, double got) { return std::max(range.low - got, got - range.high); }
 
   /// A narrow range is rounding's doing, and the samples have seen only part of it. A wide one is a kink's.
@@ -209,11 +219,11 @@ std::optional<Assessment> WideTwin::pass_if_close(const Subject& tested, const T
   }
   GradientComparison comparison(tested, exact, trial, truth, absolute_allowance(tested.precision()), margin_,
                                 seed_);
-  comparison.state_resolution();
+  comparison.state_resolution(true);
   return std::move(comparison.result);
 }
 
-Assessment WideTwin::compare_gradients(const Subject& tested, const Trial& trial) const {
+Assessment WideTwin::compare_gradients(const Subject& tested, const Trial& trial, bool is_verified) const {
   Subject same = exact;
   same.wrt = tested.wrt;
   GradientComparison comparison(tested, same, trial, same.gradient(trial.weights),
@@ -242,7 +252,7 @@ Assessment WideTwin::compare_gradients(const Subject& tested, const Trial& trial
         with_equal_elements(same, {suspects.begin(), suspects.begin() + static_cast<Index>(count)});
     comparison.rule_on(survey_neighbourhood(same, trial.claims, entries, sampler, seed_), source_);
   }
-  comparison.state_resolution();
+  comparison.state_resolution(is_verified);
   return std::move(comparison.result);
 }
 
