@@ -51,3 +51,9 @@ def test_an_error_in_float32_alone_does_not_pass(check, shape):
     faults = [{"factor": 1.05}, {"factor": 0}, {"factor": 0, "entries": 1}, {"factor": 1.05, "entries": 1}]
     cases = check(shape, *({**fault, "only_in": "float32"} for fault in faults))
     assert [case["verdict"] in ("fail", "inconclusive") for case in cases] == [True] * 4
+
+
+def test_entries_below_the_allowance_are_judged_together(check):
+    right, halved = check([1024, 512], {}, {"factor": 0.5, "only_in": "float32"})
+    assert (right["verdict"], halved["verdict"]) == ("pass", "inconclusive")
+    assert "differs as a whole in float32" in halved["reason"]

@@ -94,6 +94,14 @@ class GradientComparison {
       const bool is_zero = sizes_[place].mean <= floors_[place];
       double value = threshold / (is_zero ? std::max(weight_, 1e-300) : sizes_[place].mean);
       if (is_verified && !is_zero && value > fine_enough && agrees_finely(place)) value = fine_enough;
+      if (is_verified && is_zero && is_thin_and_astray(place)) {
+        result.resolution.reset();
+        return result.add_doubt(
+            fmt::format("the gradient of {} is right in float64 and differs as a whole in float32, but its "
+                        "entries are too "
+                        "small to rule out rounding; use a smaller case",
+                        tested_.names[tested_.wrt[place]]));
+      }
       result.limit_resolution({value, is_zero});
     }
   }
@@ -108,6 +116,20 @@ class GradientComparison {
   [[nodiscard]] bool agrees_finely(std::size_t place) const {
     return tested_.precision() == DType::float32 &&
            !find_difference(trial_.claims[place], truth_[place], 1, 0, fine_enough / 2 * sizes_[place].mean);
+  }
+
+  /// A mean over a million elements has entries below the floor, yet together they are as large as dy.
+  [[nodiscard]] bool is_thin_and_astray(std::size_t place) const {
+    if (tested_.precision() != DType::float32) return false;
+    const Claim& truth = truth_[place];
+    double total = 0;
+    double error = 0;
+    for (Index k = 0; k < std::ssize(truth.stored()); ++k) {
+      total += std::abs(truth.stored()[k]);
+      error += std::abs(trial_.claims[place].at(truth.index_of_stored(k)) - truth.stored()[k]);
+    }
+    const double total_weight = weight_ * static_cast<double>(trial_.weights.size());
+    return total > fine_enough * total_weight && error > fine_enough * total;
   }
 
   static double beyond(const Range& range, double got) { return std::max(range.low - got, got - range.high); }
