@@ -34,7 +34,7 @@ int main(int argc, char** argv) try {
   Tensors wanted;
   for (const int i : workload.wrt) wanted.push_back(inputs[i] = track(inputs[i]));
   const Tensors outputs = run_reference(workload, inputs);
-  const Tensor dy = Tensor::filled(outputs[0].shape(), 1);
+  const Tensor dy = outputs[0].copy();  // A constant one takes a shortcut through matmul.
   const double forward = fastest([&] { run_reference(workload, workload.inputs); });
   fmt::print("{} {}\n", forward, fastest([&] { backward(outputs, {dy}, wanted); }));
 } catch (const std::exception& error) {
