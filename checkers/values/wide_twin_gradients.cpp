@@ -88,18 +88,18 @@ class GradientComparison {
   }
 
   void state_resolution(bool is_verified) {
+    const bool is_measurable = is_verified && tested_.precision() == DType::float32;
     for (std::size_t place = 0; place < truth_.size(); ++place) {
       if (truth_[place].size() == 0) continue;
       const double threshold = 2 * margin_ * widest_[place];
       const bool is_zero = sizes_[place].mean <= floors_[place];
       double value = threshold / (is_zero ? std::max(weight_, 1e-300) : sizes_[place].mean);
-      if (is_verified && !is_zero && value > fine_enough && agrees_finely(place)) value = fine_enough;
-      if (is_verified && is_zero && is_thin_and_astray(place)) {
+      if (is_measurable && !is_zero && value > fine_enough && agrees_finely(place)) value = fine_enough;
+      if (is_measurable && is_zero && is_thin_and_astray(place)) {
         result.resolution.reset();
         return result.add_doubt(
             fmt::format("the gradient of {} is right in float64 and differs as a whole in float32, but its "
-                        "entries are too "
-                        "small to rule out rounding; use a smaller case",
+                        "entries are too small to rule out rounding; use a smaller case",
                         tested_.names[tested_.wrt[place]]));
       }
       result.limit_resolution({value, is_zero});
@@ -114,13 +114,11 @@ class GradientComparison {
   /// The threshold is on the scale of dy, far above the gradient of a mean. What a verified twin leaves open
   /// is only an error of the narrow dtype's own, and that can be measured.
   [[nodiscard]] bool agrees_finely(std::size_t place) const {
-    return tested_.precision() == DType::float32 &&
-           !find_difference(trial_.claims[place], truth_[place], 1, 0, fine_enough / 2 * sizes_[place].mean);
+    return !find_difference(trial_.claims[place], truth_[place], 1, 0, fine_enough / 2 * sizes_[place].mean);
   }
 
   /// A mean over a million elements has entries below the floor, yet together they are as large as dy.
   [[nodiscard]] bool is_thin_and_astray(std::size_t place) const {
-    if (tested_.precision() != DType::float32) return false;
     const Claim& truth = truth_[place];
     double total = 0;
     double error = 0;

@@ -149,15 +149,18 @@ Marks marks_of_slabs(const Subject& subject, int place, const Digits& digits, st
   }
   const std::vector<Moved> by_coarse = move_slabs(subject, place, digits, coarse, seed);
 
-  Marks marks((digits.tests + tests_per_word - 1) / tests_per_word, Moved(subject.y.size()));
+  Marks marks((digits.tests + tests_per_word - 1) / tests_per_word, Marks::value_type(subject.y.size()));
   std::vector<Slab> fine;
   std::span<const Moved> rest = by_coarse;
   for (const Digit& digit : digits.digits) {
     const Square square(digit.radix);
     const bool is_known = square.pays() && square.is_exact(rest);
     for (Index value = 0; value < digit.radix; ++value) {
-      if (is_known) enter(marks, digit.first_test + value, square.inferred(rest, value));
-      if (!is_known) fine.push_back({&digit, {value}});
+      if (is_known) {
+        enter(marks, digit.first_test + value, square.inferred(rest, value));
+      } else {
+        fine.push_back({&digit, {value}});
+      }
     }
     if (square.pays()) rest = rest.subspan(square.slabs());
   }
