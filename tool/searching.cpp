@@ -74,7 +74,7 @@ void list_findings(Findings& findings, const Settings& settings, Report& report)
   };
   entries.sort([&](const Findings::Entry& a, const Findings::Entry& b) { return order(a) < order(b); });
   Settings plain = settings;
-  plain.ways.clear();
+  plain.options.ways = {};
   for (Findings::Entry& entry : entries) {
     Outcome& outcome = entry.failing.outcome;
     outcome.rerun = fmt::format("gradcheck check {}{}", shell_word(outcome.file), flags_for_rerun(plain));

@@ -110,10 +110,7 @@ Selection::Selection(const Settings& settings, Targets& targets)
                                   [&](const std::string& glob) { return matches_glob(glob, job.spec.name); });
     });
   }
-  const CheckOptions& options = settings.options;
-  std::uint64_t hash = stable_hash(fmt::format("{} {} {} {}", options.seed, options.order, options.full,
-                                               settings.dtype ? name_of(*settings.dtype) : ""));
-  for (const Way way : options.skipped) hash = stable_hash(name_of(way), hash);
+  std::uint64_t hash = stable_hash(settings.bad_indices ? "bad indices" : "", hash_of(settings));
   for (Job& job : jobs) {
     job.position = total++;
     hash = stable_hash(job.spec.name, hash);

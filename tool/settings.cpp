@@ -3,20 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 
 #include "tool/report/escape.h"
 
 namespace gradcheck {
 namespace {
-
-template <class Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number value{};
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
-  return parsed.ec == std::errc() && parsed.ptr == text.data() + text.size() ? std::optional(value)
-                                                                             : std::nullopt;
-}
 
 /// Adds flags to one command.
 class Flags {
@@ -29,44 +20,15 @@ class Flags {
   }
 
   Flags& target() {
-    Settings& s = settings_;
-    text("--target", "T", s.target,
-         "What is checked: builtin (default), tfjs, tfjs-wasm, torch, jax, tensorflow, mlx,\nFRAMEWORK:FILE, "
-         "numpy:FILE.py, plugin:LIB.so or exec:COMMAND");
-    text("--python", "EXE", s.python, "The Python that has the framework (default python3)");
-    text("--node", "EXE", s.node, "The Node.js to run (default node)");
-    parsed("--device", "cpu|cuda", "For the Python frameworks",
-           [&s](const std::string& v) { return (s.device = v) == "cpu" || v == "cuda"; });
-    number<int>("-j,--jobs", "N", "Threads (default: all cores)", 1, 1024, s.jobs);
+    from_table([](const Option& option) { return option.effect != Option::Effect::verdict; });
+    number<int>("-j,--jobs", "N", "Threads (default: all cores)", 1, 1024, settings_.jobs);
     return method();
   }
 
   Flags& method() {
-    Settings& s = settings_;
-    repeated("--ways", "WAY,...", s.ways,
-             "Also run the gradient in these: forward, vmap, compile, autocast or all")
-        ->delimiter(',')
-        ->check([](const std::string& name) {
-          return AskedWays().add(name)
-                     ? ""
-                     : fmt::format("unknown way '{}'; use {}", printable(name), AskedWays::choices);
-        });
-    parsed("--dtype", "DTYPE", "For all float inputs: float64, float32, float16 or bfloat16",
-           [&s](const std::string& v) {
-             s.dtype = parse_dtype(v);
-             return s.dtype && is_float(*s.dtype);
-           });
-    parsed("--mode", "auto|full", "full verifies every Jacobian entry on its own",
-           [&s](const std::string& v) { return (s.options.full = v == "full") || v == "auto"; });
-    number<int>("--order", "1|2", "2 also checks the gradient of the gradient", 1, 2, s.options.order);
-    number<std::uint64_t>("--seed", "N", "Seeds generated values and probes (default 0)", 0, UINT64_MAX,
-                          s.options.seed);
-    number<double>("--timeout", "SECONDS",
-                   "For one case (default 120; 5 for a plugin; 30 in an audit that does not compile)", 1e-3,
-                   1e8, s.timeout);
-    number<Index>("--max-elements", "N", "Raises the limit on the elements of a case (default 100000000)", 1,
-                  UINT32_MAX, s.max_elements);
-    return *this;
+    return from_table([](const Option& option) {
+      return option.effect == Option::Effect::verdict && option.name != "skip";
+    });
   }
 
   Flags& selection(const char* runs_help) {
@@ -113,15 +75,7 @@ class Flags {
   }
 
   Flags& skipping() {
-    repeated("--skip", "WAY,...", settings_.skip,
-             "Leave out: ones, unused, twice, interleaved, alias or layout")
-        ->delimiter(',')
-        ->check([](const std::string& name) {
-          return way_named(name)
-                     ? ""
-                     : fmt::format("unknown way '{}'; use {}", printable(name), fmt::join(way_names, ", "));
-        });
-    return *this;
+    return from_table([](const Option& option) { return option.name == "skip"; });
   }
 
   Flags& watching() {
@@ -156,6 +110,29 @@ class Flags {
   }
 
  private:
+  Flags& from_table(bool (*is_wanted)(const Option&)) {
+    for (const Option& option : option_table()) {
+      if (!option.is_flag() || !is_wanted(option)) continue;
+      const auto apply = [&option, &run = settings_](const std::vector<std::string>& values) {
+        for (const std::string& value : values) refuse_if(option.flag_name(), option.flag.accept(value, run));
+      };
+      CLI::Option* const flag = command_
+                                    .add_option_function<std::vector<std::string>>(
+                                        option.flag_name(), apply, std::string(option.flag.help))
+                                    ->type_name(std::string(option.flag.type))
+                                    ->allow_extra_args(false);
+      if (option.is_list())
+        flag->delimiter(',');
+      else
+        flag->expected(1)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    }
+    return *this;
+  }
+
+  static void refuse_if(const std::string& flag, const std::string& fault) {
+    if (!fault.empty()) throw CLI::ValidationError(flag, printable(fault));
+  }
+
   CLI::Option* text(const char* name, const char* type, std::string& value, const char* help) {
     return command_.add_option(name, value, help)
         ->type_name(type)
@@ -168,26 +145,25 @@ class Flags {
   }
 
   void parsed(const char* name, const char* type, const std::string& help,
-              const std::function<bool(const std::string&)>& accept, const std::string& wanted = "") {
-    const auto apply = [=](const std::string& value) {
-      if (!accept(value))
-        throw CLI::ValidationError(name,
-                                   fmt::format("'{}' is not valid; expected {}", printable(value),
-                                               wanted.empty() ? fmt::format("{} ({})", type, help) : wanted));
-    };
-    command_.add_option_function<std::string>(name, apply, help)
-        ->type_name(type)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+              const std::function<bool(const std::string&)>& accept) {
+    checked(name, type, help, [=](const std::string& value) {
+      return accept(value) ? "" : fmt::format("'{}' is not valid; expected {} ({})", value, type, help);
+    });
   }
 
   template <class Number, class Field>
   void number(const char* name, const char* type, const char* help, Number low, Number high, Field& field) {
-    const auto accept = [&field, low, high](const std::string& text) {
-      const std::optional<Number> value = parse_number<Number>(text);
-      if (value) field = *value;
-      return value && *value >= low && *value <= high;
-    };
-    parsed(name, type, help, accept, fmt::format("a number from {} to {}", low, high));
+    checked(name, type, help,
+            [&field, low, high](const std::string& text) { return accept_number(text, low, high, field); });
+  }
+
+  void checked(const char* name, const char* type, const std::string& help,
+               const std::function<std::string(const std::string&)>& fault_in) {
+    command_
+        .add_option_function<std::string>(
+            name, [=](const std::string& value) { refuse_if(name, fault_in(value)); }, help)
+        ->type_name(type)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
 
   CLI::App& command_;
@@ -308,7 +284,6 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
     if (const std::optional<Way> way = way_named(name == "layouts" ? "layout" : name))
       settings.options.skipped.insert(*way);
   }
-  for (const std::string& name : settings.ways) settings.options.ways.add(name);
   // One call that hangs must not take a fifth of an audit's time.
   if (settings.command == "audit" && !settings.options.ways.includes(Way::compile))
     settings.options.timeout = Seconds(30);
@@ -318,23 +293,12 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
 }
 
 std::string flags_for_rerun(const Settings& settings) {
-  const Settings defaults;
   std::string flags;
-  const auto add = [&](bool differs, const char* name, const auto& value) {
-    if (differs) flags += fmt::format(" {} {}", name, shell_word(fmt::format("{}", value)));
-  };
-  add(settings.target != defaults.target, "--target", settings.target);
-  add(settings.python != defaults.python, "--python", settings.python);
-  add(settings.node != defaults.node, "--node", settings.node);
-  add(settings.device != defaults.device, "--device", settings.device);
-  add(settings.dtype.has_value(), "--dtype", name_of(settings.dtype.value_or(DType::float64)));
-  add(settings.options.full, "--mode", "full");
-  add(settings.options.order != 1, "--order", settings.options.order);
-  add(settings.timeout.has_value(), "--timeout", settings.timeout.value_or(0));
-  add(settings.max_elements.has_value(), "--max-elements", settings.max_elements.value_or(0));
-  for (const Way way : settings.options.skipped) add(true, "--skip", name_of(way));
-  for (const std::string& name : settings.ways) add(true, "--ways", name);
-  add(true, "--seed", settings.options.seed);
+  for (const Option& option : option_table()) {
+    if (!option.is_flag()) continue;
+    for (const std::string& value : option.flag.given(settings))
+      flags += fmt::format(" {} {}", option.flag_name(), shell_word(value));
+  }
   return flags;
 }
 

@@ -4,28 +4,19 @@
 #include <string>
 #include <vector>
 
-#include "checkers/options.h"
+#include "checkers/case/option_table.h"
 #include "tool/report/report.h"
 
 namespace gradcheck {
 
 /// The command line.
-struct Settings {
+struct Settings : RunOptions {
   std::string command;
   std::vector<std::string> paths;
   std::vector<std::string> ops;
   std::vector<std::string> cases;
 
-  std::string target = "builtin";
-  std::string python = "python3";
-  std::string node = "node";
-  std::string device = "cpu";
-
-  CheckOptions options;
-  std::optional<double> timeout;
-  std::optional<DType> dtype;
   std::optional<Index> runs;
-  std::optional<Index> max_elements;
   int jobs = 0;  ///< 0 for all cores.
   bool bad_indices = false;
 
@@ -40,8 +31,7 @@ struct Settings {
   bool timings = false;
 
   std::optional<double> time;
-  std::vector<std::string> skip;
-  std::vector<std::string> ways;
+  std::vector<std::string> skip;  ///< Of a search, which takes more names than those of ways.
   std::string findings = "findings";
   bool markdown = false;
 

@@ -81,6 +81,9 @@ struct Case {
   std::set<std::string> overwrites;
   /// The relative accuracy of a forward pass that stops early; 0 for one that does not.
   double accuracy = 0;
+  /// The share of a gradient's largest entry that an approximate backward pass may be off by; 0 for an exact
+  /// one.
+  double tolerance = 0;
   Ways skipped;
   AskedWays ways;
   /// The ops that the spec's `reference` and `surrogate` name, or nothing.

@@ -6,6 +6,7 @@
 
 #include "checkers/case/bound_node.h"
 #include "checkers/case/family/size_family.h"
+#include "checkers/case/option_table.h"
 #include "checkers/case/reference.h"
 #include "checkers/case/spellings.h"
 #include "checkers/case/tensor_reader.h"
@@ -13,11 +14,6 @@
 
 namespace gradcheck {
 namespace {
-
-/// One name, or a list of them.
-Json::Array names_in(const Json& json, std::string_view key) {
-  return json.is_text() ? Json::Array{json} : json.array(key);
-}
 
 class CaseReader {
  public:
@@ -33,26 +29,25 @@ class CaseReader {
   }
 
   Case read() && {
-    json_.allow_only(
-        {"name",      "note",    "op",    "inputs",     "attrs",    "wrt",    "dy",   "dys",
-         "expect",    "numeric", "order", "overwrites", "accuracy", "skip",   "ways", "reference",
-         "surrogate", "graph",   "dims",  "member_of",  "sweep",    "$schema"},
-        "");
+    static const std::vector<std::string_view> keys = [] {
+      std::vector<std::string_view> all = spec_option_names();
+      all.insert(all.begin(),
+                 {"name", "note", "op", "inputs", "attrs", "graph", "dims", "member_of", "sweep", "$schema"});
+      return all;
+    }();
+    json_.allow_only(keys, "");
     if (const Json* note = json_.given("note")) case_.note = note->text("note");
-    if (const Json* numeric = json_.given("numeric")) case_.numeric = numeric->flag("numeric");
-    if (const Json* order = json_.given("order")) {
-      if (order->integer("order") != 1 && order->integer("order") != 2)
-        order->fail("order", "the order must be 1 or 2");
-      case_.order = static_cast<int>(order->integer("order"));
+    for (const Option& option : option_table()) {
+      const Json* const value =
+          option.key && option.key->read != nullptr ? json_.given(option.name) : nullptr;
+      if (value != nullptr) option.key->read(*value, option.name, case_);
     }
     order_inputs();
     read_nodes();
     read_inputs();
     read_wrt();
     read_dys();
-    read_allowances();
-    read_ways();
-    read_counterparts();
+    read_overwrites();
     if (const Json* expect = json_.given("expect")) read_expectation(*expect);
     if (!case_.numeric && case_.expect.gradients.empty())
       json_.at("numeric").fail("numeric", "false needs expect.grads, or nothing would be checked");
@@ -119,7 +114,7 @@ class CaseReader {
       node.arguments.push_back({input.first, source->second});
     }
     if (!is_last || json.find("out") != nullptr) {
-      for (const Json& out : names_in(json.at("out"), prefix + "out")) {
+      for (const Json& out : json.at("out").one_or_more(prefix + "out")) {
         node.outs.push_back(out.text(prefix + "out"));
         if (!slots_.emplace(node.outs.back(), slots_.size()).second)
           out.fail(prefix + "out", fmt::format("the name '{}' is already taken", node.outs.back()));
@@ -181,7 +176,7 @@ class CaseReader {
       }
     }
     if (const Json* wrt = json_.given("wrt")) {
-      for (const Json& name : names_in(*wrt, "wrt")) {
+      for (const Json& name : wrt->one_or_more("wrt")) {
         std::optional<InputKind>& kind = kinds[input_named(name.text("wrt"), name, "wrt")];
         kind = kind.value_or(InputKind::real);
       }
@@ -231,7 +226,7 @@ class CaseReader {
       case_.wrt = case_.float_inputs();
       return;
     }
-    for (const Json& name : names_in(*wrt, "wrt")) {
+    for (const Json& name : wrt->one_or_more("wrt")) {
       const int input = input_named(name.text("wrt"), name, "wrt");
       if (!case_.inputs[input].is_float()) {
         name.fail("wrt", fmt::format("'{}' is of {} and has no gradient", name.text("wrt"),
@@ -241,47 +236,12 @@ class CaseReader {
     }
   }
 
-  /// The keys that say what is no fault.
-  void read_allowances() {
-    if (const Json* overwrites = json_.given("overwrites")) {
-      for (const Json& item : names_in(*overwrites, "overwrites")) {
-        const std::string& name = item.text("overwrites");
-        case_.overwrites.insert(name == "dy" ? name
-                                             : case_.input_names[input_named(name, item, "overwrites")]);
-      }
-    }
-    if (const Json* accuracy = json_.given("accuracy")) {
-      case_.accuracy = accuracy->number("accuracy");
-      if (!(case_.accuracy > 0 && case_.accuracy < 1))
-        accuracy->fail("accuracy", "the accuracy is a share between 0 and 1, such as 1e-6");
-    }
-  }
-
-  void read_counterparts() {
-    for (const auto& [key, op] :
-         {std::pair("reference", &case_.reference_op), {"surrogate", &case_.surrogate_op}}) {
-      const Json* const name = json_.given(key);
-      if (name == nullptr) continue;
-      *op = name->text(key);
-      if (op->empty()) name->fail(key, "this must be the name of an op");
-    }
-  }
-
-  void read_ways() {
-    if (const Json* ways = json_.given("ways")) {
-      for (const Json& item : names_in(*ways, "ways")) {
-        if (!case_.ways.add(item.text("ways")))
-          item.fail("ways", fmt::format("unknown way '{}'; use {}", item.text("ways"), AskedWays::choices));
-      }
-    }
-    if (const Json* skip = json_.given("skip")) {
-      for (const Json& item : names_in(*skip, "skip")) {
-        const std::optional<Way> way = way_named(item.text("skip"));
-        if (!way)
-          item.fail("skip",
-                    fmt::format("unknown way '{}'; use {}", item.text("skip"), fmt::join(way_names, ", ")));
-        case_.skipped.insert(*way);
-      }
+  void read_overwrites() {
+    const Json* const overwrites = json_.given("overwrites");
+    if (overwrites == nullptr) return;
+    for (const Json& item : overwrites->one_or_more("overwrites")) {
+      const std::string& name = item.text("overwrites");
+      case_.overwrites.insert(name == "dy" ? name : case_.input_names[input_named(name, item, "overwrites")]);
     }
   }
 

@@ -1,6 +1,7 @@
 #include "checkers/case/case_writer.h"
 
 #include "checkers/case/family/size_family.h"
+#include "checkers/case/option_table.h"
 #include "checkers/io/json_writer.h"
 
 namespace gradcheck {
@@ -117,15 +118,12 @@ std::string write_spec(const Case& written) {
   for (const auto& gradient : written.expect.gradients) {
     json["expect"]["grads"][written.input_names[gradient.first]] = json_tensor(gradient.second);
   }
-  if (!written.numeric) json["numeric"] = false;
-  if (written.order != 1) json["order"] = written.order;
   if (!written.overwrites.empty()) json["overwrites"] = written.overwrites;
-  if (written.accuracy > 0) json["accuracy"] = written.accuracy;
-  for (const Way way : written.skipped) json["skip"].push_back(name_of(way));
-  if (written.ways.all) json["ways"].push_back("all");
-  for (const Way way : written.ways.named) json["ways"].push_back(name_of(way));
-  if (!written.reference_op.empty()) json["reference"] = written.reference_op;
-  if (!written.surrogate_op.empty()) json["surrogate"] = written.surrogate_op;
+  for (const Option& option : option_table()) {
+    if (!option.key || option.key->written == nullptr) continue;
+    if (JsonOut value = option.key->written(written); !value.is_null())
+      json[std::string(option.name)] = std::move(value);
+  }
   if (written.membership) json["member_of"] = json_membership(*written.membership);
   return dump_readable(json);
 }

@@ -116,7 +116,7 @@ const Json& Json::at(std::string_view name, std::string_view key) const {
   return *member;
 }
 
-void Json::allow_only(std::initializer_list<std::string_view> names, std::string_view key) const {
+void Json::allow_only(const std::vector<std::string_view>& names, std::string_view key) const {
   for (const auto& member : object(key)) {
     if (std::ranges::find(names, member.first) != names.end()) continue;
     member.second.fail(joined(key, member.first),

@@ -49,6 +49,10 @@ class Json {
   [[nodiscard]] double number(std::string_view key) const;
   [[nodiscard]] const std::string& text(std::string_view key) const;
   [[nodiscard]] const Array& array(std::string_view key) const;
+  /// The items of an array, or one text alone.
+  [[nodiscard]] Array one_or_more(std::string_view key) const {
+    return is_text() ? Array{*this} : array(key);
+  }
   [[nodiscard]] const Object& object(std::string_view key) const;
   [[nodiscard]] Attribute attribute(std::string_view key) const;
 
@@ -58,7 +62,7 @@ class Json {
   [[nodiscard]] const Json* given(std::string_view name) const;
   [[nodiscard]] const Json& at(std::string_view name, std::string_view key = {}) const;
   /// Refuses any other member, so that a misspelt key is never ignored.
-  void allow_only(std::initializer_list<std::string_view> names, std::string_view key) const;
+  void allow_only(const std::vector<std::string_view>& names, std::string_view key) const;
 
   [[noreturn]] void fail(std::string_view key, const std::string& cause) const;
 

@@ -162,9 +162,7 @@ void Inventory::put_in_order() {
   ops.reserve(ordered.size());
   for (const auto& entry : ordered) ops.push_back(std::move(*entry.second));
 
-  Settings method = settings_;
-  method.python = method.node = method.target = "";
-  std::uint64_t hash = stable_hash("audit" + flags_for_rerun(method));
+  std::uint64_t hash = stable_hash("audit", hash_of(settings_));
   for (const std::string& skipped : settings_.skip) hash = stable_hash(skipped, hash);
   for (const std::string& op : in_all_shards_) hash = stable_hash(op, hash);
   run_id = fmt::format("{:016x}", hash);

@@ -30,7 +30,7 @@ void require_same_run(const Report& first, const Report& part, const std::string
   if (part.shard.value_or(Shard()).count != first.shard.value_or(Shard()).count)
     refuse("they were split into different numbers of shards");
   if (part.run_id != first.run_id)
-    refuse("their cases, or their --seed, --order, --mode, --dtype or --skip, differ");
+    refuse("their cases differ, or flags that can change a verdict, such as --seed or --ways");
   if (part.has_baseline != first.has_baseline) refuse("only one of them used a baseline");
 }
 

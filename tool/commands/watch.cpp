@@ -38,9 +38,7 @@ JsonOut read_op_options(const std::string& path) try {
   const Json json = parse_json(read_file(path));
   JsonOut options = JsonOut::object();
   for (const auto& [op, keys] : json.object("")) {
-    keys.allow_only({"wrt", "order", "overwrites", "accuracy", "skip", "ways", "reference", "surrogate",
-                     "domain", "note"},
-                    op);
+    check_op_options(keys, op, {"domain", "note"});
     options[op] = json_attribute(keys.attribute(op));
   }
   return options;
@@ -57,8 +55,10 @@ std::string settings_for_the_program(const Settings& settings) {
                 {"timeout", options.timeout.count()}};
   if (settings.dtype) flags["dtype"] = name_of(*settings.dtype);
   if (settings.max_elements) flags["max_elements"] = *settings.max_elements;
-  for (const Way way : options.skipped) flags["skip"].push_back(name_of(way));
-  if (!settings.ways.empty()) flags["ways"] = settings.ways;
+  for (const Option& option : option_table()) {
+    if (option.is_list() && !option.flag.given(settings).empty())
+      flags[std::string(option.name)] = option.flag.given(settings);
+  }
   return dump_compact(
       {{"flags", flags},
        {"options", settings.op_options.empty() ? JsonOut::object() : read_op_options(settings.op_options)}});

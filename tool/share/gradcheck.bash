@@ -5,12 +5,11 @@ _gradcheck() {
   local program=${COMP_WORDS[0]} word=${COMP_WORDS[COMP_CWORD]} choices=
   case ${COMP_WORDS[COMP_CWORD - 1]} in
     --target) choices="builtin tfjs tfjs-wasm torch jax tensorflow mlx numpy: plugin: exec:" ;;
-    --dtype) choices="float64 float32 float16 bfloat16" ;;
-    --mode) choices="auto full" ;;
+    --dtype | --mode | --order | --device)
+      choices=$("$program" check --help | sed -nE "s/^ *${COMP_WORDS[COMP_CWORD - 1]} +([^ ]+).*/\1/p" | tr '|' ' ')
+      ;;
     --ways) choices="forward vmap compile autocast all" ;;
-    --order) choices="1 2" ;;
     --format) choices="text json junit github" ;;
-    --device) choices="cpu cuda" ;;
     --skip) choices="empty scalar long ties zeros extreme repeats broadcast bad_index graph layout ones unused twice interleaved alias forward vmap compile autocast" ;;
     --op | ops) choices=$("$program" ops 2>/dev/null | sed -E 's/^\S+ +//; s/\(.*//') ;;
   esac

@@ -62,7 +62,7 @@ def test_the_schema_accepts_each_fuzz_seed_that_the_reader_does(tmp_path):
     [
         *[
             ({**PLAIN, key: None}, True)
-            for key in "name note attrs wrt dy dys expect numeric order overwrites accuracy skip".split()
+            for key in "name note attrs wrt dy dys expect numeric order overwrites accuracy tolerance skip".split()
         ],
         ({**PLAIN, "expect": {"output": None, "outputs": None, "grads": None, "error": None}}, True),
         ({**PLAIN, "dy": [1], "dys": None, "overwrites": "dy", "accuracy": 1e-6, "skip": ["twice"]}, True),
@@ -73,6 +73,8 @@ def test_the_schema_accepts_each_fuzz_seed_that_the_reader_does(tmp_path):
         ({**PLAIN, "dy": [1], "dys": [[1]]}, False),
         ({**PLAIN, "expect": {"output": [1], "outputs": [[1]]}}, False),
         ({**PLAIN, "accuracy": 0}, False),
+        ({**PLAIN, "tolerance": 1e-4}, True),
+        ({**PLAIN, "tolerance": 1}, False),
         ({**PLAIN, "skip": "thrice"}, False),
         ({**PLAIN, "order": 3}, False),
         (with_x({}), False),
@@ -83,3 +85,9 @@ def test_the_schema_accepts_each_fuzz_seed_that_the_reader_does(tmp_path):
 )
 def test_they_agree_at_the_edges(spec, is_valid):
     assert (SCHEMA.is_valid(spec), not report("check", spec=spec)["errors"]) == (is_valid, is_valid)
+
+
+def test_they_know_the_same_keys():
+    [error] = report("check", spec={**PLAIN, "nonsense": 1})["errors"]
+    known = re.search(r"known keys: (.*)\)", error["message"])[1].split(", ")
+    assert sorted(known) == sorted(SCHEMA.schema["definitions"]["case"]["properties"])
