@@ -19,6 +19,9 @@ struct CheckOptions {
   bool thorough = true;
   /// Whether a failure is run again in a new worker, if an earlier case could have caused it.
   bool confirms = true;
+  /// Whether to go on past a wrong gradient, for faults in other inputs and ways, which a baseline would
+  /// hide.
+  bool looks_further = false;
   Ways skipped = {};
   AskedWays ways = {};
   /// When the whole run must end. Unlike the timeout, it also stops a check that follows a mismatch.

@@ -121,6 +121,11 @@ struct Finding {
   std::string traceback = {};
   std::optional<ErrorKind> error = {};  ///< Why the op library refused.
   std::shared_ptr<Witness> witness = {};
+  /// The largest error, as a share of the largest entry of the true gradient or output, where that is known.
+  std::optional<double> share = {};
+  std::vector<std::string> after = {};  ///< The names of the cases that must run first.
+  bool is_repeated = true;              ///< False if nothing brought it back in a fresh worker.
+  bool is_further = false;              ///< It was found by looking past the findings before it.
 
   void add_advice(const std::string& advice) { message += (message.empty() ? "" : "; ") + advice; }
   void blame(Mistake cause, std::string words) {
@@ -147,6 +152,13 @@ struct Outcome {
   std::vector<std::string> wrt;
   Ways ways;                  ///< The optional ones that were run.
   bool has_gradient = false;  ///< One that is not all zeros.
+  bool is_empty = false;      ///< The differentiated inputs have no element.
+  std::string bad_index;      ///< The input that holds one on purpose.
+  bool was_refused = false;
+  /// The run was stopped while a failure was being followed up.
+  bool is_cut_short = false;
+  /// Of a failure: what its worker had run before, as far as that may be the cause.
+  std::vector<Earlier> earlier;
   Verdict verdict = Verdict::pass;
   std::optional<Resolution> resolution;
   std::string reason;

@@ -60,6 +60,14 @@ struct Membership {
   bool is_guess = false;
 };
 
+struct Case;
+
+/// A case that runs before another, in the same process.
+struct Earlier {
+  std::shared_ptr<const Case> ran;
+  bool failed = false;  ///< By a fault of its own, which is reported by itself.
+};
+
 /// One concrete thing to check. A single op is a graph of one node.
 struct Case {
   std::string name;
@@ -71,8 +79,9 @@ struct Case {
   Tensors inputs;
   std::vector<Node> nodes;
   std::vector<int> wrt;
-  bool is_wrt_given = false;   ///< If not, the parameters that the op owns are differentiated too.
-  std::optional<Tensors> dys;  ///< Absent for an integer output.
+  bool is_wrt_given = false;    ///< If not, the parameters that the op owns are differentiated too.
+  bool is_dtype_given = false;  ///< For a float input, by the spec, a file or a flag.
+  std::optional<Tensors> dys;   ///< Absent for an integer output.
   Layouts layouts;
   Expectation expect;
   bool numeric = true;
@@ -94,9 +103,16 @@ struct Case {
   /// It has values that nothing says the op takes.
   bool may_be_refused = false;
   std::optional<Membership> membership;
+  std::vector<Earlier> after;
+  /// Seeds the check in place of the name and `--seed`, so that a saved finding is probed as it was when
+  /// found.
+  std::optional<std::uint64_t> probes;
   /// What had to change to suit the target, for the report.
   std::vector<std::string> notes;
 
+  [[nodiscard]] std::uint64_t probe_seed(std::uint64_t run_seed) const {
+    return probes.value_or(stable_hash(name, run_seed));
+  }
   /// Makes a tensor that the op owns a differentiated input.
   void add_parameter(const std::string& parameter, Tensor value);
 

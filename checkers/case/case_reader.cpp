@@ -196,6 +196,7 @@ class CaseReader {
         const DType dtype = options_.dtype.value_or(spec.tensor.dtype());
         const Tensor written = spec.tensor.converted_to(DType::float64);
         spec.tensor = written.converted_to(dtype);
+        case_.is_dtype_given = case_.is_dtype_given || spec.is_dtype_given || options_.dtype;
         for (Index k = 0; k < std::ssize(written.floats()) && dtype != DType::float64; ++k) {
           if (std::isinf(spec.tensor.at(k)) && std::isfinite(written.at(k)))
             inputs[i].second.fail(key, fmt::format("{} does not fit in {}", written.at(k), name_of(dtype)));

@@ -208,6 +208,7 @@ void allow_for_long_sums(Case& made) {
 }
 
 void convert_floats(Case& converted, DType dtype) {
+  converted.is_dtype_given = true;
   for (Tensor& input : converted.inputs) {
     if (input.is_float()) input = input.converted_to(dtype);
   }

@@ -211,6 +211,7 @@ TensorSpec read_object(const Json& json, const std::string& key, std::optional<I
     spec.range = *range;
     spec.traits.range = {range->array(key)[0].number(key), range->array(key)[1].number(key)};
   }
+  spec.is_dtype_given = dtype || file != nullptr;
   spec.traits.is_drawn = file == nullptr && data == nullptr;
   if (const Json* domain = json.given("domain")) read_domain(*domain, key + ".domain", spec);
   if (spec.index_rule) check_index_rule(spec, json, key);

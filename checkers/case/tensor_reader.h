@@ -13,6 +13,7 @@ struct TensorSpec {
   Tensor tensor;  ///< A placeholder if the spec gives no data.
   std::optional<Json> range;
   std::optional<IndexRule> index_rule;
+  bool is_dtype_given = false;
   Layout layout = Layout::contiguous;
   InputTraits traits;
 };

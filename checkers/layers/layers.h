@@ -14,7 +14,7 @@ struct CaseCheck {
       : session(on),
         checked(loaded),
         options(asked),
-        seed(stable_hash(loaded.name, asked.seed)),
+        seed(loaded.probe_seed(asked.seed)),
         accuracy(target_accuracy),
         values(on, loaded, asked, random_bits(seed, 1)) {}
 

@@ -145,6 +145,7 @@ struct Failure {
   std::optional<ErrorKind> error = {};  ///< Only the op library classifies its errors.
   std::string input = {};               ///< The one that is concerned, if that is known.
   Shape shape = {};                     ///< The wrong one.
+  bool is_slip = false;  ///< A mistake in the code, such as an undefined name, which refuses nothing.
 };
 
 struct Answer {
@@ -182,6 +183,7 @@ class TargetLost : public std::runtime_error {
       : std::runtime_error(message), timed_out(by_timeout), output(std::move(last_output)) {}
   bool timed_out;
   std::string output;
+  bool was_killed = false;  ///< By a signal that comes from other processes.
 };
 
 /// The target cannot start, which ends the run.
@@ -200,6 +202,8 @@ using Replies = std::vector<std::vector<Answer>>;
 /// Work that has been started, or merely put off. Call it once for the result, or never.
 template <class Result>
 using Later = std::function<Result()>;
+
+class History;
 
 /// Something that runs cases forward and backward. Each thread has its own.
 class Target {
@@ -221,6 +225,9 @@ class Target {
   virtual std::optional<std::string> script(const Request& /*request*/, const std::string& /*assertion*/) {
     return std::nullopt;
   }
+
+  /// Of the latest worker. Null for a target that cannot start afresh.
+  std::shared_ptr<History> history;
 };
 
 /// The inputs, with a point's edits applied to copies.

@@ -174,6 +174,7 @@ std::vector<Answer> answers_in(const JsonOut& reply, const Payload& payload) {
     if (const JsonOut& error = member_or_null(json, "error"); !error.is_null()) {
       answer.failure = Failure{enum_named<Failure::Kind>(error.at("kind"), failure_names),
                                error.value("message", ""), error.value("traceback", "")};
+      answer.failure->is_slip = error.value("slip", false);
     }
   }
   return answers;
