@@ -164,6 +164,8 @@ struct Answer {
   std::vector<int> constant_outputs;
   std::vector<int> complex_outputs;
   bool is_random = false;
+  std::vector<std::string> notes;  ///< For the report.
+  std::string doubt;               ///< What the call holds that cannot be checked.
   std::optional<Failure> failure;
 };
 
@@ -174,6 +176,9 @@ struct Loaded {
   /// Trainable tensors that the op owns, and that the case does not have yet.
   std::vector<std::pair<std::string, Tensor>> parameters = {};
   std::vector<std::string> complex_parameters = {};
+  /// The inputs that want a gradient in the call as the user made it, where there was such a call.
+  std::vector<std::string> as_called = {};
+  std::string misuse = {};  ///< Why the spec does not fit the op, which is a usage error.
 };
 
 /// The worker died or hung. The next call starts another.

@@ -171,6 +171,8 @@ std::vector<Answer> answers_in(const JsonOut& reply, const Payload& payload) {
     for (const JsonOut& output : member_or_null(json, "constant_outputs"))
       answer.constant_outputs.push_back(output.get<int>());
     answer.is_random = json.value("random", false);
+    for (const JsonOut& note : member_or_null(json, "notes")) answer.notes.push_back(note.get<std::string>());
+    answer.doubt = json.value("doubt", "");
     if (const JsonOut& error = member_or_null(json, "error"); !error.is_null()) {
       answer.failure = Failure{enum_named<Failure::Kind>(error.at("kind"), failure_names),
                                error.value("message", ""), error.value("traceback", "")};
@@ -248,6 +250,9 @@ Loaded decode_loaded(const Frame& frame) {
     if (reply.contains("unsupported")) loaded.unsupported = reply.at("unsupported").get<std::string>();
     for (const JsonOut& call : member_or_null(reply, "calls"))
       loaded.calls.push_back(call.get<std::string>());
+    for (const JsonOut& name : member_or_null(reply, "as_called"))
+      loaded.as_called.push_back(name.get<std::string>());
+    loaded.misuse = reply.value("misuse", "");
     if (reply.contains("accuracy")) loaded.accuracy = dtype_named(reply.at("accuracy"));
     if (!is_float(loaded.accuracy)) throw Malformed("the accuracy must be a float dtype");
     for (const auto& parameter : member_or_null(reply, "parameters").items()) {
