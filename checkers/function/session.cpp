@@ -1,5 +1,7 @@
 #include "checkers/function/session.h"
 
+#include "checkers/io/input_error.h"
+
 namespace gradcheck {
 namespace {
 
@@ -24,7 +26,10 @@ Session::Session(Target& target, const CheckOptions& options)
 Loaded Session::load(const Case& loaded) {
   try {
     loaded_ = &loaded;
-    return target_.load(loaded);
+    Loaded reply = target_.load(loaded);
+    if (!reply.misuse.empty()) throw InputError(reply.misuse, loaded.line, "", loaded.file);
+    as_called = reply.as_called;
+    return reply;
   } catch (const TargetLost& lost) {
     throw CutShort{lost, witness_of({})};
   }
@@ -65,6 +70,8 @@ void Session::announce(const std::string& work, Index forward, Index gradient) {
 void Session::watch_inputs(const Request& request, std::size_t query, const Answer& answer) {
   for (const std::string& input : answer.declared_writes) declared_writes.insert(input);
   if (!answer.other_meaning.empty()) other_meaning = answer.other_meaning;
+  if (!answer.notes.empty()) notes = answer.notes;
+  if (!answer.doubt.empty()) doubt = answer.doubt;
   if (!answer.complex_outputs.empty() && request.queries[query].point.empty())
     complex_outputs = answer.complex_outputs;
   for (const std::string& input : answer.mutated) {

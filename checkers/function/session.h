@@ -39,6 +39,10 @@ class Session {
   /// As in an answer.
   std::string other_meaning;
   std::vector<int> complex_outputs;
+  std::vector<std::string> notes;
+  std::string doubt;
+  /// As in `Loaded`.
+  std::vector<std::string> as_called;
   std::atomic<Index> forward_calls = 0;
   std::atomic<Index> gradient_calls = 0;
 

@@ -99,9 +99,7 @@ Assessment compare_with_reference(CaseCheck& check) {
   return result;
 }
 
-}  // namespace
-
-Assessment check_forward(CaseCheck& check) {
+Assessment run_and_compare(CaseCheck& check) {
   const Case& checked = check.checked;
   const TargetInfo& info = check.session.info();
   try {
@@ -123,6 +121,14 @@ Assessment check_forward(CaseCheck& check) {
     return {.notes = {reason + ", so its gradient is judged by its own forward pass"}};
   }
   return checked.has_reference() && !info.is_reference ? compare_with_reference(check) : Assessment();
+}
+
+}  // namespace
+
+Assessment check_forward(CaseCheck& check) {
+  Assessment result = run_and_compare(check);
+  result.absorb({.doubt = check.session.doubt, .notes = check.session.notes});
+  return result;
 }
 
 }  // namespace gradcheck

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "checkers/io/input_error.h"
 #include "checkers/layers/variations.h"
 #include "ops/kernels/arithmetic.h"
@@ -37,6 +39,30 @@ std::optional<Finding> find_unrepeatable_gradient(const Subject& subject, const 
   return finding;
 }
 
+/// The check also asks for gradients that the user's call does not, and that can change the others.
+Assessment check_as_called(CaseCheck& check) {
+  const Subject& subject = *check.subject;
+  Subject variant = subject;
+  variant.wrt.clear();
+  Trial expected{check.base.weights, {}};
+  std::vector<std::string> others;
+  for (int place = 0; place < subject.places(); ++place) {
+    const std::string& name = subject.names[subject.wrt[place]];
+    if (std::ranges::count(check.session.as_called, name) == 0) {
+      others.push_back(name);
+      continue;
+    }
+    variant.wrt.push_back(subject.wrt[place]);
+    expected.claims.push_back(check.base.claims[place]);
+  }
+  if (variant.wrt.empty() || others.empty()) return {};
+  const std::string when = fmt::format("{} {} no gradient, as in the call that was made",
+                                       fmt::join(others, " and "), others.size() > 1 ? "take" : "takes");
+  Assessment result = under({}, when, [&] { return verify_if_different(check, variant, expected); });
+  for (Finding& finding : result.findings) finding.diagnosis = "wrong when " + when;
+  return result;
+}
+
 }  // namespace
 
 Tensor given_weights(const Case& checked, const Subject& subject) {
@@ -51,6 +77,7 @@ Tensor given_weights(const Case& checked, const Subject& subject) {
 Assessment check_given_dy(CaseCheck& check) {
   const Case& checked = check.checked;
   const Subject& subject = *check.subject;
+  if (checked.wrt.empty() && !check.session.doubt.empty()) return {.is_final = true};
   if (checked.wrt.empty()) {
     return {
         .doubt =
@@ -82,6 +109,7 @@ Assessment check_presence(CaseCheck& check) {
   // A scaled call that agrees has shown already that the backward pass is repeatable.
   if (!check.unrepeatable && check.not_linear)
     check.unrepeatable = find_unrepeatable_gradient(subject, check.base);
+  if (!check.unrepeatable) return check_as_called(check);
   // Without a reference, differences of a function that changes between calls mean nothing.
   return check.values.reference() == nullptr ? Assessment::of(check.unrepeatable) : Assessment();
 }

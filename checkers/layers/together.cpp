@@ -92,10 +92,11 @@ class JointPlan {
       return is_needed ? std::ssize(request.queries) - 1 : -1;
     };
     const Index plain = ask(has_view(Layout::strided), subject_.split(base_.weights), Layout::strided);
-    const Index ones = ask(true, constant_dys(1), Layout::contiguous);
     const bool transposes = has_view(Layout::transposed);
     const Index small = ask(needs_small || (info.takes_plans && !transposes), small_, Layout::contiguous);
     const Index transposed = ask(transposes, small_, Layout::transposed);
+    // Never first: a backward pass that multiplies its saved state by dy would leave that as it was.
+    const Index ones = ask(true, constant_dys(1), Layout::contiguous);
     const bool broadcasts = has_view(Layout::broadcast);
     const Index broadcast =
         ask(broadcasts, broadcasts ? constant_dys(model::broadcast_dy) : Tensors(), Layout::broadcast);

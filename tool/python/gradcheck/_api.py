@@ -23,6 +23,7 @@ def spec_writer(call: Live, wrt: Any, options: dict[str, Any]) -> Callable[[str]
     wrt = [*call.default_wrt(), *parameters] if wrt is None else call.arguments.select(wrt, floats, "wrt")
     if not wrt:
         raise TypeError("there is no float argument and no trainable parameter, so there is no gradient to check")
+    call.keep_as_called(wrt)
     if "overwrites" in options:
         options["overwrites"] = call.arguments.select(options["overwrites"], [*tensors, "dy"], "overwrites")
     values = {name: call.value_of(tensor) for name, tensor in tensors.items() if name in call.tensors or name in wrt}

@@ -19,11 +19,11 @@ KEYS = ("reference", "surrogate")
 
 def adopt_names(own: Owned, theirs: Owned) -> None:
     """Gives a counterpart's parameters the names of the op's: one that is the same tensor, or else has that name."""
-    shared = {id(tensor): name for name, tensor in theirs.parameters.items()}
-    namesakes = {name: tensor for name, tensor in own.parameters.items() if name in theirs.parameters}
+    shared = {id(theirs.original(name)): name for name in theirs.parameters}
+    names = {name: shared.get(id(own.original(name))) for name in own.parameters}
     own.parameters = {
-        **{name: tensor for name, tensor in namesakes.items() if id(tensor) not in shared},
-        **{shared[id(tensor)]: tensor for tensor in own.parameters.values() if id(tensor) in shared},
+        **{name: own.parameters[name] for name, same in names.items() if not same and name in theirs.parameters},
+        **{same: own.parameters[name] for name, same in names.items() if same},
     }
 
 

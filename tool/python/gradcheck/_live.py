@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from gradcheck_adapter.channel import Json
+from gradcheck_adapter.errors import NotCheckable
 from gradcheck_adapter.framework import ALL_DTYPES, COMPLEX_DTYPES, Framework, Function
 from gradcheck_adapter.owned import Owned
 from gradcheck_adapter.passes import flatten
@@ -23,10 +24,6 @@ from ._arguments import Arguments, dtype_of, home_of, is_json, is_tensor
 KNOWN_DTYPES = (*ALL_DTYPES, *COMPLEX_DTYPES)
 MOST_INLINE = 20_000  # Elements. A larger tensor goes to a .npy file.
 FLAGS = ("order", "mode", "seed", "dtype", "timeout", "max_elements")
-
-
-class NotCheckable(TypeError):
-    """The call holds something that gradcheck cannot differentiate."""
 
 
 def name_of(function: Any) -> str:
@@ -85,6 +82,7 @@ class Live:
         self.unsaved = [name for name in arguments.given - self.tensors.keys() - self.attributes.keys()]
         roots = [function, {name: leaf for name, leaf in others.items() if name not in self.attributes}]
         self.owned: Owned = (framework.owned or Owned)(roots if roots[1] else function, list(arguments.leaves))
+        self.owned.may_build = False
 
     def find_parameters(self, tensors: dict[str, Any]) -> None:
         """Runs the function once, to see which parameters it uses."""
@@ -97,13 +95,16 @@ class Live:
             return flatten(self.arguments.call(fresh))
 
         # An op that throws will do so again in the check, which reports it.
-        with contextlib.suppress(Exception):
-            self.owned.bind({}, list(self.owned.parameters))
+        try:
             self.owned.keep_used(run)
+        except NotCheckable:
+            raise
+        except Exception:
+            pass
         self.owned.restore()
         # An argument may be one of them, and the function may then reach it either way.
         for name, tensor in self.tensors.items():
-            for own_name in [key for key, parameter in self.owned.parameters.items() if parameter is tensor]:
+            for own_name in [key for key in self.owned.parameters if self.owned.original(key) is tensor]:
                 self.owned.parameters[name] = self.owned.parameters.pop(own_name)
 
     def name_counterparts(self, options: dict[str, Any]) -> None:
@@ -127,6 +128,14 @@ class Live:
     def default_wrt(self) -> list[str]:
         floats = [name for name, tensor in self.tensors.items() if is_float(tensor)]
         return [name for name in floats if getattr(self.tensors[name], "requires_grad", False)] or floats
+
+    def keep_as_called(self, wrt: list[str]) -> None:
+        """In torch, a call says itself which of its tensors take a gradient."""
+        if any(hasattr(tensor, "requires_grad") for tensor in [*self.tensors.values(), *self.parameters().values()]):
+            tracked = [name for name, tensor in self.tensors.items() if tensor.requires_grad]
+            if tracked or self.parameters():
+                self.owned.as_called = [*tracked, *self.parameters()]
+                self.owned.always_tracked = [name for name in tracked if name not in wrt]
 
     def worker(self) -> Worker:
         def forward(**inputs: Any) -> Any:
@@ -175,10 +184,8 @@ def live(
             "vjp= goes with NumPy arrays, and only with them; a framework's own gradient is checked as it is"
         )
     own = list(function.parameters()) if name == "torch" and hasattr(function, "parameters") else []
-    if any(hasattr(parameter, "materialize") for parameter in own):
-        raise TypeError("the module is lazy, and a check would change it: call it once first")
-    holders = [*arguments.leaves.values(), *own] if name == "torch" else []
-    devices = [str(leaf.device) for leaf in holders if home_of(leaf) == name and is_tensor(leaf)]
+    given = [leaf for leaf in arguments.leaves.values() if name == "torch" == home_of(leaf) and is_tensor(leaf)]
+    devices = [str(tensor.device) for tensor in [*given, *own]]
     with _state.borrowed(name, next((device for device in devices if device != "cpu"), "cpu")) as framework:
         call = Live(framework, function, arguments, vjp)
         try:

@@ -8,6 +8,7 @@ import importlib
 import os
 import random
 import threading
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -85,6 +86,8 @@ def borrowed(name: str, device: str = "cpu") -> Iterator[Framework]:
     with _lock, contextlib.ExitStack() as stack:
         stack.callback(setattr, _here, "depth", getattr(_here, "depth", 0))
         _here.depth = getattr(_here, "depth", 0) + 1
+        stack.enter_context(warnings.catch_warnings())  # The function is called in ways that its caller never would.
+        warnings.simplefilter("ignore")
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         described = importlib.import_module(f"gradcheck_adapter.{name}_target").describe(device)

@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 import jax.test_util
+from gradcheck_adapter.errors import NotCheckable
 
 from . import _drop_in
 from ._api import check
-from ._live import NotCheckable
 
 __all__ = ["check_grads"]
 

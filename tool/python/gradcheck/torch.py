@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from gradcheck_adapter.errors import NotCheckable
 
 from . import _drop_in, _state
 from ._api import check
-from ._live import NotCheckable
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
 

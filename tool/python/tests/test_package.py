@@ -34,7 +34,7 @@ def run_pytest(framework, folder, *arguments):
 
 @pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow", "mlx", "numpy"])
 def test_suite(framework):
-    done = run_pytest(framework, INSIDE, f"{framework}_suite.py")
+    done = run_pytest(framework, INSIDE, *INSIDE.glob(f"{framework}_*suite.py"))
     assert done.returncode == 0, done.stdout + done.stderr
     assert "skipped" not in done.stdout
 

@@ -8,7 +8,11 @@ from .framework import Function, Native
 from .handwritten import Tape
 from .passes import Tensors
 from .program import Program
-from .tensors import Array, Value, decode, decode_all, edited, same_bits
+from .tensors import Array, Value, decode, decode_all, edited, same_bits, scaled
+
+# The first of two backward passes gets this multiple of dy. With the same dy, state that is multiplied by it would
+# stay right wherever it is 1, which is how single entries are confirmed.
+EARLIER_DY = -0.5
 
 
 class Call:
@@ -48,14 +52,14 @@ class Call:
         shared = {name: tensor for name, tensor in self.inputs.items() if name in self.program.owned.parameters}
         return {**self.native_inputs(edited(self.values, self.request["companion"]["edits"], self.payload)), **shared}
 
-    def dys(self, query: Json | None = None) -> list[Native]:
+    def dys(self, query: Json | None = None, scale: float = 1) -> list[Native]:
         query = query or self.query
         layouts, layout = self.request["dy_layouts"], query.get("dy_layout")
         unused = self.request.get("unused", ()) if self.framework.vjp else ()
         return [
             None
             if dy is None or k in unused
-            else self.native("dy", decode(dy, self.payload), layouts[k] if k < len(layouts) else layout)
+            else self.native("dy", scaled(decode(dy, self.payload), scale), layouts[k] if k < len(layouts) else layout)
             for k, dy in enumerate(query["dys"])
         ]
 
@@ -63,15 +67,19 @@ class Call:
         return [self.native("dy", value, None) for value in decode_all(self.query[key], self.payload)]
 
     def mutated(self) -> list[str]:
-        to_numpy = self.framework.to_numpy
-        return [name for name, tensor, array in self.watched if not same_bits(to_numpy(tensor), array)]
+        to_numpy, held = self.framework.to_numpy, self.program.held
+        return [
+            name
+            for name, tensor, array in self.watched
+            if not same_bits(to_numpy(tensor), array) and not (held and held.has_written(tensor))
+        ]
 
     def differentiate(self, f: Function) -> tuple[list[Native], list[Native]]:
         """The outputs, where they come for free, and the gradients."""
         request, vjp, wrt = self.request, self.framework.vjp, self.request["wrt"]
         if "companion" in request:
             return [], self.interleave(f)
-        earlier = self.dys() if request.get("twice") else None
+        earlier = self.dys(scale=EARLIER_DY) if request.get("twice") else None
         if vjp is None:
             tape = Tape(self.program, self.inputs)
             if earlier:
@@ -89,5 +97,7 @@ class Call:
         points.insert(own, self.inputs)
         if self.framework.vjp is None:
             tapes = [Tape(self.program, point, k != own) for k, point in enumerate(points)]
-            return [tape.backward(wrt, self.dys()) for tape in tapes][own]
-        return list(passes.interleaved(self.framework.vjp, f, points, wrt, [self.dys(), self.dys()], own))
+            # Its own backward pass comes first: state on a stack then fails in one order, and in a queue in the other.
+            return [tapes[k].backward(wrt, self.dys()) for k in (own, 1 - own)][0]
+        vjp, pullback = self.framework.vjp, self.framework.pullback
+        return list(passes.interleaved(vjp, pullback, f, points, wrt, [self.dys(), self.dys()], own))

@@ -17,6 +17,10 @@ class CannotStart(Exception):
     """Carries a message that is complete without a traceback."""
 
 
+class NotCheckable(TypeError):
+    """The call holds something that gradcheck cannot differentiate."""
+
+
 class Unsupported(Exception):
     """The framework has no call for the case."""
 

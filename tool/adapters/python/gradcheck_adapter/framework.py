@@ -65,6 +65,8 @@ class Framework:
     accuracy: str | None = None
     # (function, names that are taken) -> what it owns; see owned.py
     owned: Any = None
+    # () -> a context for the forward passes of one case, which holds constant what the framework documents as such
+    holding: Callable[[], Any] | None = None
     # Seeds the framework's global generators.
     seed: Callable[[int], None] | None = None
     # Where seeding is dear: (f, its outputs just now) -> whether f is the same without it

@@ -9,7 +9,11 @@ from typing import Any
 from .framework import Function, Native
 
 
-def reachable(root: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
+def reachable(
+    root: Any, is_wanted: Callable[[Any], bool], holders: list[Any] | None = None, entered: Any = ()
+) -> Iterator[tuple[str, Any]]:
+    """The wanted values and their paths. `holders` receives all that was looked into. An instance of `entered` is
+    looked into though it is wanted, and wherever its class comes from."""
     import collections
     import functools
     import itertools
@@ -43,6 +47,7 @@ def reachable(root: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str
                 except ValueError:
                     continue
             if not code.co_filename.startswith(installed):
+                scopes[id(value.__globals__)] = value.__globals__
                 parts += [(key, value.__globals__[key]) for key in names_in(code) if key in value.__globals__]
             parts += zip(reversed(code.co_varnames[: code.co_argcount]), reversed(value.__defaults__ or ()))
             return [*parts, *(value.__kwdefaults__ or {}).items(), (name, vars(value).get("__wrapped__"))]
@@ -54,17 +59,19 @@ def reachable(root: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str
         else:
             kind = value if isinstance(value, type) else type(value)
             held = getattr(value, "__dict__", {})
-            if kind is not types.SimpleNamespace and not is_users(sys.modules.get(kind.__module__)):
+            own = [base for base in kind.__mro__ if is_users(sys.modules.get(base.__module__))]
+            if not own and not isinstance(value, (types.SimpleNamespace, entered)):
                 return [(name, held.get(key)) for key in ("__wrapped__", "_python_function")]
-            members = [*held.items(), *vars(kind).items()]
+            members = [*held.items(), *(("", base) for base in own if base is not value)]
         shown = list(itertools.islice(members, 1000))  # In one step: another thread may be changing them.
         return [
-            (f"{name}.{key}".lstrip("."), getattr(part, "__func__", part) if isinstance(part, staticmethod) else part)
+            (f"{name}.{key}".strip("."), part.__func__ if isinstance(part, (staticmethod, classmethod)) else part)
             for key, part in shown
-            if key != "__builtins__"
+            if key != "__builtins__" and not (isinstance(part, (dict, set)) and not len(part))
         ]
 
     seen: dict[int, Any] = {}
+    scopes: dict[int, Any] = {}
     queue = collections.deque([("", root)])
     while queue and len(seen) < 20000:
         name, value = queue.popleft()
@@ -73,25 +80,39 @@ def reachable(root: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[str
         seen[id(value)] = value
         if is_wanted(value):
             yield name, value
-        else:
-            queue.extend(parts_of(name, value))
+            if not isinstance(value, entered):
+                continue
+        queue.extend(parts_of(name, value))
+        if holders is not None:
+            holders.append(value)
+    if holders is not None:
+        holders += scopes.values()
 
 
 class Owned:
     """This one is for a function that owns nothing."""
 
     is_functional = False  # Whether `start` takes any tensor for a parameter, a traced one too.
+    helpers: tuple[Any, ...] = ()  # What a repro script needs besides.
 
     def __init__(self, function: Any, taken: list[str]) -> None:
         self.parameters: dict[str, Native] = {}
         self.taken = set(taken)
         self.origins: dict[str, tuple[str, str]] = {}
+        self.repeats: dict[str, int] = {}
+        self.may_build = True  # Whether a layer may make its weights, which it then keeps.
+        self.unchecked: list[str] = []  # Parameters that are used, but cannot be given other values.
+        # In a live call: the inputs that take a gradient there, and those of them that the case leaves out.
+        self.as_called: list[str] | None = None
+        self.always_tracked: list[str] = []
 
     def add(self, path: str, own_name: str, parameter: Native) -> str:
         """A module's parameter keeps its own name, unless that is taken."""
         name = own_name if own_name and own_name not in self.taken else f"{path}.{own_name}".strip(".") or "parameter"
+        stem = name
         while name in self.taken:
-            name += "_"
+            count = self.repeats[stem] = self.repeats.get(stem, 0) + 1
+            name = f"{stem}_{count if count > 1 else ''}"
         self.taken.add(name)
         self.parameters[name], self.origins[name] = parameter, (path, own_name)
         return name
@@ -99,7 +120,7 @@ class Owned:
     def keep_only(self, ids: Any) -> None:
         """The names of the others become free."""
         before, origins = self.parameters, self.origins
-        self.parameters, self.origins, self.taken = {}, {}, self.taken - before.keys()
+        self.parameters, self.origins, self.repeats, self.taken = {}, {}, {}, self.taken - before.keys()
         for name, parameter in before.items():
             if id(parameter) in ids:
                 self.add(*origins[name], parameter)
@@ -109,6 +130,10 @@ class Owned:
 
     def keep_used(self, run: Function) -> None:
         """Narrows the parameters to those that `run` uses."""
+
+    def original(self, name: str) -> Native:
+        """The user's own object."""
+        return self.parameters[name]
 
     def value(self, name: str) -> Native:
         return self.parameters[name]

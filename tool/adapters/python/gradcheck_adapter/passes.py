@@ -75,13 +75,16 @@ def gradients(
 
 
 def interleaved(
-    vjp: Function, f: Function, points: list[Tensors], wrt: list[str], dys: list[list[Native]], own: int
+    vjp: Function, pullback: Any, f: Function, points: list[Tensors], wrt: list[str], dys: list[list[Native]], own: int
 ) -> Any:
-    found = []
+    found, pending = [], []
 
     def outer(t: Tensors) -> list[Native]:
         outputs = f(t, own != 0)
         found.append(gradients(vjp, lambda other: f(other, own != 1), points[1], wrt, dys[1])[1])
+        if pullback and not own:  # Nested calls end in the order of a stack, so one more is left open.
+            other = points[1]
+            pending.append(pullback(lambda *xs: f({**other, **dict(zip(wrt, xs))}, True), [other[n] for n in wrt]))
         return list(outputs)
 
     first = gradients(vjp, outer, points[0], wrt, dys[0])[1]

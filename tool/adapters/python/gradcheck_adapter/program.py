@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from .framework import Framework, Function, Native
 from .owned import Owned
 from .passes import Tensors, flatten, nested
 from .python_seeds import PythonSeeds
+
+NOTHING_HELD = contextlib.nullcontext()
 
 
 class UserOp(NamedTuple):
@@ -154,6 +157,7 @@ class Program:
         self.has_run = False
         self.has_pure_gradient = False
         self.compiled: dict[str, Function] = {}
+        self.held: Any = None  # From `Framework.holding`, if the op has anything to hold.
 
     def start(self, inputs: Tensors, seed: int) -> Tensors:
         """Every call starts from the same random state."""
@@ -169,8 +173,9 @@ class Program:
 
     def __call__(self, inputs: Tensors, seed: int = 0) -> list[Native]:
         values = self.start(inputs, seed)
-        for step in self.steps:
-            outputs = step.apply(values)[1]
+        with self.held or NOTHING_HELD:
+            for step in self.steps:
+                outputs = step.apply(values)[1]
         return outputs
 
     def pure(self) -> Function:
@@ -195,7 +200,19 @@ class Program:
     def run_within_coverage(self, inputs: Tensors) -> list[Native]:
         """The same, but it asks of each row whether the framework covers these arguments."""
         values = self.start(inputs, 0)
-        outputs: list[Native] = []
+        holding = self.framework.holding if self.is_users and not self.has_run else None
+        held = holding() if holding else self.held
+        with held or NOTHING_HELD:
+            outputs = self.apply_within_coverage(values)
+        self.held = held if held and held.notes else None
+        is_first, self.has_run = not self.has_run, True
+        if self.is_users and self.framework.needs_no_seed and is_first:
+            self.seed = None
+            if not self.framework.needs_no_seed(lambda: self(inputs), outputs):
+                self.seed = self.framework.seed
+        return outputs
+
+    def apply_within_coverage(self, values: Tensors) -> list[Native]:
         for step in self.steps:
             row = step.row
             if row and not step.holds(row.needs, values):
@@ -213,10 +230,6 @@ class Program:
                 if self.other_meaning:
                     raise Unsupported(self.other_meaning) from None
                 raise
-        if self.is_users and self.framework.needs_no_seed and not self.has_run:
-            self.has_run, self.seed = True, None
-            if not self.framework.needs_no_seed(lambda: self(inputs), outputs):
-                self.seed = self.framework.seed
         return outputs
 
     def pass_attributes_by_keyword(self) -> None:

@@ -13,10 +13,11 @@ from typing import Any
 
 from . import owned, passes, transforms, triton_interpreter
 from .binding import Binding
+from .call import EARLIER_DY
 from .channel import Json, Payload
 from .framework import Function
 from .program import Program, Step
-from .tensors import Value, decode_all, edited
+from .tensors import Value, decode_all, edited, scaled
 from .transformed_call import free_part, tools_of, way_of
 
 TOOLS_OF_WAY = {
@@ -83,10 +84,10 @@ class Writer:
             + "}"
         )
 
-    def dys(self) -> str:
+    def dys(self, scale: float = 1) -> str:
         layouts = dict(enumerate(self.request["dy_layouts"]))
         unused = self.request.get("unused", []) if self.framework.vjp else []
-        given = decode_all(self.query.get("dys", []), self.payload)
+        given = [dy and scaled(dy, scale) for dy in decode_all(self.query.get("dys", []), self.payload)]
         return f"[{', '.join(self.literal(None if k in unused else dy, layouts.get(k)) for k, dy in enumerate(given))}]"
 
     def call(self, step: Step, name: str, binding: Binding, *first: str) -> str:
@@ -164,7 +165,7 @@ class Writer:
         request, vjp = self.request, self.framework.vjp
         data = [f"t = {self.inputs(values)}", f"dys = {self.dys()}"]
         if self.owns:
-            for helper in (owned.reachable, owned.Owned):
+            for helper in (owned.reachable, owned.Owned, *self.program.owned.helpers):
                 self.use(helper)
             names = list(dict.fromkeys(step.op for step in self.steps if step.row is None))
             root = f"ops[{names[0]!a}]" if len(self.steps) == 1 else f"{{name: ops[name] for name in {names!a}}}"
@@ -189,17 +190,16 @@ class Writer:
             points, dys = ("[other, t]", "[other_dys, dys]") if own else ("[t, other]", "[dys, other_dys]")
             if vjp:
                 self.use(passes.gradients)
-                return data, f"{self.use(passes.interleaved)}(vjp, f, {points}, wrt, {dys}, {own})"
-            return (
-                data,
-                f"[back(d) for back, d in zip([f(p, k != {own}) for k, p in enumerate({points})], {dys})][{own}]",
-            )
+                pullback = self.framework.pullback and self.use(self.framework.pullback)
+                return data, f"{self.use(passes.interleaved)}(vjp, {pullback}, f, {points}, wrt, {dys}, {own})"
+            backs = f"[f(p, k != {own}) for k, p in enumerate({points})][::{1 - 2 * own}]"
+            return data, f"[back(d) for back, d in zip({backs}, [dys, other_dys])][0]"
         if request["order"] == 2:
             data.append(self.directions("ddxs"))
             return data, f"{self.use(passes.second_gradients)}(vjp, f, t, wrt, dys, ddxs)"
         if not request.get("twice"):
             return data, f"{self.use(passes.gradients)}(vjp, f, t, wrt, dys)[1]" if vjp else "f(t)(dys)"
-        data.append(f"earlier_dys = {self.dys()}")
+        data.append(f"earlier_dys = {self.dys(EARLIER_DY)}")
         if vjp:
             return data, f"{self.use(passes.gradients)}(vjp, f, t, wrt, dys, earlier_dys)[1]"
         return data, "list(map(f(t), [earlier_dys, dys]))[1]"

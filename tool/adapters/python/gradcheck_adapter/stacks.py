@@ -51,7 +51,7 @@ class Stacks:
         is_shown: Callable[[list[Array]], bool],
     ) -> list[Array]:
         pays = self.seconds >= self.framework.seconds_to_batch
-        if pays and key not in self.differs and not self.program.owned.is_anything():
+        if pays and key not in self.differs and not (self.program.owned.is_anything() or self.program.held):
             with contextlib.suppress(Exception):
                 if is_shown(found := self.arrays(batched())):
                     return found

@@ -52,6 +52,10 @@ def same_bits(a: Array, b: Array) -> bool:
     return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 
+def scaled(value: Value, factor: float) -> Value:
+    return value if factor == 1 else Value(np.asarray(value.array * factor, value.array.dtype), value.dtype)
+
+
 def decode_all(descriptions: list[str | None], payload: Payload) -> list[Value | None]:
     return [None if item is None else decode(item, payload) for item in descriptions]
 

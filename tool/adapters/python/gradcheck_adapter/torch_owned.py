@@ -1,4 +1,4 @@
-"""The parameters and buffers of PyTorch code."""
+"""The parameters and buffers of PyTorch code. Repro scripts contain the source of these classes."""
 
 from __future__ import annotations
 
@@ -8,152 +8,225 @@ import torch
 
 from .framework import Function, Native
 from .owned import Owned, reachable
+from .references import Place, References
+
+
+class Loan:
+    """A tensor of the user's, and the double that calls get in its place. As for `Place`, slots hide it."""
+
+    __slots__ = ("double", "original", "values")
+
+    def __init__(self, original: Native) -> None:
+        self.original = original
+        with torch._C.DisableTorchFunctionSubclass():
+            self.values = original.detach()
+        self.double = self.dressed(self.values.new_empty(0)).requires_grad_(original.requires_grad)
+        # These are part of the gradient. Those that run once it is accumulated, as DDP's do, belong to training.
+        for hook in (original._backward_hooks or {}).values() if original.requires_grad else ():
+            self.double.register_hook(hook)
+
+    def dressed(self, values: Native) -> Native:
+        if type(self.original) is not torch.Tensor:
+            values = torch.Tensor._make_subclass(type(self.original), values)
+        values.__dict__.update(vars(self.original))
+        return values
+
+    def copy(self, dtypes: dict[Any, Any]) -> Native:
+        return self.values.to(dtypes.get(self.values.dtype, self.values.dtype), copy=True)
+
+
+def is_plain(tensor: Native) -> bool:
+    """Whether its values lie in its own storage, in a dtype that calls can be given."""
+    return (
+        tensor.layout == torch.strided
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not (torch.nn.parameter.is_lazy(tensor) or tensor.is_nested or tensor.is_quantized or tensor.is_meta)
+        and not (tensor.is_floating_point() and tensor.element_size() == 1)
+    )
 
 
 class TorchOwned(Owned):
-    """A parameter gets new values through `.data`, which reaches every reference to it and leaves its own
-    memory alone. A module gets a copy of its buffers for each call."""
+    """Every reference to a parameter or a buffer leads to a double for the time of a call, as under
+    `functional_call`, but in closures and containers too, and until the backward pass is over."""
+
+    helpers = (Place, References, Loan, is_plain)
 
     def __init__(self, function: Any, taken: list[str]) -> None:
         super().__init__(function, taken)
-        self.saved: dict[int, tuple[Native, Native, Native, bool]] = {}
-        self.modules: dict[int, tuple[Any, dict[str, Any], dict[str, Native]]] = {}
+        self.function = function
+        self.references = References()
+        self.loans: dict[int, Loan] = {}  # Of what may take a gradient.
+        self.buffers: dict[int, Loan] = {}
+        self.paths: dict[int, str] = {}
+        self.modules: dict[int, tuple[Any, dict[str, Any]]] = {}
         self.generators: dict[int, tuple[Any, Native]] = {}
-        self.constants: dict[int, tuple[Native, Native]] = {}
+        self.constants: dict[int, Any] = {}  # Snapshots of the other tensors that a run has met.
+        self.written: list[Any] = []
         self.wider: dict[Any, Any] = {}
         self.hides_parameters = False
+        self.search()
 
+    def search(self) -> None:
         def is_wanted(value: Any) -> bool:
             return isinstance(value, (torch.nn.Module, torch.Generator, torch.Tensor))
 
-        for path, found in reachable(function, is_wanted):
+        holders: list[Any] = []
+        for path, found in reachable(self.function, is_wanted, holders, torch.nn.Module):
             if isinstance(found, torch.nn.Module):
                 self.adopt_module(path, found)
             elif isinstance(found, torch.Generator):
-                self.generators[id(found)] = found, found.get_state()
+                self.generators.setdefault(id(found), (found, found.get_state()))
             else:
                 self.adopt(path, "", found)
+        self.references.search(holders)
+        for module, _ in self.modules.values():
+            self.references.search([module, module._parameters, module._buffers])
 
     def adopt_module(self, path: str, module: Any) -> None:
-        for part in module.modules():
-            if not isinstance(part, torch.jit.ScriptModule):
-                self.modules.setdefault(id(part), (part, dict(vars(part)), dict(part._buffers)))
+        if id(module) in self.modules:
+            return
         for name, parameter in module.named_parameters():
             self.adopt(path, name, parameter)
+        for buffer in module.buffers():
+            if buffer.requires_grad:
+                self.adopt(path, "", buffer)
+            elif is_plain(buffer) and id(buffer) not in self.buffers:
+                self.buffers[id(buffer)] = Loan(buffer)
+                self.references.doubles[id(buffer)] = self.buffers[id(buffer)].double
+        for part in module.modules():
+            self.modules.setdefault(id(part), (part, dict(vars(part))))
+            if not isinstance(part._buffers, dict):  # TorchScript holds them in C++.
+                self.adopt_scripted(part)
+
+    def adopt_scripted(self, module: Any) -> None:
+        import functools
+
+        for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
+            self.references.places[id(module), name] = Place(functools.partial(module._c.setattr, name), tensor)
 
     def adopt(self, path: str, name: str, tensor: Native) -> None:
-        is_plain = tensor.layout == torch.strided and not torch.nn.parameter.is_lazy(tensor)
+        self.paths.setdefault(id(tensor), f"{path}.{name}".strip("."))
         is_trainable = tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
-        if id(tensor) in self.saved or not (
-            is_trainable and is_plain and tensor.is_leaf and (tensor.is_floating_point() or tensor.is_complex())
-        ):
+        if id(tensor) in self.loans or not (is_trainable and is_plain(tensor)):
             return
-        self.saved[id(tensor)] = tensor, tensor.data, tensor.grad, tensor.requires_grad
-        if tensor.requires_grad:
-            self.add(path, name, tensor)
+        self.loans[id(tensor)] = Loan(tensor)
+        self.references.doubles[id(tensor)] = self.loans[id(tensor)].double
+        # The result of an earlier call, kept in an attribute, counts only once it is seen to be used.
+        if tensor.requires_grad and tensor.is_leaf:
+            self.add(path, name, self.loans[id(tensor)])
+
+    def original(self, name: str) -> Native:
+        return self.parameters[name].original
 
     def keep_used(self, run: Function) -> None:
-        from torch.overrides import TorchFunctionMode
+        from .torch_usage import Usage
 
-        met: dict[int, Native] = {}
-        made: dict[int, Native] = {}
-        constants = self.constants
+        def strangers_of_a_run() -> tuple[Usage, list[Native]]:
+            self.bind({}, list(self.parameters))
+            for loan in self.loans.values():
+                loan.double.requires_grad_(loan.original.requires_grad)
+            usage = Usage(self.constants, doubles, self.may_build)
+            try:
+                usage.watch(run)
+            finally:
+                self.written = [snapshot for snapshot in self.constants.values() if snapshot.put_back()]
+                if not usage.has_built:
+                    self.restore()
+            return usage, [tensor for key, tensor in usage.trainable.items() if key not in doubles]
 
-        def tensors_in(value: Any) -> list[Native]:
-            if isinstance(value, (list, tuple)):
-                return [tensor for item in value for tensor in tensors_in(item)]
-            return [value] if isinstance(value, torch.Tensor) else []
-
-        class Watcher(TorchFunctionMode):  # type: ignore[misc]
-            def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-                for tensor in tensors_in([args, list((kwargs or {}).values())]):
-                    if id(tensor) not in made and id(tensor) not in met:
-                        met[id(tensor)] = tensor
-                        if not tensor.requires_grad and tensor.layout == torch.strided and not tensor.is_inference():
-                            constants.setdefault(id(tensor), (tensor, tensor.clone()))
-                result = op(*args, **(kwargs or {}))
-                made.update((id(tensor), tensor) for tensor in tensors_in(result) if id(tensor) not in met)
-                return result
-
-        def leaves_of_one_run() -> dict[int, Native]:
-            met.clear()
-            first = torch.ones((), requires_grad=True).neg().grad_fn._sequence_nr()
-            with Watcher():
-                outputs = run()
-            # TorchScript and C++ pass the mode by, but not the graph. Older nodes belong to the caller.
-            nodes: list[Any] = [getattr(y, "grad_fn", None) for y in outputs]
-            visited, in_graph = set(), {}
-            while nodes:
-                node = nodes.pop()
-                if hasattr(node, "variable"):
-                    in_graph[id(node.variable)] = node.variable
-                elif node is not None and node not in visited and node._sequence_nr() > first:
-                    visited.add(node)
-                    nodes += [parent for parent, _ in node.next_functions]
-            leaves = {key: x for key, x in {**met, **in_graph}.items() if x.requires_grad and x.is_leaf}
-            self.hides_parameters = any(key in self.saved and key not in in_graph for key in leaves)
-            return leaves
-
-        used = leaves_of_one_run()
-        if any(key not in self.saved for key in used):
+        doubles = {id(loan.double) for loan in self.loans.values()}
+        usage, strangers = strangers_of_a_run()
+        if usage.has_built:  # A lazy module has made its parameters, and stays as it is now.
+            self.references.restore()
+            self.modules.clear()
+            self.search()
+            return self.keep_used(run)
+        if strangers:
             # A leaf that the function makes itself is another one each time.
-            again = leaves_of_one_run()
-            for key in [key for key in used if key in again]:
-                self.adopt("", "", used[key])
-        self.keep_only(used)
+            again = strangers_of_a_run()[0].trainable
+            strangers = [tensor for tensor in strangers if id(tensor) in again]
+            del again
+        if strangers:
+            usage.trainable.clear()
+            for tensor in strangers:
+                self.adopt("", "", tensor)
+            doubles = {id(loan.double) for loan in self.loans.values()}
+            self.references.search_everywhere(strangers)
+            known = {id(tensor) for tensor in strangers}
+            usage, strangers = strangers_of_a_run()
+            self.unchecked = [
+                self.paths[id(tensor)] or f"a parameter of shape {list(tensor.shape)}"
+                for tensor in strangers
+                if id(tensor) in known
+            ]
+        used = [loan for loan in self.loans.values() if id(loan.double) in usage.trainable]
+        self.hides_parameters = any(id(loan.double) not in usage.in_graph for loan in used)
+        self.keep_only({id(loan) for loan in used})
+        for loan in used:
+            if not loan.original.is_leaf:
+                self.add(self.paths[id(loan.original)], "", loan)
 
     def value(self, name: str) -> Native:
-        return self.saved[id(self.parameters[name])][1]
+        return self.parameters[name].values
 
     def bound_value(self, name: str) -> Native:
-        return self.value(name).to(self.parameters[name].dtype)
+        return self.parameters[name].copy(self.wider)
 
     def bind(self, inputs: dict[str, Native], wrt: list[str]) -> dict[str, Native]:
-        if not self.saved and not self.modules:
-            return inputs
-        given = {id(tensor): name for name, tensor in self.parameters.items() if name in inputs}
+        if not self.loans and not self.modules:
+            return self.tracked(inputs, wrt)
+        given = {id(loan): name for name, loan in self.parameters.items() if name in inputs}
         dtypes = {tensor.dtype for tensor in inputs.values() if tensor.is_floating_point()}
         # What is not an input follows the inputs: into float64, or wherever the parameters have gone.
-        self.wider = (
-            dict.fromkeys([torch.float32, torch.float16, torch.bfloat16], torch.float64)
-            if dtypes == {torch.float64}
-            else {}
-        )
-        self.wider.update({self.saved[key][1].dtype: inputs[name].dtype for key, name in given.items()})
+        if inputs:
+            narrow = [torch.float32, torch.float16, torch.bfloat16] if dtypes == {torch.float64} else []
+            self.wider = dict.fromkeys(narrow, torch.float64)
+            self.wider.update({self.parameters[name].values.dtype: inputs[name].dtype for name in given.values()})
         wanted = {id(self.parameters[name]) for name in wrt if name in self.parameters}
-        for key, (tensor, data, _, _) in self.saved.items():
-            tensor.grad = None
-            tensor.data = (
-                inputs[given[key]] if key in given else data.to(self.wider.get(data.dtype, data.dtype), copy=True)
+        for loan in self.loans.values():
+            double, name = loan.double, given.get(id(loan))
+            double.grad = None
+            double.data = loan.copy(self.wider) if name is None else inputs[name]
+            double.requires_grad_(
+                id(loan) in wanted or bool(wrt) and self.hides_parameters and loan.original.requires_grad
             )
-            tensor.requires_grad_(key in wanted)
-        if wanted and self.hides_parameters:
-            # A reentrant checkpoint gives its parameters a gradient only if one of its arguments takes one.
-            for name in inputs.keys() - given.values():
-                inputs[name].requires_grad_(inputs[name].is_floating_point())
-        return {**inputs, **{name: self.parameters[name] for name in given.values()}}
+        return self.tracked({**inputs, **{name: self.parameters[name].double for name in given.values()}}, wrt)
 
-    def start(self, inputs: dict[str, Native]) -> None:
+    def tracked(self, inputs: dict[str, Native], wrt: list[str]) -> dict[str, Native]:
+        """A reentrant checkpoint gives its parameters a gradient only if one of its arguments takes one, so there
+        all that takes one in the user's call goes on doing so."""
+        names: Any = self.always_tracked
+        if self.hides_parameters:
+            names = inputs.keys() - self.parameters.keys() if self.as_called is None else self.as_called
+        for name in names if wrt else ():
+            if name in inputs and (inputs[name].is_floating_point() or inputs[name].is_complex()):
+                inputs[name].requires_grad_()
+        return inputs
+
+    def reset(self) -> None:
         torch.clear_autocast_cache()  # It would go on serving the parameters' earlier values.
-        for module, attributes, buffers in self.modules.values():
-            vars(module).update(attributes)
-            for name, buffer in buffers.items():
-                module._buffers[name] = (
-                    None if buffer is None else buffer.to(self.wider.get(buffer.dtype, buffer.dtype), copy=True)
-                )
+        for module, attributes in self.modules.values():
+            members = vars(module)
+            if len(members) != len(attributes):
+                for name in members.keys() - attributes.keys():
+                    del members[name]
+            members.update(attributes)
         for generator, state in self.generators.values():
             generator.set_state(state)
 
+    def start(self, inputs: dict[str, Native]) -> None:
+        self.reset()
+        for snapshot in self.written:
+            snapshot.put_back()
+        for key, loan in self.buffers.items():
+            self.references.doubles[key] = loan.dressed(loan.copy(self.wider))
+        self.references.install()
+        for module, _ in self.modules.values():
+            if isinstance(module, torch.nn.parallel.DistributedDataParallel):
+                vars(module)["forward"] = module.module  # Its own would call on the other ranks.
+
     def restore(self) -> None:
-        self.start({})
-        for module, attributes, buffers in self.modules.values():
-            for name in vars(module).keys() - attributes.keys():
-                del vars(module)[name]
-            module._buffers.update(buffers)
-        for tensor, data, gradient, requires_grad in self.saved.values():
-            tensor.grad = None
-            tensor.data = data
-            tensor.requires_grad_(requires_grad).grad = gradient
-        for key, (tensor, values) in self.constants.items():
-            if key not in self.saved and tensor.shape == values.shape and not torch.equal(tensor, values):
-                tensor.data.copy_(values)
+        self.reset()
+        self.references.restore()
+        for snapshot in self.constants.values():
+            snapshot.put_back()

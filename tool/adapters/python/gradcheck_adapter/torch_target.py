@@ -10,6 +10,7 @@ import torch
 from . import torch_tools, triton_interpreter
 from .errors import CannotStart
 from .framework import ALL_DTYPES, Framework, Function, Native, Row, same_name, same_padding
+from .torch_embeddings import HeldEmbeddings
 from .torch_owned import TorchOwned
 
 DEVICE = "cpu"
@@ -340,6 +341,7 @@ def describe(device: str) -> Framework:
         row_dtypes=tuple(dtype for dtype in ALL_DTYPES if dtype != "int32"),
         has_mutable_tensors=True,
         owned=TorchOwned,
+        holding=HeldEmbeddings,
         seed=seed,
         draws_random=draws_random,
         constant_outputs=constant_outputs,

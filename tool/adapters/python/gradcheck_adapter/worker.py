@@ -49,6 +49,7 @@ class Worker:
         self.stacks = Stacks(self.program, self.values)
         self.has_adjusted = False
         self.first_error: BaseException | None = None
+        self.holders: set[str] = set()  # The ops that have been seen to hold something constant.
 
     def serve(self, channel: Channel) -> None:
         # Steps past the edge of a domain are routine here.
@@ -181,6 +182,12 @@ class Worker:
             return {"unsupported": "a parameter cannot share its tensor with another input"}
         if request.get("parameters") and parameters and not parameters & self.values.keys():
             reply["parameters"] = self.offer_parameters(out)
+        if owned.as_called is not None:
+            reply["as_called"] = owned.as_called
+        if any(step.op in self.holders for step in steps):
+            # What is held comes from the case's own point, and the next call may be at another.
+            with contextlib.suppress(Exception):  # That call will throw too, and report it.
+                self.program.run_within_coverage(self.fresh_inputs([]))
         return reply
 
     def offer_parameters(self, out: Payload) -> Json:
@@ -247,6 +254,7 @@ class Worker:
                 outputs = self.program(call.inputs)
             else:
                 outputs = self.program.run_within_coverage(call.inputs)
+                answer.update(self.remarks())
             if request["outputs"] and (not request["order"] or query is request["queries"][0]):
                 answer["outputs"] = [self.encode(output, out) for output in outputs]
             if gradients:
@@ -263,6 +271,18 @@ class Worker:
         if self.framework.has_mutable_tensors and not query["edits"]:
             answer.update(self.account_for_writes(call))
         return answer
+
+    def remarks(self) -> Json:
+        program, remarks = self.program, {}
+        if program.held:
+            self.holders.update(step.op for step in program.steps)
+            remarks["notes"] = program.held.notes
+        if program.owned.unchecked:
+            remarks["doubt"] = (
+                f"the gradient of {', '.join(program.owned.unchecked)} cannot be checked: only a dense tensor of"
+                " 16 bits or more, which Python code refers to, can be given other values"
+            )
+        return remarks
 
     def fresh_inputs(self, wrt: list[str]) -> Tensors:
         return self.program.owned.bind(

@@ -37,3 +37,28 @@ def test_frameworks_do_not_mix():
     foreign = type("Tensor", (), {"__module__": "torch", "shape": (), "dtype": "float32"})()
     with pytest.raises(TypeError, match="mix frameworks: tensorflow and torch"):
         gradcheck.check(tf.add, X, foreign)
+
+
+def test_a_backward_pass_that_spoils_its_saved_state_fails_twice():
+    @tf.custom_gradient
+    def sine(x):
+        saved = [tf.cos(x)]
+
+        def backward(dy):
+            saved[0] *= dy
+            return saved[0]
+
+        return tf.sin(x), backward
+
+    assert [finding.way for finding in gradcheck.check(sine, X).findings] == ["twice"]
+
+
+def test_state_on_a_stack_fails():
+    kept = []
+
+    @tf.custom_gradient
+    def sine(x):
+        kept.append(x)
+        return tf.sin(x), lambda dy: dy * tf.cos(kept.pop())
+
+    assert [finding.way for finding in gradcheck.check(sine, X).findings] == ["interleaved"]

@@ -246,8 +246,8 @@ def test_bad_use_is_named():
         gradcheck.check(lambda x: x, random(2), wrt="y")
     with pytest.raises(TypeError, match="call it once first"):
         gradcheck.check(nn.LazyLinear(2), random(2))
-    with pytest.raises(ValueError, match="tolerance"):
-        gradcheck.check(torch.sin, random(2), tolerance=1)
+    with pytest.raises(ValueError, match="atol"):
+        gradcheck.check(torch.sin, random(2), atol=1)
 
 
 def test_a_reference_and_a_surrogate():
