@@ -1,39 +1,22 @@
 #include "ops/kernels/linalg.h"
 
-#include <cblas.h>
-
 #include <cmath>
 #include <limits>
 
 #include "ops/error.h"
 #include "ops/kernels/arithmetic.h"
+#include "ops/kernels/blas.h"
 #include "ops/kernels/views.h"
 #include "ops/limits.h"
-
-// LAPACK's Fortran interface. The trailing arguments are the lengths of the character arguments.
-extern "C" {
-// NOLINTBEGIN(readability-identifier-naming)
-void dgetrf_(const blasint* m, const blasint* n, double* a, const blasint* lda, blasint* pivots,
-             blasint* info);
-void dgesvx_(const char* fact, const char* trans, const blasint* n, const blasint* nrhs, double* a,
-             const blasint* lda, double* af, const blasint* ldaf, blasint* pivots, char* equed, double* r,
-             double* c, double* b, const blasint* ldb, double* x, const blasint* ldx, double* rcond,
-             double* ferr, double* berr, double* work, blasint* iwork, blasint* info, std::size_t,
-             std::size_t, std::size_t);
-void dgesvd_(const char* jobu, const char* jobvt, const blasint* m, const blasint* n, double* a,
-             const blasint* lda, double* s, double* u, const blasint* ldu, double* vt, const blasint* ldvt,
-             double* work, const blasint* lwork, blasint* info, std::size_t, std::size_t);
-// NOLINTEND(readability-identifier-naming)
-}
 
 namespace gradcheck {
 namespace {
 
-blasint blas_size(Index size) {
-  if (size > std::numeric_limits<blasint>::max()) {
+int blas_size(Index size) {
+  if (size > std::numeric_limits<int>::max()) {
     reject(ErrorKind::limit_exceeded, "a matrix side of {} is over the limit of BLAS", size);
   }
-  return static_cast<blasint>(size);
+  return static_cast<int>(size);
 }
 
 Tensor transposed(const Tensor& x) { return swap_axes(x, x.rank() - 2, x.rank() - 1); }
@@ -77,25 +60,20 @@ Tensor product(const Tensor& a, const Tensor& b, bool transpose_a, bool transpos
     for (Index task = first; task < last; ++task) {
       const Index batch = task / blocks;
       const Index row = task % blocks * block;
-      cblas_dgemm(CblasRowMajor, transpose_a ? CblasTrans : CblasNoTrans,
-                  transpose_b ? CblasTrans : CblasNoTrans, blas_size(std::min(block, m - row)), blas_size(n),
-                  blas_size(k), 1, &a.floats()[batch * m * k + (transpose_a ? row : row * k)],
-                  blas_size(a.shape().last()), &b.floats()[batch * k * n], blas_size(b.shape().last()), 0,
-                  &y.writable_floats()[(batch * m + row) * n], blas_size(n));
+      blas::multiply(blas_size(std::min(block, m - row)), blas_size(n), blas_size(k),
+                     {&a.floats()[batch * m * k + (transpose_a ? row : row * k)], blas_size(a.shape().last()),
+                      transpose_a},
+                     {&b.floats()[batch * k * n], blas_size(b.shape().last()), transpose_b},
+                     &y.writable_floats()[(batch * m + row) * n]);
     }
   });
   return y;
 }
 
-double lu_determinant(const double* matrix, blasint n) {
+double lu_determinant(const double* matrix, int n) {
   if (n == 0) return 1;
   std::vector<double> lu(matrix, matrix + Index{n} * n);
-  std::vector<blasint> pivots(n);
-  blasint info = 0;
-  dgetrf_(&n, &n, lu.data(), &n, pivots.data(), &info);
-  double product = 1;
-  for (Index i = 0; i < n; ++i) product *= pivots[i] == i + 1 ? lu[i * n + i] : -lu[i * n + i];
-  return product;
+  return blas::determinant(n, lu.data());
 }
 
 /// x = u * diag(s) * vt for each matrix of a batch, and the sign of det(u) * det(vt).
@@ -107,18 +85,13 @@ struct Svd {
         s(Tensor::zeros(x.shape().before(x.rank() - 1))),
         signs(x.size() / (side * side)) {
     if (!all_finite(x)) return;
-    const blasint n = blas_size(side);
-    const blasint work_size = blas_size(64 * side);
-    std::vector<double> work(work_size);
+    const int n = blas_size(side);
     Tensor scratch = x.copy();
     for (Index k = 0; k < std::ssize(signs); ++k) {
       const Index at = k * side * side;
-      blasint info = 0;
-      // LAPACK sees the transpose, so its U is our vt and its VT our u.
-      dgesvd_("A", "A", &n, &n, &scratch.writable_floats()[at], &n, &s.writable_floats()[k * side],
-              &vt.writable_floats()[at], &n, &u.writable_floats()[at], &n, work.data(), &work_size, &info, 1,
-              1);
-      require(info == 0, "the singular value decomposition did not converge");
+      require(blas::decompose(n, &scratch.writable_floats()[at], &u.writable_floats()[at],
+                              &s.writable_floats()[k * side], &vt.writable_floats()[at]),
+              "the singular value decomposition did not converge");
       signs[k] = std::copysign(1, lu_determinant(&u.floats()[at], n) * lu_determinant(&vt.floats()[at], n));
     }
   }
@@ -178,22 +151,12 @@ Tensor solve_columns(const Tensor& a, Tensor columns) {
   if (a.size() == 0 || !all_finite(a)) return x;
   const Index side = a.shape().last();
   const Index count = columns.shape()[columns.rank() - 2];
-  const blasint n = blas_size(side);
-  const blasint nrhs = blas_size(count);
   Tensor scratch = a.copy();
-  std::vector<double> factors(side * side), rows(side), scales(side), work(4 * side);
-  std::vector<double> forward_error(count + 1), backward_error(count + 1);
-  std::vector<blasint> pivots(side), integer_work(side);
   for (Index k = 0; k < a.size() / (side * side); ++k) {
-    char equilibrated = 'N';
-    double inverse_condition = 0;
-    blasint info = 0;
-    dgesvx_("E", "T", &n, &nrhs, &scratch.writable_floats()[k * side * side], &n, factors.data(), &n,
-            pivots.data(), &equilibrated, rows.data(), scales.data(),
-            columns.writable_floats().data() + k * side * count, &n,
-            x.writable_floats().data() + k * side * count, &n, &inverse_condition, forward_error.data(),
-            backward_error.data(), work.data(), integer_work.data(), &info, 1, 1, 1);
-    require(info == 0, "matrix {} of the batch is singular to working precision", k);
+    require(blas::solve(blas_size(side), &scratch.writable_floats()[k * side * side], blas_size(count),
+                        columns.writable_floats().data() + k * side * count,
+                        x.writable_floats().data() + k * side * count),
+            "matrix {} of the batch is singular to working precision", k);
   }
   return x;
 }
