@@ -62,7 +62,12 @@ if(PROJECT_IS_TOP_LEVEL)
 else()
   add_subdirectory(ops EXCLUDE_FROM_ALL)
   add_subdirectory(checkers EXCLUDE_FROM_ALL)
+  gradcheck_sources(formats tool/report/*.cpp)
+  gradcheck_part(report_formats cold ${formats})
+  gradcheck_library(gradcheck_report report_formats)
+  set_target_properties(gradcheck_report PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
+add_subdirectory(tool/cpp)
 # An object of its own, so that the C++ library can go without OpenBLAS.
 set_source_files_properties(ops/kernels/blas.cpp DIRECTORY ops PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

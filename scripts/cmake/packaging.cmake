@@ -10,8 +10,9 @@ write_basic_package_version_file(gradcheckConfigVersion.cmake COMPATIBILITY AnyN
 install(TARGETS gradcheck RUNTIME)
 # scripts/run builds the program alone.
 install(CODE "execute_process(COMMAND \"${CMAKE_COMMAND}\" --build \"${PROJECT_BINARY_DIR}\" --target gradcheck_harness
-                              COMMAND_ERROR_IS_FATAL ANY)")
-install(TARGETS gradcheck_harness ARCHIVE DESTINATION lib)
+                              gradcheck_cpp COMMAND_ERROR_IS_FATAL ANY)")
+install(TARGETS gradcheck_harness gradcheck_cpp ARCHIVE DESTINATION lib)
+install(DIRECTORY tool/cpp/include/ TYPE INCLUDE)
 install(FILES checkers/targets/include/gradcheck_plugin.h TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/gradcheckConfig.cmake ${PROJECT_BINARY_DIR}/gradcheckConfigVersion.cmake
         DESTINATION ${package_dir})
@@ -21,6 +22,7 @@ install(FILES tool/share/gradcheck.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bas
 install(DIRECTORY tool/adapters/python tool/adapters/node DESTINATION ${data_dir}/adapters PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY tool/suites DESTINATION ${data_dir} OPTIONAL PATTERN __pycache__ EXCLUDE PATTERN tests EXCLUDE)
 install(DIRECTORY fuzz/examples/ corpora/examples/ DESTINATION ${data_dir}/examples PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY tool/cpp/example/ DESTINATION ${data_dir}/examples/cpp)
 install(DIRECTORY docs TYPE DOC)
 install(FILES README.md TYPE DOC)
 

@@ -6,7 +6,7 @@ BUILD_PACKAGES=(g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libfmt-dev
 # shellcheck disable=SC2034
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 # shellcheck disable=SC2034
-TEST_PACKAGES=(libgtest-dev git nodejs npm python3 python3-venv parallel file dpkg-dev)
+TEST_PACKAGES=(libgtest-dev libeigen3-dev libceres-dev git nodejs npm python3 python3-venv parallel file dpkg-dev)
 # shellcheck disable=SC2034
 LINT_PACKAGES=(clang-format clang-tidy shellcheck)
 
@@ -34,6 +34,8 @@ has_package() {
     libfmt-dev) has_header fmt/format.h ;;
     libopenblas-dev) has_header openblas_config.h openblas/openblas_config.h ;;
     libgtest-dev) has_header gtest/gtest.h ;;
+    libeigen3-dev) has_header eigen3/Eigen/Core ;;
+    libceres-dev) has_header ceres/ceres.h ;;
     libclang-rt-dev) has_command clang && [[ -n $(find "$(clang -print-resource-dir)/" -name 'libclang_rt.fuzzer*' 2>/dev/null) ]] ;;
     time) [[ -x /usr/bin/time ]] ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;

@@ -52,3 +52,23 @@ def test_an_installation_works_by_itself(tmp_path, way):
     assert "0 tests failed out of 3" in must("ctest", "--test-dir", tmp_path / "build")
     for fuzzer in ["fuzz_kernels", "fuzz_family"]:
         assert "Done 200 runs" in shell(tmp_path / "build" / fuzzer, "-runs=200", "-seed=1", cwd=tmp_path).stderr
+    if way == "cmake":
+        example = tmp_path / "example"
+        must("cmake", "-G", "Ninja", "-S", project / "cpp", "-B", example, f"-DCMAKE_PREFIX_PATH={prefix}")
+        must("cmake", "--build", example)
+        assert "0 tests failed out of 2" in must("ctest", "--test-dir", example)
+        assert "blas" not in must("ldd", example / "arm")
+
+
+def test_nothing_leaks_into_a_project_that_fetches_this_one(tmp_path):
+    source = ["-DGRADCHECK_URL=unused", f"-DFETCHCONTENT_SOURCE_DIR_GRADCHECK={ROOT}"]
+    must("cmake", "-G", "Ninja", "-S", ROOT / "tool/cpp/example", "-B", tmp_path, *source)
+    cache = (tmp_path / "CMakeCache.txt").read_text()
+    assert "CMAKE_BUILD_TYPE:STRING=\n" in cache
+    assert [word for word in ["UNITY", "GRADCHECK_TESTS", "OPENBLAS", "CLI11", "GTest"] if word in cache] == []
+    commands = must("ninja", "-C", tmp_path, "-t", "commands").splitlines()
+    (own,) = [command for command in commands if command.endswith("arm.cpp")]
+    assert " -W" not in own and " -O" not in own and " -f" not in own
+    assert "libgradcheck.a" in commands[-1] and "blas" not in commands[-1]
+    assert "Total Tests: 2" in must("ctest", "--test-dir", tmp_path, "-N")
+    assert must("cmake", "--install", tmp_path, "--prefix", tmp_path / "prefix") and not (tmp_path / "prefix").exists()
