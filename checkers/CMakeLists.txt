@@ -1,10 +1,10 @@
 set(unparsed case/case.cpp case/input_traits.cpp case/generator.cpp case/index_rule.cpp case/reference.cpp)
 gradcheck_sources(method *.cpp ${unparsed} function/*.cpp targets/*.cpp)
 gradcheck_part(checkers_function warm ${method})
-gradcheck_sources(counterpart values/counterpart/*.cpp)
-gradcheck_part(checkers_counterpart tepid ${counterpart})
-gradcheck_sources(values io/binary_tensor.cpp values/*.cpp values/*/*.cpp)
-list(REMOVE_ITEM values ${counterpart})
+gradcheck_sources(route values/*.cpp values/oracle/*.cpp values/compare/*.cpp)
+gradcheck_part(checkers_route tepid ${route})
+gradcheck_sources(values io/binary_tensor.cpp values/*/*.cpp)
+list(REMOVE_ITEM values ${route})
 gradcheck_part(checkers_values hot ${values})
 gradcheck_sources(layers layers/*.cpp diagnosis/*.cpp targets/plugin/*.cpp)
 gradcheck_part(checkers_layers cold ${layers})
@@ -18,7 +18,7 @@ if(GRADCHECK_FUZZ)
   target_compile_options(checkers_process PRIVATE -fsanitize=fuzzer-no-link)
 endif()
 
-gradcheck_library(gradcheck_checkers checkers_function checkers_values checkers_counterpart checkers_layers checkers_process
+gradcheck_library(gradcheck_checkers checkers_function checkers_values checkers_route checkers_layers checkers_process
                   checkers_parsers)
 target_link_libraries(gradcheck_checkers PUBLIC gradcheck_ops ${CMAKE_DL_LIBS})
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "ops/dtype.h"
 #include "ops/parallel.h"
 
@@ -33,6 +35,11 @@ constexpr ByDtype<double> glance_step{0x1p-17, 0x1p-8};
 /// as curvature can make it; and, with this longer step, one whose rounding was too coarse.
 constexpr double curved_glance = 1024;
 constexpr double long_look_step = 0x1p-11;
+/// Where a glance may have crossed a kink, up to this many follow, each with a step that is so much shorter.
+/// A mismatch lasts if it changes by less than the third share from one to the next.
+constexpr int closer_looks = 3;
+constexpr double closer_look_ratio = 8;
+constexpr double lasting_change = 0.25;
 /// In units. Beyond it, few functions resemble their tangent.
 constexpr double coarsest_step = 0x1p-3;
 /// Between neighbouring steps. The extrapolation's coefficients follow from it.
@@ -78,10 +85,32 @@ constexpr int close_up_rungs = 16;
 /// from rounding inside the op, which steps of a few ulps can mistake for a slope.
 constexpr double close_up_sharpness = 16;
 constexpr double close_up_share = 0.25;
+
+// ---- Approximate ops
+
 /// Times a spec's `accuracy`: the derivative of an iteration lags its value by about the number of rounds.
 constexpr double accuracy_margin = 16;
-/// Up to this share of the entry, a mismatch may come from a solver, and the finding says so.
+/// Times what `tolerance` and `accuracy` forgive: an entry is convicted from the first, since the largest
+/// entry is itself approximate, and a probe is followed from the second.
+constexpr double forgiven_in_an_entry = 1.25;
+constexpr double forgiven_in_a_probe = 0.5;
+/// Glances, and entries that are cleared one by one, before many small errors count as a probe's resolution.
+constexpr Index forgiving_glances = 256;
+constexpr int forgiving_hearings = 4;
+/// Up to this share of the largest entry, a mismatch may come from a solver, and the finding says so.
 constexpr double solver_share = 0.05;
+/// In units. A solver's jump is sought within these distances, at so many points and magnifications.
+constexpr std::array<double, 2> scan_reaches{0x1p-3, 0x1p-1};
+constexpr int scan_points = 64;
+constexpr int scan_zooms = 5;
+/// At such a jump, the mismatch changes by one part in this many at least. The jump is no more than the
+/// second figure times the mismatch, unlike that of a router, which changes the whole slope.
+constexpr double rounds_of_a_mismatch = 32;
+constexpr double jump_over_mismatch = 4;
+/// The mismatch is no more than this many jumps: what the rounds left add up to, times the rounds made.
+constexpr double mismatch_over_jump = 1024;
+/// An error that was measured, and not declared, can end in a pass up to this share.
+constexpr double most_measured_tolerance = 1e-2;
 
 // ---- Gross errors, where single entries are lost in rounding
 
@@ -130,6 +159,8 @@ constexpr double fastest_smooth_decay = 256;
 /// this many float32 roundings of 1 or of the input, and by this much less than short steps miss it.
 constexpr double hidden_roundings = 4;
 constexpr double integral_sharpness = 4;
+/// A claim that is this much further from the curve of its neighbours than they are is not confirmed by them.
+constexpr double clear_outlier = 16;
 /// The lengths that are tried, from the coarsest step down.
 constexpr int integral_rungs = 4;
 /// Steps of another size confirm a claim if their bound is this far below the mismatch,
@@ -148,12 +179,9 @@ constexpr double finest_absolute_resolution = 64;
 /// A gradient this far below its bound counts as zero, and gets an absolute resolution.
 constexpr double zero_gradient_ratio = 100;
 /// A resolution that is not worth more work.
-constexpr ByDtype<double> fine_enough{1e-3, 2e-2};
-/// In a float32 model of this size, differences cross kinks at every step, take thousands of calls, and end
-/// no finer than a comparison with float64. That settles it at this resolution, even if it is not close.
-constexpr int tensors_of_a_model = 4;
-constexpr Index elements_of_a_model = 500;
-constexpr double fine_enough_for_a_model = 0.05;
+constexpr ByDtype<double> fine_enough{1e-3, 2e-2, 0.1};
+/// On a large case, a glance that shows no lasting mismatch may be this coarse.
+constexpr double fine_enough_if_large = 2e-2;
 /// The largest bound, as a share of the whole gradient, that still means something.
 constexpr ByDtype<double> coarsest_bound{1e-2, 2e-2};
 /// A glance settles an input if it resolves this much, or the second figure times the root of the size.
@@ -208,32 +236,22 @@ constexpr double jump_ulps = 16;
 /// A pivot within this many roundings of the largest is zero.
 constexpr double rank_roundings = 64;
 
-// ---- Comparison with a wider dtype
+// ---- Oracles. The comparison has its numbers in values/compare/numbers.h.
 
+/// The resolution that an oracle is verified to, by the dtype that it serves,
+constexpr ByDtype<double> oracle_goal{0, 1e-4, 1e-2};
+/// and the bias allowed to it: it may keep the constants of that dtype.
+constexpr ByDtype<double> oracle_bias{0, 4e-6, 1e-3};
 /// Roundings that a value may be off by in any case: a kernel rounds several times, and in the half
 /// types it computes in float32.
 constexpr ByDtype<double> narrow_roundings{0, 32, 4};
-/// In float64 the allowance is a share. That of a gradient admits float32 constants.
-constexpr double float64_output_share = 1e-9;
-constexpr double float64_gradient_share = 2e-7;
-/// Roundings of 1 that a pass which reuses a rounded output loses.
-constexpr ByDtype<double> absolute_roundings{256, 4};
-/// Times that, for a gradient: a stable logsumexp passes 1 - sum(softmax) to its maximum.
-constexpr ByDtype<double> gradient_cancellation{1, 16, 1};
 /// The disturbance that stands for float64's rounding. Algorithms differ by more than one.
 constexpr double float64_disturbance = 0x1p-44;
-/// Roundings by which inputs and dy are disturbed; intermediate results get one.
+/// Roundings by which inputs and dy are disturbed to see their spread.
 constexpr double input_disturbance = 2;
 /// Disturbed runs, and the factor on their spread, since the extremes of so few fall short.
 constexpr int spread_samples = 8;
 constexpr double spread_margin = 4;
-/// Widths of a sampled range that are added on either side, for the same reason.
-constexpr double range_margin = 2;
-/// A range is a kink's if it is this many tolerances wide, and this share of its values.
-constexpr double kink_tolerances = 16;
-constexpr double kink_width_share = 0.1;
-/// A sum over tied elements counts as constant within this many tolerances.
-constexpr double constant_sum_tolerances = 4;
 /// A range this many times dy and the gradient is that of a singularity, and says nothing.
 constexpr double singular_width = 4;
 /// A slope counts as smooth if differences confirm it to this share of dy.
@@ -241,16 +259,6 @@ constexpr double smooth_slope_share = 1e-6;
 /// A result within this factor of the dtype's largest may rightly overflow, a gradient a little sooner.
 constexpr double output_headroom = 2;
 constexpr double gradient_headroom = 4;
-/// Times the whole allowance, where the wide twin is the target itself, whose inner rounding no
-/// disturbance reaches.
-constexpr ByDtype<double> own_twin_margin{1, 256, 4};
-/// Of that, at most this much applies to the spread which the disturbances have measured.
-constexpr double own_twin_spread_margin = 16;
-/// A float32 gradient within this many roundings of that twin's needs no differences of its own, which
-/// could convict nothing so small.
-constexpr double close_roundings = 128;
-/// The bias allowed to that twin: it may keep the constants of the narrow dtype.
-constexpr ByDtype<double> own_twin_bias{0, 1e-5, 1e-3};
 
 // ---- Calls that should agree
 
@@ -258,8 +266,8 @@ constexpr ByDtype<double> own_twin_bias{0, 1e-5, 1e-3};
 /// float64 it is a share, which admits float32 inside.
 constexpr double float64_rerun_share = 1e-6;
 constexpr ByDtype<double> rerun_roundings{0, 128, 8};
-/// Roundings of the outputs that are added to it, for gradients that cancel.
-constexpr ByDtype<double> rerun_absolute_roundings{64, 64, 4};
+/// Roundings of a gradient's terms that are added to it. The half types add in float32.
+constexpr double rerun_absolute_roundings = 64;
 /// Smallest normal numbers that count as zero, since processors flush below one.
 constexpr double flushed_normals = 4;
 /// dy is scaled up and down by this, to show clipping. float16 has room for less.
@@ -324,7 +332,9 @@ constexpr double least_typical_share = 1.0 / 16;
 
 // ---- Budgets. Where one runs out, the verdict is `inconclusive` or the resolution coarser.
 
-/// Inputs plus outputs from which calls are dear.
+/// Inputs plus outputs from which a ladder costs more than it adds to a few glances,
+constexpr Index dear_case = 4096;
+/// and from which calls are dear.
 constexpr Index large_case = 4 * chunk_elements;
 /// Elements that bisection may push through the op for one input, and the limits on its splits.
 constexpr Index split_elements = 4'000'000;

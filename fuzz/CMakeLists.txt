@@ -10,7 +10,7 @@ gradcheck_unit_test(shrink_test gradcheck_fuzz)
 gradcheck_part(harness_choices warm harness/choices.cpp)
 gradcheck_part(harness_kernels cold harness/kernels.cpp harness/family_choices.cpp)
 gradcheck_library(gradcheck_harness harness_kernels harness_choices checkers_function checkers_values
-                  checkers_counterpart checkers_layers checkers_process checkers_parsers
+                  checkers_route checkers_layers checkers_process checkers_parsers
                   ops_plumbing ops_kernels ops_families)
 set_target_properties(gradcheck_harness PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -93,6 +93,9 @@ struct Case {
   /// The share of a gradient's largest entry that an approximate backward pass may be off by; 0 for an exact
   /// one.
   double tolerance = 0;
+  /// If not empty, this is the oracle of a case whose inputs have these dtypes, and is to be wide all
+  /// through.
+  std::vector<DType> narrow_dtypes;
   Ways skipped;
   AskedWays ways;
   /// The ops that the spec's `reference` and `surrogate` name, or nothing.

@@ -401,9 +401,9 @@ void diagnose(Finding& finding, const Subject& subject, const Case& checked, con
   if (exact.precision() > DType::float32) return;
   const Term culprit = finding.witness->entries[0];
   const EntryTable table(
-      subject, exact, values.reference() != nullptr, culprit.tensor, finding.witness->weights,
+      subject, exact, values.follows_catalogue(), culprit.tensor, finding.witness->weights,
       {culprit.index, finding.entry->got, finding.entry->expected, finding.entry->bound, {}}, seed);
-  if (values.has_counterpart() && table.entries.size() == 1 && table.shape.size() > 1)
+  if (values.has_named_oracle() && table.entries.size() == 1 && table.shape.size() > 1)
     return;  // Anything would fit.
   const Diagnostician diagnostician(subject, checked, table, culprit.tensor, seed);
   finding.extent = diagnostician.extent();

@@ -46,8 +46,17 @@ class ChangedCall : public Wrapper {
     Wrapper::restate(witness);
   }
 
- private:
+ protected:
   std::function<void(Request&)> change_;
+};
+
+class OwnCall : public ChangedCall {
+ public:
+  explicit OwnCall(const ChangedCall& call) : ChangedCall(call) {}
+
+  [[nodiscard]] Subject twin(Session& session, const Case& other) const override {
+    return as_a_function_of_its_own(called_with(Wrapper::twin(session, other), change_));
+  }
 };
 
 Tensors in_float64(Tensors tensors) {
@@ -71,7 +80,9 @@ Subject on_target(Session& session, const Case& checked, DType accuracy) {
   return {std::move(function),
           {checked.inputs, checked.input_names, checked.wrt},
           std::move(outputs),
-          {.precision = less_precise(checked.precision(), accuracy), .accuracy = checked.accuracy}};
+          {.precision = less_precise(checked.precision(), accuracy),
+           .accuracy = checked.accuracy,
+           .tolerance = checked.tolerance}};
 }
 
 bool draws_random_numbers(const Subject& subject) {
@@ -81,6 +92,11 @@ bool draws_random_numbers(const Subject& subject) {
 Subject called_with(Subject subject, std::function<void(Request&)> change) {
   subject.function = std::make_shared<ChangedCall>(subject.function, std::move(change));
   return subject;
+}
+
+Subject as_a_function_of_its_own(const Subject& variant) {
+  const auto function = std::make_shared<OwnCall>(dynamic_cast<const ChangedCall&>(*variant.function));
+  return {function, variant, outputs_of(*function), variant.rounding};
 }
 
 }  // namespace gradcheck

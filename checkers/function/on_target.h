@@ -15,4 +15,7 @@ bool draws_random_numbers(const Subject& subject);
 /// taken to stay as they are.
 Subject called_with(Subject subject, std::function<void(Request&)> change);
 
+/// What `called_with` gave, with its own outputs. Its twins are called that way too.
+Subject as_a_function_of_its_own(const Subject& variant);
+
 }  // namespace gradcheck

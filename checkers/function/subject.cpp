@@ -75,7 +75,12 @@ Subject::Subject(FunctionPointer evaluated, Inputs inputs, Tensors results, Roun
     y_sizes = magnitudes_of(usable);
     y_sizes.all_finite = false;
   }
-  natural_scale = y_sizes.largest > 0 ? std::clamp(y_sizes.largest, rounding.absolute_scale, 1.0) : 1;
+  natural_scale = y_sizes.largest > 0 ? std::max(y_sizes.largest, rounding.absolute_scale) : 1;
+  if (natural_scale > model::saturation_scale) {
+    double of_inputs = 1;
+    for (const int input : wrt) of_inputs = std::max(of_inputs, magnitudes_of(x[input].floats()).mean);
+    natural_scale = std::max(natural_scale / of_inputs, model::saturation_scale);
+  }
 }
 
 Tensor Subject::flatten_outputs(const Tensors& tensors) const {

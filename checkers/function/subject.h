@@ -19,6 +19,11 @@ struct Rounding {
   double absolute_scale = 0;
   /// The share by which a forward pass that stops early may be off.
   double accuracy = 0;
+  /// The share of a gradient's largest entry by which the backward pass may be off.
+  double tolerance = 0;
+
+  /// What the two come to, as such a share.
+  [[nodiscard]] double forgiven() const { return std::max(tolerance, model::accuracy_margin * accuracy); }
 };
 
 /// Upstream weights, and the gradient that the target claims for them.
@@ -80,7 +85,7 @@ class Subject : public Inputs {
   Rounding rounding;
   Tensor y;
   Magnitudes y_sizes;
-  /// The size against which a gradient counts as zero: that of the outputs, up to 1.
+  /// The size against which a gradient counts as zero: that of the outputs, over that of large inputs.
   double natural_scale = 1;
 
  private:

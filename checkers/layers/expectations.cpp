@@ -58,10 +58,9 @@ Assessment check_expected_outputs(CaseCheck& check) {
                                    expected.size()));
   }
   const DType precision = rounding_of(check);
-  Tensor spread;
-  Index start = 0;
-  for (int k = 0; k < std::ssize(expected);
-       start += subject.outputs[k].is_float() ? subject.outputs[k].size() : 0, ++k) {
+  Tensors spreads;
+  for (int k = 0, floats = 0; k < std::ssize(expected);
+       floats += subject.outputs[k].is_float() ? 1 : 0, ++k) {
     const Tensor& got = subject.outputs[k];
     if (!expected[k]) continue;
     if (got.shape() != expected[k].shape()) {
@@ -71,8 +70,8 @@ Assessment check_expected_outputs(CaseCheck& check) {
     }
     const auto spread_at = [&](Index i) {
       if (!check.checked.has_reference() || !got.is_float()) return 0.0;
-      if (!spread) spread = check.values.make_reference(subject).output_spread(precision);
-      return spread.floats()[start + i];
+      if (spreads.empty()) spreads = rounding_spread(check.values.in_library(subject), {}, precision);
+      return spreads[floats].floats()[i];
     };
     const auto worst = worst_entry(
         expected[k], [&](Index i) { return got.at(i); }, got.is_float() ? precision : DType::float64,
@@ -96,7 +95,7 @@ Assessment check_expected_gradients(CaseCheck& check) {
     const auto spread_at = [&](Index i) {
       if (!checked.has_reference()) return 0.0;
       if (spreads.empty())
-        spreads = check.values.make_reference(subject).gradient_spread(given.weights, precision);
+        spreads = rounding_spread(check.values.in_library(subject), given.weights, precision);
       return spreads[place].floats()[i];
     };
     const Tensor wanted = along_domain(checked, expected->first, expected->second);

@@ -61,11 +61,12 @@ bool follows_another_convention(CaseCheck& check, const Tensors& expected) {
   bool is_open = false;
   for (const Node& node : checked.nodes) {
     const Case& alone = *check.variants.emplace_back(std::make_shared<const Case>(node_alone(node, slots)));
-    const Subject part = on_target(check.session, alone, check.accuracy);
+    Subject part = on_target(check.session, alone, check.accuracy);
+    part.rounding.precision = less_precise(part.precision(), subject.precision());
     ValueCheck values(check.session, alone, check.options, check.seed);
-    const WideTwin reference = values.make_reference(part);
-    if (reference.compare_outputs(part, subject.precision())) {
-      if (!is_another_convention(node, alone.inputs, reference.exact.outputs, part.outputs)) return false;
+    if (!values.compare_outputs(part).findings.empty()) {
+      if (!is_another_convention(node, alone.inputs, values.in_library(part).outputs, part.outputs))
+        return false;
       is_open = true;
     }
     if (&node == &checked.nodes.back())
@@ -77,26 +78,16 @@ bool follows_another_convention(CaseCheck& check, const Tensors& expected) {
 
 Assessment compare_with_reference(CaseCheck& check) {
   Subject& subject = *check.subject;
-  Assessment result;
-  WideTwin reference = check.values.make_reference(subject);
-  std::optional<Finding> finding = reference.compare_outputs(subject, subject.precision());
-  if (finding && subject.precision() == DType::float64 &&
-      !reference.compare_outputs(subject, DType::float32)) {
-    result.add_note(
-        "the float64 outputs are only as accurate as float32, so the gradient is checked to that precision");
-    subject.rounding.precision = DType::float32;
-    // A framework's own constants are not the spec's to dictate; the user's are.
-    if (!subject.info().runs_users_op(check.checked)) check.accuracy = DType::float32;
-  } else if (finding && follows_another_convention(check, reference.exact.outputs)) {
-    result.add_note(
-        "the target resolves ties or repeated writes in its own way, so its gradient is judged by its own "
-        "forward pass");
+  const DType precision = subject.precision();
+  Assessment result = check.values.compare_outputs(subject);
+  // A framework's own constants are not the spec's to dictate; the user's are.
+  if (subject.precision() != precision && !subject.info().runs_users_op(check.checked))
+    check.accuracy = subject.precision();
+  if (result.findings.empty() || !follows_another_convention(check, check.values.in_library(subject).outputs))
     return result;
-  } else if (finding) {
-    result.findings.push_back(std::move(*finding));
-  }
-  check.values.adopt(std::move(reference));
-  return result;
+  check.values.forget_oracle();
+  return {.notes = {"the target resolves ties or repeated writes in its own way, so its gradient is judged "
+                    "by its own forward pass"}};
 }
 
 Assessment run_and_compare(CaseCheck& check) {
@@ -113,7 +104,7 @@ Assessment run_and_compare(CaseCheck& check) {
                                : fmt::format("the target has no {} for {}", name_of(checked.precision()),
                                              checked.op_label())};
   }
-  if (!checked.reference_op.empty()) return check.values.compare_with_named_reference(*check.subject);
+  if (!checked.reference_op.empty()) return check.values.compare_outputs(*check.subject);
   if (const std::string& reason = check.session.other_meaning; !reason.empty()) {
     // The spec's numbers belong to the catalogue's meaning, and cannot be confirmed.
     if (checked.expect.outputs || !checked.expect.gradients.empty() || checked.dys)

@@ -10,8 +10,9 @@ Assessment check_twice(CaseCheck& check) {
   const Subject variant = called_with(*check.subject, [](Request& request) { request.manner.twice = true; });
   return under(Way::twice, "the backward pass runs a second time on the same graph", [&] {
     const Claims again = std::move(variant.gradients_near({Point()}, check.base.weights)[0]);
-    const bool refuses = again.empty();
-    if (refuses || !find_difference(variant, again, check.base.claims)) return Assessment();
+    if (again.empty())
+      return Assessment{.notes = {"twice was not run: a second backward pass on the same graph throws"}};
+    if (!find_difference(variant, again, check.base.claims)) return Assessment();
     return follow_lead(check, variant, {check.base.weights, again});
   });
 }

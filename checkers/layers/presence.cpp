@@ -111,7 +111,7 @@ Assessment check_presence(CaseCheck& check) {
     check.unrepeatable = find_unrepeatable_gradient(subject, check.base);
   if (!check.unrepeatable) return check_as_called(check);
   // Without a reference, differences of a function that changes between calls mean nothing.
-  return check.values.reference() == nullptr ? Assessment::of(check.unrepeatable) : Assessment();
+  return check.values.follows_catalogue() ? Assessment() : Assessment::of(check.unrepeatable);
 }
 
 }  // namespace gradcheck

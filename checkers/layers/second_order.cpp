@@ -21,7 +21,7 @@ Assessment check_second_order(CaseCheck& check) {
     result.add_note(
         fmt::format("{} elements are at a kink or tie and have no second derivative", kinks.size()));
   const Subject second = lifted(*check.subject, check.base.weights);
-  check.values.turn_to(second, std::move(kinks));
+  check.values.turn_to_second_order(second, std::move(kinks));
   const Trial trial = second.trial(second.random_weights(random_bits(check.seed, 3)));
   result.absorb(verify_and_explain(check, second, trial));
   // The op library's forward mode is its reverse mode, transposed.

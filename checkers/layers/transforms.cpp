@@ -73,22 +73,6 @@ std::vector<std::vector<int>> batchings_of(const Subject& subject) {
   return batchings;
 }
 
-/// The largest error of a gradient, as a share of its 2-norm.
-double worst_share(const Claims& claims, const Claims& expected) {
-  double worst = 0;
-  for (std::size_t place = 0; place < claims.size(); ++place) {
-    double error = 0;
-    double size = 0;
-    for (Index i = 0; i < claims[place].size(); ++i) {
-      if (!std::isfinite(expected[place].at(i))) continue;
-      error = std::hypot(error, claims[place].at(i) - expected[place].at(i));
-      size = std::hypot(size, expected[place].at(i));
-    }
-    if (!(error <= worst * size)) worst = std::isnan(error) ? infinity : error / size;
-  }
-  return worst;
-}
-
 Assessment compare_with_full_precision(CaseCheck& check, const Case& narrow) {
   const Subject& subject = *check.subject;
   if (check.session.load(narrow).unsupported || check.session.run(narrow, {.queries = {Query()}})[0].failure)
@@ -97,15 +81,11 @@ Assessment compare_with_full_precision(CaseCheck& check, const Case& narrow) {
   const Subject variant(cast.function, cast, outputs_of(*cast.function), {.precision = DType::bfloat16});
   if (variant.y.size() != subject.y.size()) return {};
   const Trial trial = variant.trial(subject.on_usable_outputs(variant.random_weights(check.seed)));
-  // Every layer of the op rounds, and no disturbance of the inputs stands for that, so the error must be
-  // gross too.
-  if (worst_share(trial.claims, subject.gradient(trial.weights)) <= model::gross_share(DType::bfloat16))
-    return {};
-  const WideTwin twin(check.values.most_exact(subject), "the same op without autocast", 1, check.seed);
-  if (is_random(subject) || twin.compare_outputs(variant, DType::bfloat16))
-    return {
-        .notes = {"autocast changes the outputs by more than rounding, so its gradient was not compared"}};
-  return twin.compare_gradients(variant, trial);
+  ValueCheck values(check.session, narrow, check.options, check.seed);
+  Assessment result = values.verify(variant, trial);
+  check.session.load(narrow);
+  if (!result.findings.empty() || result.doubt.empty() || values.has_oracle()) return result;
+  return {.notes = {"autocast changes the outputs by more than rounding, so its gradient was not compared"}};
 }
 
 }  // namespace

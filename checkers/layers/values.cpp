@@ -31,10 +31,12 @@ void advise(Finding& finding, const Case& checked, const Subject& subject) {
   if (finding.kind != FindingKind::wrong_gradient || !finding.entry || !subject.info().runs_users_op(checked))
     return;
   if (finding.order == 1 && !checked.has_reference()) advise_on_silent_output(finding, subject);
-  const double share = std::abs(finding.entry->got / finding.entry->expected - 1);
-  if (share < model::solver_share)
-    finding.add_advice(
-        R"(an error this small can come from a rounded constant, or from a solver that stops early, which the spec's "accuracy" allows for)");
+  if (!finding.share || !(*finding.share < model::solver_share)) return;
+  // Other entries may be further off than the one that was found.
+  const double admitting = std::pow(10, std::ceil(std::log10(model::conviction_margin * *finding.share)));
+  finding.add_advice(fmt::format(
+      R"(the error is {:.1e} of the gradient's largest entry; a backward pass that is approximate on purpose can have "tolerance": {:g}, and a forward pass that stops early an "accuracy")",
+      *finding.share, admitting));
 }
 
 Assessment explained(Assessment assessment, const CaseCheck& check, const Subject& subject) {
@@ -43,7 +45,7 @@ Assessment explained(Assessment assessment, const CaseCheck& check, const Subjec
     if (!check.options.thorough) break;
     // After a mishap, the finding stands without a cause.
     attempt([&] {
-      if (!check.values.has_counterpart()) advise(finding, check.checked, subject);
+      if (!check.values.has_named_oracle()) advise(finding, check.checked, subject);
       diagnose(finding, subject, check.checked, check.values, random_bits(check.seed, 2));
       if (finding.mistake == Mistake::straight_through && check.checked.surrogate_op.empty())
         finding.add_advice(
@@ -72,6 +74,10 @@ Assessment check_values(CaseCheck& check) {
       check.given ? explained(check.values.verify(subject, *check.given), check, subject) : Assessment();
   if (result.findings.empty()) result = verify_and_explain(check, subject, check.base);
   result.absorb(Assessment::of(check.unrepeatable));
+  check.subject = check.values.as_measured(subject);
+  if (const double tolerance = check.checked.tolerance; tolerance > 0 && result.passed())
+    result.add_note(
+        fmt::format("the tolerance admits errors of up to {:g} of a gradient's largest entry", tolerance));
   return result;
 }
 

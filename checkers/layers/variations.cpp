@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "checkers/function/on_target.h"
+
 namespace gradcheck {
 
 Point companion_of(const Subject& subject, double share, std::uint64_t seed) {
@@ -16,10 +18,14 @@ Point companion_of(const Subject& subject, double share, std::uint64_t seed) {
 
 std::optional<Term> find_difference(const Subject& subject, const Claims& a, const Claims& b, double scale) {
   const DType precision = subject.precision();
-  const double floor = model::rerun_absolute_roundings(precision) * epsilon(precision) *
-                           std::min(1.0, subject.y_sizes.largest) +
-                       model::flushed_normals * smallest_normal(precision) / std::min(1.0, std::abs(scale));
+  const double tiny = smallest_normal(precision) * (precision == DType::float16 ? epsilon(precision) : 1);
   for (int place = 0; place < std::ssize(a); ++place) {
+    // Terms that cancel leave noise, but a mean's gradient is as much smaller as it has more entries.
+    const double terms = subject.y_sizes.largest * std::min(1.0, static_cast<double>(subject.y.size()) /
+                                                                     static_cast<double>(a[place].size()));
+    const double floor = model::rerun_absolute_roundings * epsilon(std::min(precision, DType::float32)) *
+                             std::min(terms, subject.natural_scale) +
+                         model::flushed_normals * tiny / std::min(1.0, std::abs(scale));
     if (const std::optional<Index> index =
             find_difference(a[place], b[place], scale, model::rerun_share(precision), floor))
       return Term{place, *index};
@@ -61,9 +67,11 @@ bool is_gross(const CaseCheck& check, const Tensor& outputs, Index flat) {
   const Subject& subject = *check.subject;
   const double gap = std::abs(outputs.floats()[flat] - subject.y.floats()[flat]);
   if (gap <= std::sqrt(model::rerun_share(subject.precision())) * subject.y_sizes.largest) return false;
-  const Tensor spread =
-      WideTwin(check.values.most_exact(subject), "", 1, 0).output_spread(subject.precision());
-  return !(gap <= model::layout_spread_margin * spread.floats()[flat]);
+  for (const Tensor& spread : rounding_spread(check.values.most_exact(subject), {}, subject.precision())) {
+    if (flat < spread.size()) return !(gap <= model::layout_spread_margin * spread.floats()[flat]);
+    flat -= spread.size();
+  }
+  return true;
 }
 
 bool is_random(const Subject& subject) {
@@ -71,7 +79,7 @@ bool is_random(const Subject& subject) {
 }
 
 std::vector<Finding> verify_by_itself(CaseCheck& check, const Subject& variant) {
-  const Subject own(variant.function, variant, outputs_of(*variant.function), variant.rounding);
+  const Subject own = as_a_function_of_its_own(variant);
   return follow_lead(check, own, own.trial(own.random_weights(check.seed))).findings;
 }
 

@@ -43,6 +43,7 @@ struct TargetInfo {
   bool shares_memory = false;    ///< Its worker reads and writes tensors in SharedMemory.
   bool takes_plans = false;      ///< It runs many requests in one round trip, and knows their keys.
   bool prefers_float32 = false;  ///< Its users' code seldom sees float64.
+  bool widens = false;           ///< It knows a case's `narrow_dtypes`.
   /// Those that it can run, of the ways that need a target's help.
   Ways ways;
   /// The user's files that it has read, which a run must not overwrite.
@@ -121,6 +122,8 @@ struct Request {
   bool is_tentative = false;
   /// The target may answer the queries together, in any way that it shows to give the same numbers.
   bool may_batch = false;
+  /// In a case with `narrow_dtypes`: each kink and tie goes the way that it goes in those.
+  bool takes_narrow_sides = false;
 
   /// How many times it differentiates.
   [[nodiscard]] int order() const { return mode == Mode::pushforward ? 1 : static_cast<int>(mode); }
@@ -164,6 +167,8 @@ struct Answer {
   std::vector<int> constant_outputs;
   std::vector<int> complex_outputs;
   bool is_random = false;
+  /// In a case with `narrow_dtypes`: the narrowest that values pass through when it runs in those.
+  DType narrowest_dtype = DType::float64;
   std::vector<std::string> notes;  ///< For the report.
   std::string doubt;               ///< What the call holds that cannot be checked.
   std::optional<Failure> failure;

@@ -1,4 +1,4 @@
-"""A mean over many elements has a gradient far smaller than its dy, and so near float32's allowance."""
+"""A mean over many elements has a gradient far smaller than its dy, and is judged on its own scale."""
 
 import pytest
 from support import on, report
@@ -47,13 +47,12 @@ def test_an_error_in_every_dtype_fails(check, shape):
 
 
 @SHAPES
-def test_an_error_in_float32_alone_does_not_pass(check, shape):
+def test_an_error_in_float32_alone_fails(check, shape):
     faults = [{"factor": 1.05}, {"factor": 0}, {"factor": 0, "entries": 1}, {"factor": 1.05, "entries": 1}]
     cases = check(shape, *({**fault, "only_in": "float32"} for fault in faults))
-    assert [case["verdict"] in ("fail", "inconclusive") for case in cases] == [True] * 4
+    assert [case["verdict"] for case in cases] == ["fail"] * 4
 
 
-def test_entries_below_the_allowance_are_judged_together(check):
-    right, halved = check([1024, 512], {}, {"factor": 0.5, "only_in": "float32"})
-    assert (right["verdict"], halved["verdict"]) == ("pass", "inconclusive")
-    assert "differs as a whole in float32" in halved["reason"]
+def test_a_few_entries_among_half_a_million(check):
+    cases = check([1024, 512], {}, {"factor": 1.01, "entries": 3, "only_in": "float32"})
+    assert [case["verdict"] for case in cases] == ["pass", "fail"]

@@ -27,7 +27,7 @@ CASES = {
     "svdvals": ({"a": {"shape": [2, 2], "dtype": "float64", "data": ["-inf", "-inf", 1, 2]}}, "inconclusive"),
     "qr": ({"a": LOW_RANK}, "inconclusive"),
     "eigh": ({"a": [[1.0, 0.0], [0.0, 1.0]]}, "inconclusive"),
-    "rounded": ({"x": {"shape": [1], "dtype": "float32", "data": [-89.5]}}, "inconclusive"),
+    "rounded": ({"x": {"shape": [1], "dtype": "float32", "data": [-89.5]}}, "pass"),  # Flat on either side.
     "det": ({"a": [[2.0, 1.0], [2.0, 1.0]]}, "fail"),
     "masked_root": ({"x": [0.0, -1.0]}, "fail"),
     "leaky_exp": ({"x": {"shape": [2], "dtype": "float32", "data": [89.5, 1]}}, "fail"),

@@ -31,7 +31,7 @@ def check_torch(cases):
     assert message["writes_recorded"].startswith("the forward pass overwrote x")
     assert message["writes_backward"].startswith("the backward pass overwrote dy")
     assert '"overwrites"' in message["writes_forward"]
-    assert '"accuracy"' in message.get("fixed_point_undeclared", cases["fixed_point_undeclared"].get("reason"))
+    assert "a solver stops early" in cases["fixed_point_undeclared"]["notes"][0]
     assert kinds(cases["layer_norm_statistics_named"])[0] == "missing_gradient"
     assert "output 1, 2" in cases["layer_norm_with_statistics"]["notes"][0]
     assert "running_mean" in cases["batch_norm_training"]["notes"][0]

@@ -1,45 +1,22 @@
+// The route, and its last step: the comparison.
 #include "checkers/values/value_check.h"
 
-#include "checkers/case/generator.h"
-#include "checkers/values/counterpart/counterpart.h"
-#include "checkers/values/differences/bisection.h"
+#include "checkers/function/on_target.h"
+#include "checkers/io/input_error.h"
+#include "checkers/values/compare/numbers.h"
+#include "checkers/values/compare/odd_outputs.h"
+#include "checkers/values/compare/stalled_sum.h"
 #include "checkers/values/differences/gross_errors.h"
 #include "checkers/values/full_mode/jacobian.h"
+#include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
 namespace {
 
-bool has_differences(DType precision) { return precision <= DType::float32; }
-
-std::string same_target_in(const Case& wide) {
-  return fmt::format("the same target in {}", name_of(wide.precision()));
-}
-
-void show_in_narrow_dtype(const Subject& subject, const std::string& source, Assessment& result) {
-  for (Finding& finding : result.findings) {
-    if (!finding.entry) continue;
-    finding.source += " on " + source;
-    // It must be the narrow gradient that is shown to be wrong.
-    Witness& witness = *finding.witness;
-    const double got = sum_at(subject.gradient(witness.weights), witness.entries);
-    if (got >= witness.low && got <= witness.high) continue;
-    finding.entry->got = got;
-    witness.request = wrong_entry(subject, witness.entries, witness.weights, got, 0, 0).witness->request;
-  }
-}
-
-/// Whether an error is large for its entry and for its gradient, so that no dtype excuses it.
-bool is_plainly_wrong(const Subject& subject, const Trial& trial, const Finding& finding) {
-  if (!finding.entry) return false;
-  const double typical = magnitudes_of(trial.claims[subject.place_of(finding.input)].stored()).mean;
-  return std::abs(finding.entry->got - finding.entry->expected) >
-         model::solver_share * std::max(std::abs(finding.entry->expected), typical);
-}
-
 /// Differences cannot follow an output that is not finite.
 Trial without_unusable_outputs(const Subject& subject, const Trial& trial) {
   const Tensor weights = subject.on_usable_outputs(trial.weights);
-  return identical(weights, trial.weights) ? trial : Trial{weights, subject.gradient(weights)};
+  return identical(weights, trial.weights) ? trial : subject.trial(weights);
 }
 
 /// An infinite output is harmless if it is a constant, such as the maximum of an empty segment.
@@ -65,269 +42,244 @@ void account_for_non_finite_outputs(const Subject& subject, Assessment& result) 
       has_nan ? "NaN" : "an overflow");
 }
 
+/// The power of two that lifts a float16 gradient clear of the subnormal numbers, as loss scaling does.
+double loss_scale(const Subject& subject, const Claims& truth) {
+  if (subject.precision() != DType::float16) return 1;
+  double least = infinity;
+  double largest = 0;
+  for (const Claim& claim : truth) {
+    const Magnitudes sizes = magnitudes_of(claim.stored());
+    if (sizes.mean > 0) least = std::min(least, sizes.mean);
+    largest = std::max(largest, sizes.largest);
+  }
+  const double wanted = model::scaled_normals * smallest_normal(DType::float16) / least;
+  return power_of_two_below(std::clamp(std::min(wanted, 1 / largest), 1.0, model::most_loss_scale));
+}
+
+/// For a half type: other kinds of dy, under which small faults add up, and a narrow running sum stalls.
+std::vector<TellingTrial> telling_trials(const Subject& subject, const Trial& base, Kin kin,
+                                         bool takes_ones) {
+  std::vector<TellingTrial> trials;
+  if (subject.precision() <= DType::float32 || subject.y.size() < 2) return trials;
+  if (kin != Kin::named) {
+    const Tensor ones = subject.on_usable_outputs(Tensor::filled(subject.y.shape(), 1));
+    // If the call fails, the way itself reports that.
+    if (Claims claims = takes_ones ? results_at(subject, {}, ones) : Claims(); !claims.empty())
+      trials.push_back({{ones, std::move(claims)}, "dy is all ones, as after sum()", Way::ones});
+    return trials;
+  }
+  const Tensor positive = map(base.weights, [](double w) { return std::abs(w); });
+  trials.push_back({subject.trial(positive), "dy is positive"});
+  const Tensor along = zip(positive, subject.y, [](double w, double y) { return y < 0 ? -w : w; });
+  if (!identical(along, positive)) trials.push_back({subject.trial(along), "dy has the signs of the output"});
+  return trials;
+}
+
+/// Whether some entries lie so far below the others that a comparison says nothing of them.
+bool has_faint_entries(const Claims& truth) {
+  return std::ranges::any_of(truth, [](const Claim& claim) {
+    const double faint = model::faint_share * magnitudes_of(claim.stored()).mean;
+    return std::ranges::any_of(claim.stored(), [&](double g) { return g != 0 && std::abs(g) < faint; });
+  });
+}
+
+/// The largest error of a finding's gradient, as far as it is known, as a share of the largest entry.
+double share_of(const Finding& finding, const Claim& claimed, const Claim* truth) {
+  double error = std::abs(finding.entry->got - finding.entry->expected);
+  for (Index i = 0; truth != nullptr && i < claimed.size(); ++i)
+    error = std::fmax(error, std::abs(claimed.at(i) - truth->at(i)));
+  const double largest = magnitudes_of((truth != nullptr ? *truth : claimed).stored()).largest;
+  return error / std::max(largest, std::abs(finding.entry->expected));
+}
+
+void complete(Finding& finding, const Subject& subject, const Trial& trial, const Claims& truth) {
+  if (!finding.entry || finding.kind == FindingKind::wrong_forward) return;
+  const int place = subject.place_of(finding.input);
+  const bool knows_truth = !truth.empty() && identical(finding.witness->weights, trial.weights);
+  if (const double share = share_of(finding, trial.claims[place], knows_truth ? &truth[place] : nullptr);
+      std::isfinite(share) && !finding.share)
+    finding.share = share;
+  if (!trial.claims[place].is_absent()) return;
+  finding.kind = FindingKind::missing_gradient;
+  finding.message = "the backward pass returned no gradient for an input that the output depends on";
+  finding.mistake.reset();
+  finding.diagnosis.clear();
+  finding.jacobian.reset();
+}
+
 }  // namespace
 
-WideTwin ValueCheck::make_reference(const Subject& subject) {
-  return {subject.twin(library_session_, case_), "the float64 reference", 1, seed_};
+Subject ValueCheck::as_measured(Subject subject) const {
+  if (oracle_ && oracle_->narrowest)
+    subject.rounding.precision = less_precise(subject.precision(), *oracle_->narrowest);
+  subject.rounding.tolerance = std::max(subject.rounding.tolerance, solver_error_);
+  return subject;
 }
 
-void ValueCheck::turn_to(const Subject& subject, std::vector<Term> skipped) {
-  skipped_ = std::move(skipped);
-  own_twin_.reset();
-  has_outrun_counterpart_ = counterpart_ && !counterpart_->turn_to_second_order();
-  if (!case_.surrogate_op.empty()) reference_.reset();
-  // With another valid subgradient, the target's gradient is another function than the reference's.
-  if (reference_) reference_.emplace(make_reference(subject));
-  if (reference_ && reference_->compare_outputs(subject, less_precise(subject.precision(), DType::float32)))
-    reference_.reset();
-}
-
-const Subject& ValueCheck::most_exact(const Subject& subject) const {
-  if (has_counterpart())
-    return counterpart_ && counterpart_->exact() != nullptr ? *counterpart_->exact() : subject;
-  if (reference_) return reference_->exact;
-  return own_twin_ ? own_twin_->exact : subject;
-}
-
-Assessment ValueCheck::by_differences(const Subject& subject, const Trial& trial, double bias) const {
-  Differencer differencer(subject);
-  differencer.tuning.bias = std::max(differencer.tuning.bias, bias);
-  Assessment result =
-      verify_by_differences(differencer, without_unusable_outputs(subject, trial), skipped_, seed_);
-  if (!result.ends_the_check()) account_for_non_finite_outputs(subject, result);
+Assessment ValueCheck::compare_gradients(Comparison& comparison, const Subject& subject, const Trial& trial,
+                                         const Claims& truth, bool is_main) {
+  const Subject& exact = oracle_->twin_of(subject);
+  const double scale = is_main ? loss_scale(as_measured(subject), truth) : 1;
+  Assessment result = comparison.gradients(trial, truth, is_main && scale == 1);
+  for (Finding& finding : result.findings) complete(finding, subject, trial, truth);
+  if (scale > 1 && result.findings.empty()) {
+    const Trial scaled = subject.trial(trial.weights * scale);
+    result = comparison.gradients(scaled, exact.gradient(scaled.weights), true);
+  }
+  if (!is_main || !result.findings.empty()) return result;
+  const bool takes_ones = !options_.skipped.contains(Way::ones) && !case_.skipped.contains(Way::ones);
+  for (const TellingTrial& other : telling_trials(as_measured(subject), trial, oracle_->kin, takes_ones)) {
+    Assessment found = comparison.gradients(other, exact.gradient(other.weights), false);
+    say_when(found, other);
+    result.absorb(std::move(found));
+    if (!result.findings.empty()) break;
+  }
   return result;
 }
 
-std::optional<WideTwin> ValueCheck::make_own_twin(DType dtype, const Subject& subject) {
-  std::optional<Case>& wide_case = wide_cases_[dtype];
-  if (!wide_case) {
-    Case wide = case_;
-    convert_floats(wide, dtype);
-    if (adapt_to_target(wide, subject.info()) || wide.precision() >= case_.precision()) return std::nullopt;
-    wide_case = std::move(wide);
-  }
-  if ((dies_when_wide_ && dtype == DType::float64) || session_.load(*wide_case).unsupported)
-    return std::nullopt;
-  WideTwin twin(subject.twin(session_, *wide_case), same_target_in(*wide_case),
-                model::own_twin_margin(subject.precision()), seed_);
-  if (twin.exact.precision() >= subject.precision() || twin.compare_outputs(subject, subject.precision()))
-    return std::nullopt;
-  return twin;
-}
-
-std::optional<Assessment> ValueCheck::by_closeness(const Subject& subject, const Trial& trial) {
-  try {
-    std::optional<WideTwin> twin = make_own_twin(DType::float64, subject);
-    if (!twin) return std::nullopt;
-    const Trial wide = twin->exact.trial(trial.weights);
-    std::optional<Assessment> result = twin->pass_if_close(subject, trial, wide.claims);
-    if (!result || (subject.size() < model::elements_of_a_model && result->resolution &&
-                    result->resolution->value > model::fine_enough_for_a_model))
-      return std::nullopt;
-    const Assessment verified = by_differences(twin->exact, wide, model::own_twin_bias(subject.precision()));
-    const auto is_plain = [&](const Finding& finding) { return is_plainly_wrong(subject, trial, finding); };
-    if (!verified.passed() && std::ranges::none_of(verified.findings, is_plain)) return std::nullopt;
-    result->absorb(verified);
-    const std::string source = same_target_in(*wide_cases_[DType::float64]);
-    show_in_narrow_dtype(subject, source, *result);
-    result->add_note("the gradient was verified through " + source);
-    own_twin_.emplace(std::move(*twin));
+Assessment ValueCheck::compare_by_probes(Comparison& comparison, const Subject& subject, const Trial& trial,
+                                         bool is_main) {
+  std::vector<TellingTrial> trials{{trial}};
+  if (is_main)
+    std::ranges::move(telling_trials(subject, trial, Kin::named, false), std::back_inserter(trials));
+  Assessment result = comparison.by_probes(trials);
+  // Probes of many elements are blunt at kinks, and blind to ties. The op's own outputs can stand in there.
+  if (!comparison.met_kinks || result.ends_the_check() || !case_.surrogate_op.empty() ||
+      subject.precision() > DType::float32)
     return result;
-  } catch (const CallFailed&) {
-    return std::nullopt;  // The op need not work in a dtype that the case does not ask for.
-  } catch (const CutShort& mishap) {
-    if (!mishap.lost) throw;
-    dies_when_wide_ = true;
-    session_.restart_clock();
-    return std::nullopt;
-  }
+  Assessment own = by_differences(subject, trial);
+  return !own.findings.empty() || (own.passed() && !result.passed()) ? own : result;
 }
 
-std::optional<Assessment> ValueCheck::by_wider_dtype(const Subject& subject, const Trial& trial) {
-  std::optional<Assessment> result = by_twin_in(DType::float64, subject, trial);
-  // A fused kernel seldom has float64, but often float32.
-  if (result || has_differences(subject.precision())) return result;
-  result = by_twin_in(DType::float32, subject, trial);
-  if (result && result->findings.empty())
-    result->add_note(
+Assessment ValueCheck::with_oracle(const Subject& subject, const Trial& trial, bool is_main) {
+  const bool is_named = oracle_->kin == Kin::named;
+  const Subject exact = oracle_->twin_of(subject);
+  if (const std::optional<Finding> misfit =
+          is_named ? compare_shapes(exact, subject.outputs) : std::nullopt) {
+    throw InputError(
+        fmt::format("the outputs of {} are not like the op's: {}", oracle_->name, misfit->message),
+        case_.line, case_.surrogate_op.empty() ? "reference" : "surrogate", case_.file);
+  }
+  Trial wide{trial.weights, {}};
+  try {
+    if (!trust_ || trust_->has_gradient) wide.claims = exact.gradient(trial.weights);
+  } catch (const CallFailed& mishap) {
+    if (!is_named || mishap.failure.kind != Failure::Kind::no_gradient) throw;
+  }
+  // The op's own faults are in its wide version too, so that one is verified for each dy.
+  Trust trust = trust_ ? *trust_ : verify_oracle(as_measured(subject), exact, wide, true);
+  if ((trust.has_gradient || !is_named) && (!exact_ || exact.places() >= exact_->places())) exact_ = exact;
+  if (!trust.assessment.findings.empty()) return {.findings = std::move(trust.assessment.findings)};
+
+  Comparison comparison(as_measured(subject), *oracle_, options_.thorough, seed_);
+  Assessment result;
+  if (trust.has_gradient && !trust.assessment.is_final) {
+    result = compare_gradients(comparison, subject, trial, wide.claims, is_main);
+    // Either side may be the wrong one.
+    if (!result.findings.empty() && trust.is_spot_checked) trust = verify_oracle(subject, exact, wide, false);
+    if (trust.is_wrong) result = {};
+  }
+  if (is_named && trust.is_wrong) exact_.reset();
+  // Outputs still say what is right, but a surrogate's gradient may be meant not to follow them.
+  if (!trust.has_gradient && (!trust.is_wrong || case_.surrogate_op.empty()))
+    result = compare_by_probes(comparison, subject, trial, is_main);
+  if (is_named) {
+    trust_ = trust;
+    if (is_main && !result.ends_the_check() && !trust.is_wrong)
+      result.absorb(Assessment::of(find_stalled_sum(subject, exact, oracle_->arithmetic(), trial, seed_)));
+    for (Finding& finding : result.findings) blame_range(finding, subject);
+  }
+  // In float64, differences of the op itself are the finer evidence.
+  if (follows_catalogue() && subject.precision() == DType::float64 && result.findings.empty() &&
+      (!comparison.is_close || has_faint_entries(wide.claims))) {
+    Assessment own = by_differences(subject, trial);
+    if (!own.findings.empty() || (own.passed() && !result.passed())) return own;
+  }
+  if (!result.findings.empty() && !trust.assessment.doubt.empty()) result.add_note(trust.assessment.doubt);
+  result.absorb(std::move(trust.assessment));
+  if (result.passed() && !is_second_order_) result.absorb({.notes = std::move(comparison.accuracy_notes)});
+  if (oracle_->kin == Kin::own && result.findings.empty() && exact.precision() != DType::float64)
+    result.add_note(
         R"(the op does not run in float64; a plain version in the spec's "reference" gives a finer check)");
-  return result;
-}
-
-std::optional<Assessment> ValueCheck::by_twin_in(DType dtype, const Subject& subject, const Trial& trial) {
-  try {
-    std::optional<WideTwin> made = make_own_twin(dtype, subject);
-    if (!made) return std::nullopt;
-    WideTwin& twin = *made;
-    const Subject& wide = twin.exact;
-    const std::string source = same_target_in(*wide_cases_[dtype]);
-    Assessment result = by_differences(wide, {trial.weights, wide.gradient(trial.weights)},
-                                       model::own_twin_bias(subject.precision()));
-    show_in_narrow_dtype(subject, source, result);
-    if (result.passed()) result.absorb(twin.compare_gradients(subject, trial, true));
-    if (result.doubt.empty()) result.add_note("the gradient was verified through " + source);
-    own_twin_.emplace(std::move(twin));
-    return result;
-  } catch (const CallFailed&) {
-    return std::nullopt;  // The op need not work in a dtype that the case does not ask for.
-  } catch (const CutShort& mishap) {
-    if (!mishap.lost || mishap.lost->timed_out) throw;
-    return std::nullopt;
+  if (result.passed() && oracle_->kin == Kin::own) {
+    result.add_note("the gradient was verified through " + oracle_->title);
+    if (oracle_->narrowest && *oracle_->narrowest > case_.precision())
+      result.add_note(
+          fmt::format("the op computes in {} inside, and is held to that", name_of(*oracle_->narrowest)));
   }
-}
-
-std::optional<Assessment> ValueCheck::by_wider_dtype_alone(const Subject& subject, const Trial& trial) {
-  if (subject.precision() != DType::float32) return std::nullopt;
-  if (std::optional<Assessment> close = by_closeness(subject, trial)) return close;
-  Index elements = 0;
-  for (const int input : subject.wrt) elements += subject.x[input].size();
-  if (std::ssize(subject.wrt) < model::tensors_of_a_model || elements < model::elements_of_a_model)
-    return std::nullopt;
-  std::optional<Assessment> wide = by_wider_dtype(subject, trial);
-  if (wide && !wide->findings.empty()) return wide;
-  if (wide && wide->passed() && wide->resolution && wide->resolution->value <= model::fine_enough_for_a_model)
-    return wide;
-  own_twin_.reset();
-  return std::nullopt;
-}
-
-bool ValueCheck::has_counterpart() const {
-  return (!case_.reference_op.empty() || !case_.surrogate_op.empty()) && !case_.expect.error &&
-         !has_outrun_counterpart_;
-}
-
-std::shared_ptr<Counterpart> ValueCheck::make_counterpart(bool is_surrogate) {
-  return std::make_shared<Counterpart>(
-      session_, case_, options_, is_surrogate ? Counterpart::Role::surrogate : Counterpart::Role::reference,
-      [this](const Subject& subject, const Trial& trial) { return by_differences(subject, trial); }, seed_);
-}
-
-Assessment ValueCheck::compare_with_named_reference(Subject& subject) {
-  named_reference_ = make_counterpart(false);
-  return named_reference_->compare_outputs(subject);
-}
-
-Assessment ValueCheck::by_counterpart(const Subject& subject, const Trial& trial, bool is_main) {
-  const bool is_surrogate = !case_.surrogate_op.empty();
-  if (!counterpart_)
-    counterpart_ = named_reference_ && !is_surrogate ? named_reference_ : make_counterpart(is_surrogate);
-  Assessment result =
-      counterpart_->compare_gradients(subject, without_unusable_outputs(subject, trial), is_main);
-  if (result.passed()) account_for_non_finite_outputs(subject, result);
   return result;
 }
 
-Assessment ValueCheck::by_own_means(const Subject& subject, const Trial& trial, bool is_main) {
-  const double fine_enough = model::fine_enough(subject.precision());
-  const auto is_fine = [&](const Assessment& a) {
-    return a.passed() && (!a.resolution || a.resolution->value <= fine_enough);
-  };
-  std::optional<Assessment> first;
-  std::optional<Assessment> second;
-  if (reference_) {
-    first = reference_->compare_gradients(subject, trial);
-    const bool hides_small_entries = first->resolution && first->resolution->absolute;
-    const bool adds_evidence =
-        subject.precision() == DType::float64 || !is_fine(*first) || hides_small_entries;
-    if (first->findings.empty() && options_.thorough && has_differences(subject.precision()) && adds_evidence)
-      second = by_differences(subject, trial);
-    if (!subject.y_sizes.all_finite && first->passed() && !second)
-      account_for_non_finite_outputs(subject, *first);
-  } else if (first = by_wider_dtype_alone(subject, trial); !first) {
-    if (has_differences(subject.precision())) first = by_differences(subject, trial);
-    // A quantiser's stairs may be finer than the narrow dtype's steps, and its zeros then look wrong.
-    const auto is_about_a_zero = [](const Finding& finding) {
-      return finding.entry && finding.entry->got == 0;
+Assessment ValueCheck::without_oracle(const Subject& subject, const Trial& trial) {
+  const DType precision = subject.precision();
+  Assessment result;
+  if (precision <= DType::float32) {
+    // A float64 op that is not plainly smooth may have a narrower dtype inside, which the target can widen.
+    const auto finds_oracle = [&] {
+      if (precision == DType::float64 && subject.info().widens && subject.info().runs_users_op(case_) &&
+          tried_.empty() && !case_.expect.error)
+        try_own_oracle(subject, DType::float64, true);
+      return oracle_ && tried_.size() == 1 && !main_outputs_;
     };
-    if (subject.precision() == DType::float32 && !first->findings.empty() &&
-        std::ranges::all_of(first->findings, is_about_a_zero)) {
-      if (std::optional<Assessment> wide = by_wider_dtype(subject, trial); wide && wide->passed())
-        first = std::move(wide);
-    } else if (subject.precision() != DType::float64 &&
-               (!first || (!first->ends_the_check() && !is_fine(*first)))) {
-      second = by_wider_dtype(subject, trial);
-      if (!second ||
-          (!second->ends_the_check() && !second->passed() && !has_differences(subject.precision()))) {
-        if (std::optional<Finding> gross =
-                find_gross_error(subject, without_unusable_outputs(subject, trial), seed_))
-          second = Assessment::of(std::move(gross));
-      }
-    }
-  }
-  if (!first && !second) {
-    first.emplace().doubt = fmt::format(
+    result = by_differences(subject, trial, {}, finds_oracle);
+    const bool is_fine =
+        result.passed() && (!result.resolution || result.resolution->value <= model::fine_enough(precision));
+    if (result.ends_the_check() || is_fine || precision == DType::float64) return result;
+  } else {
+    result.doubt = fmt::format(
         "differences in {} show no gross error but are too coarse for more, and the op does not run alike in "
         "a wider dtype; name a plain version of it in the spec's \"reference\", or check it with --dtype "
         "float32",
-        name_of(subject.precision()));
+        name_of(precision));
   }
-  const auto coarseness = [](const Assessment& a) {
-    return std::pair(!a.passed(), a.resolution ? a.resolution->value : 0);
-  };
-  Assessment result =
-      !first || (second && (!second->findings.empty() || coarseness(*second) < coarseness(*first)))
-          ? std::move(*second)
-          : std::move(*first);
-  if (is_main && result.findings.empty() && own_twin_ && !has_differences(subject.precision()))
-    result.absorb(compare_for_ones(subject));
-  return result;
+  std::optional<Finding> gross = find_gross_error(subject, trial, seed_);
+  return gross ? Assessment::of(std::move(gross)) : result;
 }
 
-/// A running sum that is kept in a half type stalls when its terms share a sign.
-Assessment ValueCheck::compare_for_ones(const Subject& subject) const {
-  if (options_.skipped.contains(Way::ones) || case_.skipped.contains(Way::ones)) return {};
-  const Tensor ones = subject.on_usable_outputs(Tensor::filled(subject.y.shape(), 1));
-  const std::vector<Claims> claims = subject.gradients_near({Point()}, ones);
-  if (claims[0].empty()) return {};  // The way itself reports that.
-  Assessment result{.findings = own_twin_->compare_gradients(subject, {ones, claims[0]}).findings};
-  for (Finding& finding : result.findings) {
-    finding.way = Way::ones;
-    finding.add_advice("it shows when dy is all ones, as after sum()");
+Assessment ValueCheck::verify(const Subject& subject, const Trial& given, bool is_main) {
+  Assessment result = find_oracle(subject);
+  if (!result.passed()) return result;
+  const Trial trial = without_unusable_outputs(subject, given);
+  // In another layout or way, an op may give other outputs than its oracle, as when it draws other numbers.
+  const bool is_astray =
+      oracle_ && main_outputs_ && !follows_catalogue() && !identical(main_outputs_, subject.y) &&
+      (has_named_oracle() ? draws_random_numbers(subject) : !has_outputs_of(*oracle_, subject));
+  if (is_astray && has_named_oracle()) return result;
+  if (!oracle_ || is_astray) result = without_oracle(subject, trial);
+  if (oracle_ && !is_astray) {
+    if (is_main || !main_outputs_) main_outputs_ = subject.y;
+    result = guarded(*oracle_, [&] { return with_oracle(subject, trial, is_main); });
   }
-  return result;
-}
-
-Assessment ValueCheck::verify(const Subject& subject, const Trial& trial, bool is_main) {
-  Assessment result =
-      has_counterpart() ? by_counterpart(subject, trial, is_main) : by_own_means(subject, trial, is_main);
-  if (result.passed() && result.resolution && result.resolution->value > 1) {
+  // An op need not have a backward pass in a dtype that the case does not ask for.
+  if (oracle_ && oracle_->kin == Kin::own && oracle_->has_failed) {
+    oracle_.reset();
+    exact_.reset();
+    result = without_oracle(subject, trial);
+  }
+  session_.has_open_mismatch = false;
+  if (!result.ends_the_check()) account_for_non_finite_outputs(subject, result);
+  if (result.passed() && result.resolution && result.resolution->value > 1 && !result.resolution->absolute) {
     result.add_doubt(fmt::format("{} resolves this gradient only to {:.2g} times its size; use a wider dtype",
                                  name_of(subject.precision()), result.resolution->value));
   }
-  for (Finding& finding : result.findings) {
-    if (!finding.entry || !trial.claims[subject.place_of(finding.input)].is_absent()) continue;
-    finding.kind = FindingKind::missing_gradient;
-    finding.message = "the backward pass returned no gradient for an input that the output depends on";
-    finding.mistake.reset();
-    finding.diagnosis.clear();
-    finding.jacobian.reset();
-  }
+  for (Finding& finding : result.findings) complete(finding, subject, trial, {});
   return result;
 }
 
 Assessment ValueCheck::verify_every_entry(const Subject& subject, const Trial& trial) {
-  if (has_counterpart()) {
-    return for_each_row_colour(counterpart_->twin(), trial.weights, seed_, [&](const Tensor& weights) {
-      return Assessment{.findings =
-                            counterpart_->compare_gradients(subject, subject.trial(weights), false).findings};
-    });
-  }
-  const WideTwin* const twin =
-      own_twin_ ? &*own_twin_ : (subject.precision() == DType::float64 ? nullptr : reference());
-  if (twin == nullptr) return verify_jacobian(subject, trial, skipped_, seed_);
+  if (!oracle_ || (follows_catalogue() && subject.precision() == DType::float64))
+    return verify_jacobian(as_measured(subject), trial, skipped_, seed_);
+  const Subject exact = oracle_->twin_of(subject);
   Assessment result;
-  if (own_twin_)
-    result =
-        verify_jacobian(twin->exact, {trial.weights, twin->exact.gradient(trial.weights)}, skipped_, seed_);
+  if (oracle_->kin == Kin::own) result = verify_jacobian(exact, exact.trial(trial.weights), skipped_, seed_);
   if (!result.passed()) return result;
-  result.absorb(for_each_row_colour(twin->exact, trial.weights, seed_, [&](const Tensor& weights) {
-    Assessment row = twin->compare_gradients(subject, {weights, subject.gradient(weights)});
-    // A row that rounding swamps takes nothing from what the whole gradient has shown.
-    if (row.resolution && row.resolution->value > 1) {
-      row.resolution.reset();
-      row.add_note("rounding could hide a single entry of the Jacobian in this dtype");
-    }
-    return row;
+  result.absorb(for_each_row_colour(exact, trial.weights, seed_, [&](const Tensor& weights) {
+    Comparison comparison(as_measured(subject), *oracle_, options_.thorough, seed_);
+    const Trial row = subject.trial(weights);
+    const bool is_probed = trust_ && !trust_->has_gradient;
+    return Assessment{.findings = (is_probed ? comparison.by_probes({{row}})
+                                             : comparison.gradients(row, exact.gradient(weights), false))
+                                      .findings};
   }));
   return result;
 }

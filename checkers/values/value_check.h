@@ -1,76 +1,85 @@
 #pragma once
 
 #include "checkers/options.h"
-#include "checkers/targets/builtin.h"
-#include "checkers/values/wide_twin.h"
+#include "checkers/values/compare/comparison.h"
 
 namespace gradcheck {
 
-class Counterpart;
-
-/// Decides whether a subject's gradient has the right values, by the best means that its op and dtype
-/// allow: the spec's surrogate or reference, the op library, finite differences, or the target itself in a
-/// wider dtype.
+/// The one route to a verdict on a gradient's values: find an oracle, verify it by differences, and compare
+/// the op with it. An op with no oracle, as in float64, is verified by differences itself.
 class ValueCheck {
  public:
   ValueCheck(Session& session, const Case& checked, const CheckOptions& options, std::uint64_t seed)
-      : session_(session),
-        case_(checked),
-        options_(options),
-        seed_(seed),
-        library_session_(library_, options) {}
+      : session_(session), case_(checked), options_(options), seed_(seed) {}
 
+  /// Holds the outputs to the spec's `reference`, or else to the catalogue, which becomes the oracle. It may
+  /// lower the subject's precision.
+  Assessment compare_outputs(Subject& subject);
+  /// For a target that follows another convention than the catalogue.
+  void forget_oracle() { oracle_.reset(); }
   /// The op library's view of a catalogue case, whatever the target.
-  WideTwin make_reference(const Subject& subject);
-  /// From now on, gradients are held to this reference.
-  void adopt(WideTwin reference) { reference_.emplace(std::move(reference)); }
-  /// From now on, the subject is another function of the same case. Elements in `skipped` are left alone.
-  void turn_to(const Subject& subject, std::vector<Term> skipped);
-
-  /// Holds the outputs to the spec's `reference`. It may lower the subject's precision.
-  Assessment compare_with_named_reference(Subject& subject);
+  const Subject& in_library(const Subject& subject) { return library().twin_of(subject); }
 
   /// `is_main` for the trial that a pass rests on, and not one that follows a lead.
   Assessment verify(const Subject& subject, const Trial& trial, bool is_main = false);
   /// Every Jacobian entry on its own. Call it after `verify` has passed.
   Assessment verify_every_entry(const Subject& subject, const Trial& trial);
+  /// From now on, the subject is the gradient of the one so far. Elements in `skipped` are left alone.
+  void turn_to_second_order(const Subject& subject, std::vector<Term> skipped);
 
-  /// Null if the op is not in the catalogue, or the target is the reference.
-  [[nodiscard]] const WideTwin* reference() const { return reference_ ? &*reference_ : nullptr; }
+  [[nodiscard]] bool has_oracle() const { return oracle_ != nullptr; }
+  [[nodiscard]] bool follows_catalogue() const { return oracle_ && oracle_->kin == Kin::catalogue; }
   /// Whether gradients are held to the spec's `surrogate` or `reference`.
-  [[nodiscard]] bool has_counterpart() const;
+  [[nodiscard]] bool has_named_oracle() const { return oracle_ && oracle_->kin == Kin::named; }
   /// The subject in the widest dtype at hand.
-  [[nodiscard]] const Subject& most_exact(const Subject& subject) const;
+  [[nodiscard]] const Subject& most_exact(const Subject& subject) const { return exact_ ? *exact_ : subject; }
+  /// The subject with what has been learnt of its rounding: a narrower dtype inside, or a solver's error.
+  [[nodiscard]] Subject as_measured(Subject subject) const;
 
  private:
-  std::shared_ptr<Counterpart> make_counterpart(bool is_surrogate);
-  Assessment by_counterpart(const Subject& subject, const Trial& trial, bool is_main);
-  Assessment by_own_means(const Subject& subject, const Trial& trial, bool is_main);
-  [[nodiscard]] Assessment compare_for_ones(const Subject& subject) const;
-  Assessment by_differences(const Subject& subject, const Trial& trial, double bias = 0) const;
-  /// The target itself in a wider dtype, if it runs there and gives the same outputs. Throws CallFailed.
-  std::optional<WideTwin> make_own_twin(DType dtype, const Subject& subject);
-  /// The wider dtype's verdict, if it is clear, for a float32 gradient that is close to the one there.
-  std::optional<Assessment> by_closeness(const Subject& subject, const Trial& trial);
-  std::optional<Assessment> by_wider_dtype(const Subject& subject, const Trial& trial);
-  std::optional<Assessment> by_twin_in(DType dtype, const Subject& subject, const Trial& trial);
-  /// A verdict in float32 without differences there, if the wider dtype gives one.
-  std::optional<Assessment> by_wider_dtype_alone(const Subject& subject, const Trial& trial);
+  /// What is known of the oracle's own gradient.
+  struct Trust {
+    Assessment assessment;
+    bool has_gradient = true;
+    bool is_wrong = false;
+    bool is_spot_checked = false;
+  };
+
+  Oracle& library();
+  /// What `work` returns, or the doubt that a failure of the oracle amounts to.
+  Assessment guarded(Oracle& oracle, const std::function<Assessment()>& work);
+
+  bool has_outputs_of(Oracle& oracle, const Subject& subject);
+  Assessment find_oracle(const Subject& subject);
+  Assessment try_own_oracle(const Subject& subject, DType dtype, bool widens);
+
+  Assessment by_differences(const Subject& subject, const Trial& trial, std::optional<DType> serves = {},
+                            const std::function<bool()>& gives_way = {});
+  Trust verify_oracle(const Subject& subject, const Subject& exact, const Trial& wide, bool may_spot_check);
+
+  Assessment with_oracle(const Subject& subject, const Trial& trial, bool is_main);
+  Assessment compare_gradients(Comparison& comparison, const Subject& subject, const Trial& trial,
+                               const Claims& truth, bool is_main);
+  Assessment compare_by_probes(Comparison& comparison, const Subject& subject, const Trial& trial,
+                               bool is_main);
+  Assessment without_oracle(const Subject& subject, const Trial& trial);
+  void blame_range(Finding& finding, const Subject& subject);
 
   Session& session_;
   const Case& case_;
   const CheckOptions& options_;
   std::uint64_t seed_;
-  BuiltinTarget library_;
-  Session library_session_;
-  std::optional<WideTwin> reference_;
-  std::map<DType, std::optional<Case>> wide_cases_;
-  bool dies_when_wide_ = false;
-  std::optional<WideTwin> own_twin_;
+  std::shared_ptr<Oracle> library_;
+  std::shared_ptr<Oracle> oracle_;
+  /// Those that were tried. The session may still have their cases loaded.
+  std::vector<std::shared_ptr<Oracle>> tried_;
+  bool has_searched_ = false;
+  bool is_second_order_ = false;
+  std::optional<Trust> trust_;  ///< Of a named oracle, which is verified once.
+  std::optional<Subject> exact_;
+  Tensor main_outputs_;  ///< Of the subject that the oracle was found for.
   std::vector<Term> skipped_;
-  std::shared_ptr<Counterpart> named_reference_;
-  std::shared_ptr<Counterpart> counterpart_;  ///< The one for gradients.
-  bool has_outrun_counterpart_ = false;       ///< At second order, for one without a backward pass.
+  double solver_error_ = 0;
 };
 
 }  // namespace gradcheck

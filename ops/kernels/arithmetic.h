@@ -1,7 +1,6 @@
 #pragma once
 
 #include "ops/parallel.h"
-#include "ops/rounding_noise.h"
 #include "ops/tape.h"
 
 // Elementwise kernels. The operators broadcast.
@@ -43,7 +42,7 @@ Tensor mask_of(const Tensor& x, const Predicate& holds) {
 template <class F, class Slope>
 Tensor unary(const Tensor& x, const F& f, const Slope& slope) {
   return record(
-      with_rounding_noise(map(x, f)), [slope](const Backward& b) { return b.dy * slope(b.x[0], b.y); }, x);
+      map(x, f), [slope](const Backward& b) { return b.dy * slope(b.x[0], b.y); }, x);
 }
 
 std::pair<Tensor, Tensor> broadcast_pair(const Tensor& a, const Tensor& b);
@@ -51,9 +50,9 @@ std::pair<Tensor, Tensor> broadcast_pair(const Tensor& a, const Tensor& b);
 /// Applies f after broadcasting. The pullback sees the broadcast operands; the tape sums back.
 template <class F, class Rule>
 Tensor binary(const Tensor& a, const Tensor& b, const F& f, const Rule& pullback) {
-  if (a.shape() == b.shape()) return record(with_rounding_noise(zip(a, b, f)), pullback, a, b);
+  if (a.shape() == b.shape()) return record(zip(a, b, f), pullback, a, b);
   const auto [left, right] = broadcast_pair(a, b);
-  return record(with_rounding_noise(zip(left, right, f)), pullback, left, right);
+  return record(zip(left, right, f), pullback, left, right);
 }
 
 Tensor operator+(const Tensor& a, const Tensor& b);

@@ -171,7 +171,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, bool transpose_a, bool transpose
     }
     return transpose_b ? matmul(p.dy, p.x[0], true, transpose_a) : matmul(p.x[0], p.dy, !transpose_a, false);
   };
-  return record(with_rounding_noise(product(a, b, transpose_a, transpose_b)), pullback, a, b);
+  return record(product(a, b, transpose_a, transpose_b), pullback, a, b);
 }
 
 Tensor solve(const Tensor& a, const Tensor& b) {

@@ -94,7 +94,7 @@ Tensor softmax(const Tensor& x, int axis) {
     softmax_rows(&x.floats()[at], rows, width, &y.writable_floats()[at]);
   });
   return record(
-      with_rounding_noise(std::move(y)), [](const Backward& b) { return softmax_gradient(b.y, b.dy); }, x);
+      std::move(y), [](const Backward& b) { return softmax_gradient(b.y, b.dy); }, x);
 }
 
 Tensor log_softmax(const Tensor& x, int axis) {

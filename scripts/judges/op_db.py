@@ -21,6 +21,9 @@ import torch_tables
 from torch.utils import _pytree
 
 _OPS = torch_tables.op_table()
+# The factor that is planted in each dtype, and the share of cases that may be inconclusive there.
+_PLANTED = {"float64": 1.001, "float32": 1.001, "bfloat16": 1.25}
+_UNSURE = {"float32": 0.02, "bfloat16": 0.05}
 _PROGRAM = Path(__file__).resolve().parents[2] / "build/gradcheck"
 
 
@@ -43,11 +46,26 @@ def _variables(given: Any) -> list[Any]:
     )
 
 
-def sample(entry: str, number: int, factor: float = 1.0, is_complex: bool = False, **tensors: Any) -> Any:
+@functools.lru_cache(maxsize=4)
+def _arguments(entry: str, number: int, dtype: str) -> Any:
+    """The sample, and its arguments with the constants rounded as the case's inputs are."""
     with torch.random.fork_rng([]):
-        given = _samples(entry, torch.complex128 if is_complex else torch.float64)[number]
+        given = _samples(entry, torch.complex128 if dtype == "complex128" else torch.float64)[number]
+
+    def rounded(leaf: Any) -> Any:
+        is_constant = leaf.is_floating_point() and not leaf.requires_grad and dtype != "complex128"
+        return leaf.to(getattr(torch, dtype)) if is_constant else leaf
+
+    return given, _pytree.tree_map_only(torch.Tensor, rounded, (given.input, given.args, given.kwargs))
+
+
+def sample(entry: str, number: int, factor: float = 1.0, dtype: str = "float64", **tensors: Any) -> Any:
+    """`factor` spoils the gradient in `dtype` alone."""
+    given, arguments = _arguments(entry, number, dtype)
+    is_complex = dtype == "complex128"
     xs = [tensors[f"x{k}"] for k in range(len(tensors))]
-    fresh = iter([x if factor == 1 else torch_tables.Skewed.apply(x, factor) for x in xs])
+    is_spoiled = factor != 1 and xs[0].dtype is getattr(torch, dtype)
+    fresh = iter([torch_tables.Skewed.apply(x, factor) if is_spoiled else x for x in xs])
 
     def replace(leaf: Any) -> Any:
         if leaf is torch.float64 and not is_complex:
@@ -60,9 +78,19 @@ def sample(entry: str, number: int, factor: float = 1.0, is_complex: bool = Fals
             else leaf.to(xs[0].dtype if leaf.is_floating_point() and not is_complex else leaf.dtype, copy=True)
         )
 
-    first, args, kwargs = _pytree.tree_map(replace, (given.input, given.args, given.kwargs))
+    first, args, kwargs = _pytree.tree_map(replace, arguments)
     op = _OPS[entry]
     return given.output_process_fn_grad(op.gradcheck_wrapper(op.op, first, *args, **kwargs))
+
+
+def _gradient_size(f: Any, xs: list[Any], dtype: str) -> float:
+    """The largest true entry at the inputs as that dtype holds them. It raises if the op does not run there."""
+    for kind in (getattr(torch, dtype), torch.float64):
+        rounded = [x.detach().to(getattr(torch, dtype)).to(kind).requires_grad_() for x in xs]
+        ys = [y for y in f(*rounded) if getattr(y, "requires_grad", False)]
+        dys = [torch.rand_like(y) for y in ys]
+        gradients = torch.autograd.grad(ys, rounded, dys, allow_unused=True) if ys else []
+    return max((float(g.to_dense().abs().max()) for g in gradients if g is not None and g.numel()), default=0)
 
 
 def _specs_of(entry: str) -> list[dict[str, Any]]:
@@ -80,7 +108,7 @@ def _specs_of(entry: str) -> list[dict[str, Any]]:
                 f"x{k}": {"shape": list(x.shape), "dtype": dtype, "data": x.flatten().tolist()}
                 for k, x in enumerate(xs)
             }
-            attributes = {"entry": entry, "number": number, "factor": factor}
+            attributes = {"entry": entry, "number": number, "factor": factor, "dtype": dtype}
             return {
                 "name": f"{kind}/{entry}/{number}",
                 "op": "sample",
@@ -94,14 +122,13 @@ def _specs_of(entry: str) -> list[dict[str, Any]]:
             if any(y.is_complex() or y.layout != torch.strided for y in ys) or sum(x.numel() for x in xs) > 3000:
                 continue
             torch.autograd.gradcheck(f, xs, fast_mode=True, check_batched_grad=False)
-            specs.append(spec("float64"))
-            ys = [y for y in ys if y.requires_grad]
-            gradients = torch.autograd.grad(ys, xs, [torch.rand_like(y) for y in ys], allow_unused=True)
-            if any(g is not None and g.numel() and g.to_dense().abs().max() > 1e-6 for g in gradients):
-                specs.append(spec("planted", factor=1.001))
+            for dtype, factor in _PLANTED.items():
+                with contextlib.suppress(Exception):  # Not every op has kernels for every dtype.
+                    size = _gradient_size(f, xs, dtype)
+                    specs.append(spec(dtype, dtype))
+                    if size > 1e-6:
+                        specs.append(spec(f"planted_{dtype}", dtype, factor=factor))
             if number == len(_samples(entry, torch.float64)) // 2:
-                f(*[x.float() for x in xs])
-                specs.append(spec("float32", "float32"))
                 torch.autograd.gradgradcheck(f, xs, fast_mode=True, check_batched_grad=False)
                 specs.append(spec("order2", order=2))
         except Exception:
@@ -115,7 +142,7 @@ def _specs_in_other_ways(entry: str) -> list[dict[str, Any]]:
     for dtype in _OPS[entry].supported_backward_dtypes("cpu") & {torch.float64, torch.complex128}:
         for number, given in enumerate(_samples(entry, dtype)):
             xs = [x.detach().resolve_conj().clone().requires_grad_() for x in _variables(given)]
-            attributes = {"entry": entry, "number": number, "is_complex": dtype.is_complex}
+            attributes = {"entry": entry, "number": number, "dtype": str(dtype).removeprefix("torch.")}
             inputs = {
                 f"x{k}": {
                     "shape": list(x.shape),
@@ -167,7 +194,7 @@ def _main() -> int:
     for case in cases:
         kind = case["name"].split("/")[0]
         counts[kind][case["verdict"]] += 1
-        if case["verdict"] != ("fail" if kind == "planted" else "pass"):
+        if case["verdict"] != ("fail" if kind.startswith("planted") else "pass"):
             print(
                 case["name"],
                 case["verdict"],
@@ -175,11 +202,12 @@ def _main() -> int:
                 file=sys.stderr,
             )
     print(json.dumps(counts))
-    planted = counts.pop("planted")
     is_sound = all(
-        count["fail"] == 0 and count["inconclusive"] <= max(1, sum(count.values()) / 100) for count in counts.values()
+        count["pass" if kind.startswith("planted") else "fail"] == 0
+        and count["inconclusive"] <= max(1, _UNSURE.get(kind.removeprefix("planted_"), 0.01) * count.total())
+        for kind, count in counts.items()
     )
-    return 0 if is_sound and set(planted) == {"fail"} else 1
+    return 0 if is_sound else 1
 
 
 if __name__ == "__main__":

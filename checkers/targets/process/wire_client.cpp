@@ -127,6 +127,7 @@ JsonOut run_header(const Case& loaded, const Request& request, std::span<const Q
   }
   if (request.mode == Mode::pushforward) header["forward"] = true;
   if (request.inspects) header["inspect"] = true;
+  if (request.takes_narrow_sides) header["narrow_sides"] = true;
   JsonOut& list = header["queries"] = JsonOut::array();
   for (const Query& query : queries) {
     JsonOut json = object_for(3);
@@ -171,6 +172,8 @@ std::vector<Answer> answers_in(const JsonOut& reply, const Payload& payload) {
     for (const JsonOut& output : member_or_null(json, "constant_outputs"))
       answer.constant_outputs.push_back(output.get<int>());
     answer.is_random = json.value("random", false);
+    if (json.contains("narrowest")) answer.narrowest_dtype = dtype_named(json.at("narrowest"));
+    if (!is_float(answer.narrowest_dtype)) throw Malformed("the narrowest dtype must be a float dtype");
     for (const JsonOut& note : member_or_null(json, "notes")) answer.notes.push_back(note.get<std::string>());
     answer.doubt = json.value("doubt", "");
     if (const JsonOut& error = member_or_null(json, "error"); !error.is_null()) {
@@ -203,6 +206,7 @@ TargetInfo decode_hello(const Frame& frame) {
     info.standalone_backward = hello.value("standalone_backward", false);
     for (const JsonOut& file : member_or_null(hello, "files")) info.files.push_back(file.get<std::string>());
     info.prefers_float32 = hello.value("prefers_float32", false);
+    info.widens = hello.value("widens", false);
     info.ways = ways_in(hello);
     info.takes_plans = hello.value("plans", false);
     info.shares_memory = hello.value("shared_memory", false);
@@ -223,6 +227,11 @@ Frame encode_load(const Case& loaded, bool is_brisk, Payload room) {
     header["inputs"][loaded.input_names[i]] =
         put_tensor(loaded.inputs[i], frame.payload, loaded.traits_of(i).is_complex);
   if (is_brisk) header["brisk"] = true;
+  for (std::size_t i = 0; i < loaded.narrow_dtypes.size(); ++i) {
+    const DType dtype = loaded.narrow_dtypes[i];
+    header["narrow_dtypes"][loaded.input_names[i]] =
+        loaded.traits_of(i).is_complex ? complex_name_of(dtype) : name_of(dtype);
+  }
   if (!loaded.is_wrt_given && !loaded.has_reference()) header["parameters"] = true;
   const std::vector<std::string> names = loaded.slot_names();
   for (const Node& node : loaded.nodes) {

@@ -11,6 +11,8 @@
 namespace gradcheck {
 namespace {
 
+struct GaveWay {};
+
 /// What the searches of a subject's inputs share.
 struct Context {
   Differencer& differencer;
@@ -18,6 +20,7 @@ struct Context {
   Random random;
   double mean_weight;
   std::map<int, double> joint_bounds;
+  const std::function<bool()>& gives_way;
   Foresight foresight{differencer};
   Assessment result = {};
   /// Some output has followed a small step, so one that stays flat is flat, and not coarsely rounded.
@@ -94,7 +97,7 @@ class InputSearch {
     } else if (!finding_ && elements.size() > 0) {
       examine(elements, true);
     }
-    if (!finding_ && !context_.bands_cleared.contains(place_)) {
+    if (!finding_ && !context_.bands_cleared.contains(place_) && forgiven() == 0) {
       elements = unsettled(elements);
       for (const Elements& band : elements == whole_ ? bands_of_whole() : small_bands(elements)) {
         if (!finding_) examine(band, false);
@@ -168,17 +171,22 @@ class InputSearch {
     return *bands_of_whole_;
   }
 
+  [[nodiscard]] double forgiven() const { return tuning_.forgiven * yardstick_.largest; }
+  [[nodiscard]] bool is_forgiven(double bound) const { return bound <= forgiven() && forgiven() > 0; }
+
   [[nodiscard]] bool glance_suffices(const Probe& probe, bool is_whole) {
     if (probe.mismatches()) return false;
     context_.resolves_small_steps = context_.resolves_small_steps || probe.moved;
     const double root = std::sqrt(static_cast<double>(probe.elements.size()));
     const bool fine = yardstick_.coarseness(probe.bound + probe.unseen) <=
-                      std::max(model::glance_resolution, model::glance_resolution_per_root * root);
+                          std::max({model::glance_resolution, model::glance_resolution_per_root * root,
+                                    2 * tuning_.goal}) ||
+                      is_forgiven(probe.bound + probe.unseen);
     // A band of small entries must be resolved on its own scale, or a ladder may see more.
     return context_.resolves_small_steps &&
            (is_whole ? fine
                      : is_large() ||
-                           probe.bound <= model::glance_resolution_of_band *
+                           probe.bound <= std::max(model::glance_resolution_of_band, tuning_.goal) *
                                               std::max(probe.claim_size, probe.slope_size) ||
                            (fine && is_noise(probe)));
   }
@@ -199,18 +207,68 @@ class InputSearch {
 
   [[nodiscard]] bool is_large() const { return subject_.size() > model::large_case; }
 
+  /// Where calls are dear, or the op is only an oracle, a look that shows no fault need not be sharp.
+  bool settles_coarsely(const Probe& first, bool is_whole) {
+    if (subject_.size() <= model::dear_case && tuning_.goal == 0) return false;
+    const std::optional<Probe> look = first.mismatches() ? prober_.closer_look(first) : first;
+    if (!look || !look->moved) return false;
+    const double bound = look->bound + look->unseen;
+    const double enough = std::max(is_large() ? model::fine_enough_if_large : 0, tuning_.fine_enough);
+    if (is_whole ? yardstick_.coarseness(bound) > enough
+                 : look->bound > enough * look->claim_size && !is_large())
+      return false;
+    context_.resolves_small_steps = true;
+    accept(is_whole ? bound : 0);
+    return true;
+  }
+
+  /// An approximate gradient is a little off in every entry, so glances are halved until each is within what
+  /// is forgiven. False if that leaves a mismatch which so many small errors do not explain.
+  bool settles_forgivingly(Probe root) {
+    std::vector<Probe> open{std::move(root)};
+    const auto mismatch = [](const Probe& p) {
+      return p.gap / std::sqrt(static_cast<double>(p.elements.size()));
+    };
+    Index glances = std::min(model::forgiving_glances, 2 * splits_left_ * model::closer_looks);
+    for (int hearings = model::forgiving_hearings; !open.empty() && !finding_ && glances > 0;) {
+      std::ranges::iter_swap(std::ranges::max_element(open, {}, mismatch), open.end() - 1);
+      const Probe probe = std::move(open.back());
+      open.pop_back();
+      const double unit = scale_of(x_[probe.elements[0]]);
+      if (!probe.mismatches() ||
+          (probe.elements.size() == 1 && probe.gap <= model::forgiven_in_an_entry * forgiven() * unit)) {
+        if (!is_forgiven(probe.bound) && !is_good_enough(probe)) return false;
+      } else if (probe.elements.size() > 1) {
+        for (const Elements& half : probe.elements.halves()) open.push_back(prober_.glance(half));
+        glances -= 2;
+      } else if (hearings-- > 0) {
+        hear(probe.elements[0], probe.mismatched_under);
+      }
+    }
+    for (const Probe& probe : open) {
+      if (!finding_ && !(mismatch(probe) <= model::random_sum_margin * forgiven())) return false;
+      accept(std::max(probe.gap, probe.bound) / model::bounds_to_report);
+    }
+    has_only_small_errors_ = true;
+    return true;
+  }
+
   void examine(Elements elements, bool is_whole) {
     if (subject_.precision() == DType::float64) {
       Probe probe = look_at(elements, is_whole);
+      if (glance_suffices(probe, is_whole)) return accept(is_whole ? probe.bound + probe.unseen : 0);
       open_if_mismatched(probe);
+      if (context_.gives_way && context_.gives_way()) throw GaveWay();
+      if (forgiven() > 0 ? probe.moved && settles_forgivingly(probe) : settles_coarsely(probe, is_whole))
+        return;
       glanced_a_mismatch_ = probe.mismatches() && probe.gap > tuning_.fine_enough * probe.claim_size;
       if (probe.mismatches() && is_large() && std::isfinite(probe.bound)) {
         // A ladder over a large case is dear, and one plainly wrong entry needs none.
         hear(prober_.descend(elements, probe.mismatched_under), probe.mismatched_under);
         if (finding_) return;
         probe = prober_.glance(elements = unsettled(elements));
+        if (glance_suffices(probe, is_whole)) return accept(is_whole ? probe.bound + probe.unseen : 0);
       }
-      if (glance_suffices(probe, is_whole)) return accept(is_whole ? probe.bound + probe.unseen : 0);
     }
     if (is_whole) elements = without_kinks(elements);
     if (finding_ || elements.size() == 0) return;
@@ -274,6 +332,7 @@ class InputSearch {
   }
 
   [[nodiscard]] bool is_good_enough(const Probe& probe) const {
+    if (!probe.mismatches() && is_forgiven(probe.bound)) return true;
     if (probe.mismatches() || yardstick_.coarseness(probe.bound) > tuning_.fine_enough) return false;
     const bool has_own_scale = probe.claim_size > probe.bound / model::zero_gradient_ratio &&
                                probe.elements.size() <= model::few_entries && probe.elements.size() > 1;
@@ -389,8 +448,12 @@ class InputSearch {
     resolution.value = std::max(
         resolution.value,
         resolution.absolute ? model::finest_absolute_resolution * tuning_.eps * yardstick_.output_scale : 0);
+    if (!resolution.absolute)
+      resolution.value =
+          std::max(resolution.value, model::forgiven_in_an_entry * forgiven() / yardstick_.typical);
+    if (has_only_small_errors_) resolution.value = std::min(resolution.value, 1.0);
     result.limit_resolution(resolution);
-    if (!is_meaningful(worst_bound_)) {
+    if (!is_meaningful(worst_bound_) && !is_forgiven(worst_bound_) && !has_only_small_errors_) {
       result.add_doubt(
           fmt::format("differences resolve the gradient of {} only to {:.1e} of its size, because of "
                       "rounding noise, kinks or large outputs; "
@@ -413,6 +476,7 @@ class InputSearch {
   int descents_left_ = model::descents;
   int acquittals_ = 0;
   bool has_moved_ = false;
+  bool has_only_small_errors_ = false;
   bool glanced_a_mismatch_ = false;
   double worst_bound_ = 0;
   std::set<Index> settled_;
@@ -452,9 +516,14 @@ void glance_ahead(Context& context, std::deque<InputSearch>& searches) {
 }  // namespace
 
 Assessment verify_by_differences(Differencer& differencer, const Trial& base,
-                                 const std::vector<Term>& skipped, std::uint64_t seed) {
-  Context context{differencer, base, Random(seed), magnitudes_of(base.weights.floats()).mean,
-                  skipped.empty() ? probe_jointly(differencer, base, ~seed) : std::map<int, double>()};
+                                 const std::vector<Term>& skipped, std::uint64_t seed,
+                                 const std::function<bool()>& gives_way) {
+  Context context{differencer,
+                  base,
+                  Random(seed),
+                  magnitudes_of(base.weights.floats()).mean,
+                  skipped.empty() ? probe_jointly(differencer, base, ~seed) : std::map<int, double>(),
+                  gives_way};
   std::vector<int> places(differencer.subject.places());
   std::iota(places.begin(), places.end(), 0);
   // Zero gradients last: by then the others have shown whether small steps get through the op.
@@ -470,6 +539,8 @@ Assessment verify_by_differences(Differencer& differencer, const Trial& base,
       searches.front().run(skipped);
       differencer.subject.session().has_open_mismatch = false;
     }
+  } catch (const GaveWay&) {
+    return {};
   } catch (const CutShort& mishap) {
     context.result.absorb(assess(mishap));  // What the other inputs have shown stands.
   }

@@ -2,6 +2,7 @@
 
 #include "checkers/values/differences/hidden_rounding.h"
 #include "checkers/values/kinks/singularity.h"
+#include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
 namespace {
@@ -22,8 +23,9 @@ struct Comparison {
   double got = 0;
   double expected = 0;
   double bound = 0;
+  double forgiven = 0;
 
-  [[nodiscard]] double gap() const { return std::abs(got - expected); }
+  [[nodiscard]] double gap() const { return std::max(std::abs(got - expected) - forgiven, 0.0); }
   [[nodiscard]] double allowed() const { return model::conviction_margin * bound; }
   /// How many bounds apart they are. NaN is infinitely far.
   [[nodiscard]] double excess() const {
@@ -45,7 +47,16 @@ class Hearing {
         column_(measure_column(differencer, line, seed)),
         cautious_(allowing_for_rounding(column_)),
         sizes_(magnitudes_of(base.claims[line[0].tensor].stored())),
-        name_(entry_name(subject_, line[0].tensor, line[0].index)) {}
+        name_(entry_name(subject_, line[0].tensor, line[0].index)) {
+    double weighted = 0;
+    for (Index j = 0; j < subject_.y.size(); ++j) {
+      if (column_.value.floats()[j] == 0 || !subject_.is_usable(subject_.y.floats()[j])) continue;
+      moved_outputs_ = std::max(moved_outputs_, std::abs(subject_.y.floats()[j]));
+      weighted = std::max(weighted, std::abs(base.weights.floats()[j] * subject_.y.floats()[j]));
+    }
+    forgiven_ = std::max(model::forgiven_in_an_entry * tuning_.forgiven * sizes_.largest,
+                         tuning_.solver_error * weighted / step());
+  }
 
   Ruling rule(const Tensor& suspicious, Standing standing) {
     const double got = sum_at(base_.claims, line_);
@@ -83,6 +94,10 @@ class Hearing {
   /// The size of an entry that is worth resolving: a typical one, or for a zero gradient that of the outputs.
   [[nodiscard]] double typical() const { return sizes_.mean > 0 ? sizes_.mean : subject_.natural_scale; }
 
+  [[nodiscard]] double step() const {
+    return scale_of(subject_.input(line_[0].tensor).floats()[line_[0].index]);
+  }
+
   [[nodiscard]] bool is_tight(const Comparison& comparison) const {
     return comparison.bound <= tuning_.coarsest * std::max(std::abs(comparison.expected), typical());
   }
@@ -101,12 +116,13 @@ class Hearing {
   /// A backward pass that subtracts numbers near 1, such as 1 - y * y, is accurate only absolutely, and
   /// so is a forward pass that saturates. This is the most that such rounding can come to.
   [[nodiscard]] double cancellation_limit(const Tensor& weights) const {
-    const double step = scale_of(subject_.input(line_[0].tensor).floats()[line_[0].index]);
-    const double scale = std::min(
-        1.0,
-        std::max(sizes_.largest, subject_.natural_scale * std::min(1.0, model::saturation_scale / step)));
+    const double outputs =
+        moved_outputs_ > 0 ? std::min(subject_.natural_scale, std::max(moved_outputs_, subject_.y_sizes.mean))
+                           : subject_.natural_scale;
+    const double scale = std::max(std::min(sizes_.largest, subject_.natural_scale),
+                                  outputs * std::min(1.0, model::saturation_scale / step()));
     // A large argument's own rounding may be left over too, as in the phase of exp(x - logsumexp(x)).
-    const double of_argument = std::min(tuning_.eps * step, tuning_.bias) * sizes_.largest;
+    const double of_argument = std::min(tuning_.eps * step(), tuning_.bias) * sizes_.largest;
     return std::max(model::cancellation_roundings(subject_.precision()) * tuning_.eps * scale,
                     model::conviction_margin * of_argument) *
            magnitudes_of(weights.floats()).largest;
@@ -149,7 +165,8 @@ class Hearing {
     // Two ladders and a margin of 2 stand behind a conviction; the random signs of the weights do the rest.
     const double bound = std::min(estimate.worst_case, model::conviction_margin * estimate.likely) +
                          tuning_.bias * (own_size + estimate.size);
-    return {weights, got, estimate.value, bound + cancellation_floor(weights, got, estimate.value)};
+    return {weights, got, estimate.value, bound + cancellation_floor(weights, got, estimate.value),
+            forgiven_};
   }
 
   [[nodiscard]] std::vector<Comparison> compare_afresh(const Tensors& weights) const {
@@ -225,6 +242,33 @@ class Hearing {
         });
   }
 
+  /// A small element may be added to large ones inside the op, as in a norm, and short steps are then lost
+  /// there. With the rounding of the other elements allowed for, a ladder prefers its longer steps.
+  [[nodiscard]] std::optional<Comparison> with_longer_steps(const Comparison& comparison) const {
+    Point point;
+    for (int place = 0; place < subject_.places(); ++place) {
+      const Tensor& x = subject_.input(place);
+      Tensor nudged = x.copy();
+      for (Index i = 0; i < x.size(); ++i)
+        nudged.writable_floats()[i] *=
+            1 + model::claim_nudge * tuning_.eps * signed_unit(random_bits(~seed_, i), 0);
+      for (const Term& term : line_) {
+        if (term.tensor == place) nudged.writable_floats()[term.index] = x.floats()[term.index];
+      }
+      point.push_back({subject_.wrt[place], {}, nudged.converted_to(DType::float64).converted_to(x.dtype())});
+    }
+    Differencer cautious(subject_);
+    cautious.tuning = tuning_;
+    cautious.inner_noise = zip(subject_.forward({point})[0], subject_.y, [](double a, double b) {
+      return std::isfinite(a - b) ? std::abs(a - b) / model::claim_nudge : 0;
+    });
+    const Comparison second =
+        compare(comparison.weights, comparison.got, measure_column(cautious, line_, seed_));
+    return !second.convicts() && model::integral_sharpness * second.gap() < comparison.gap()
+               ? std::optional(second)
+               : std::nullopt;
+  }
+
   /// Just before a tail cancels to nothing, both passes stand on their last stair, and the claim
   /// vanishes a little further on.
   [[nodiscard]] bool is_last_stair(const Comparison& comparison) const {
@@ -251,6 +295,11 @@ class Hearing {
               .hidden_noise = hidden->noise};
     if (is_last_stair(comparison))
       return {.bound = comparison.gap() / magnitudes_of(comparison.weights.floats()).largest};
+    if (const std::optional<Comparison> second = comparison.gap() < model::solver_share * sizes_.largest
+                                                     ? with_longer_steps(comparison)
+                                                     : std::nullopt)
+      return {.bound = std::max(second->bound, second->gap()) /
+                       magnitudes_of(comparison.weights.floats()).largest};
     if (is_right_at_another_scale(comparison)) {
       return {.doubt =
                   fmt::format("the op has different slopes at different scales near {}, and the gradient is "
@@ -259,7 +308,7 @@ class Hearing {
                               name_)};
     }
     Finding finding = wrong_entry(subject_, line_, comparison.weights, comparison.got, comparison.expected,
-                                  comparison.allowed());
+                                  comparison.allowed() + forgiven_);
     finding.source = "finite differences";
     if (single && single->second.convicts() && line_.size() == 1) {
       const Term output = subject_.output_entry(single->first);
@@ -314,7 +363,8 @@ class Hearing {
   [[nodiscard]] std::optional<Ruling> rule_at_kink(double got, Standing standing) const {
     const std::optional<Hull> hull = one_sided_hull();
     if (!hull) return std::nullopt;
-    const double slack = model::conviction_margin * hull->bound + cancellation_floor(base_.weights, got, 0);
+    const double slack =
+        model::conviction_margin * hull->bound + cancellation_floor(base_.weights, got, 0) + forgiven_;
     if (got >= hull->low - slack && got <= hull->high + slack)
       return Ruling{.bound = hull->bound, .at_kink = !hull->both_sides || hull->high - hull->low > 2 * slack};
     if (standing == Standing::outside && hull->both_sides) return Ruling{invalid_subgradient(got, *hull)};
@@ -348,6 +398,8 @@ class Hearing {
   Slopes cautious_;
   Magnitudes sizes_;
   std::string name_;
+  double moved_outputs_ = 0;  ///< The largest output that the line moves.
+  double forgiven_ = 0;
 };
 
 }  // namespace

@@ -6,6 +6,23 @@
 
 namespace gradcheck {
 
+namespace {
+
+/// Whether the middle one of nine evenly spaced claims is off the curve of the others, as inside a branch for
+/// small arguments. It adds too little to their integral to spoil it.
+bool stands_out(const std::vector<double>& claims, double gap) {
+  constexpr std::array<double, 9> even{1, -8, 28, -56, 70, -56, 28, -8, 1};
+  constexpr std::array<double, 9> odd{-1, 6, -14, 14, 0, -14, 14, -6, 1};
+  const auto residual = [&](const std::array<double, 9>& weights) {
+    return std::abs(std::inner_product(weights.begin(), weights.end(), claims.begin(), 0.0)) / even[4];
+  };
+  // A steep tail strays from a polynomial too, but on one side only.
+  return model::integral_sharpness * residual(even) > gap &&
+         model::clear_outlier * residual(odd) < residual(even);
+}
+
+}  // namespace
+
 std::optional<HiddenRounding> find_hidden_rounding(const Differencer& differencer,
                                                    const std::vector<Term>& line, const Tensor& weights,
                                                    double got, double gap, std::uint64_t seed) {
@@ -52,6 +69,7 @@ std::optional<HiddenRounding> find_hidden_rounding(const Differencer& difference
     std::vector<double> steps(shares.size());
     for (std::size_t k = 0; k < steps.size(); ++k) steps[k] = h * (static_cast<double>(k) / 4 - 1);
     const std::vector<double> claims = claims_at(steps);
+    if (stands_out(claims, gap)) break;
     const double integral =
         length * std::inner_product(shares.begin(), shares.end(), claims.begin(), 0.0) / 180;
     const double miss = std::abs(integral - change);

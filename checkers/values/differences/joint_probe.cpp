@@ -25,15 +25,18 @@ void probe_group(Differencer& differencer, const Trial& base, std::span<const in
   const Slopes slopes = glances ? differencer.glance(direction) : differencer.ladder(direction);
   const Estimate measured = weigh(slopes, base.weights);
   const Projection claimed = project(subject, base.claims, direction, unit);
-  const double bound =
-      measured.bound() + tuning.glance_bias * (unit * std::sqrt(claimed.squares) + measured.size);
-  if (!slopes.moved || !(std::abs(claimed.sum - measured.value) <= bound)) {
+  const double gap = std::abs(claimed.sum - measured.value);
+  double bound = measured.bound() + tuning.glance_bias * (unit * std::sqrt(claimed.squares) + measured.size);
+  if (gap <= bound + tuning.goal / model::bounds_to_report * unit * std::sqrt(claimed.squares / elements))
+    bound = std::max(bound, gap);
+  if (!slopes.moved || !(gap <= bound)) {
     probe_group(differencer, base, places.first(places.size() / 2), random, bounds);
     return probe_group(differencer, base, places.subspan(places.size() / 2), random, bounds);
   }
-  const double fine =
-      glances ? std::max(model::glance_resolution, model::glance_resolution_per_root * std::sqrt(elements))
-              : 1;
+  const double fine = glances
+                          ? std::max({model::glance_resolution,
+                                      model::glance_resolution_per_root * std::sqrt(elements), tuning.goal})
+                          : 1;
   for (std::size_t k = 0; k < places.size(); ++k) {
     if (!yardsticks[k].resolution(bound).absolute && yardsticks[k].coarseness(bound) <= fine)
       bounds[places[k]] = bound;

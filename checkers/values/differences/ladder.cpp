@@ -102,9 +102,10 @@ DType inner_dtype(const std::vector<double>& outputs) {
 
 class Ladder {
  public:
-  Ladder(const Subject& subject, const Tuning& tuning, int side, double finest, double input_scale)
-      : y_(subject.y.floats()),
-        tuning_(tuning),
+  Ladder(const Differencer& differencer, int side, double finest, double input_scale)
+      : y_(differencer.subject.y.floats()),
+        inner_noise_(differencer.inner_noise.floats()),
+        tuning_(differencer.tuning),
         side_(side),
         input_scale_(input_scale),
         step_(finest),
@@ -163,7 +164,6 @@ class Ladder {
       const Climber* const c = slots_[j] >= 0 ? &climbers_[slots_[j]] : nullptr;
       if (c != nullptr && !(stairs_are_meant && may_be_flat(*c, j))) {
         best = choose(*c, j, quantum, slopes);
-        best.bound += tuning_.solver_error * std::abs(y_[j]);
       }
       slopes.value.writable_floats()[j] = best.value;
       slopes.bound.writable_floats()[j] = std::isnan(best.bound) ? infinity : best.bound;
@@ -186,7 +186,8 @@ class Ladder {
   /// The shortest distance that a slope of the current window spans.
   [[nodiscard]] double window_step() const { return step_ / (side_ == 0 ? 16 : 64); }
   [[nodiscard]] double rounding(Index j, double move) const {
-    return tuning_.eps * (std::abs(y_[j]) + move) + tuning_.tiny;
+    return tuning_.eps * (std::abs(y_[j]) + move) + tuning_.tiny +
+           (inner_noise_.empty() ? 0 : inner_noise_[j]);
   }
 
   void start(Index j, double up, double down) {
@@ -260,6 +261,7 @@ class Ladder {
   }
 
   std::span<const double> y_;
+  std::span<const double> inner_noise_;
   const Tuning& tuning_;
   int side_;
   double input_scale_;
@@ -300,14 +302,15 @@ std::vector<Slopes> Differencer::slopes_between(const Tensors& ends) const {
   return results;
 }
 
+Slopes Differencer::look(const Direction& direction, double step) const {
+  const Tensors ends =
+      subject.forward({point_along(subject, direction, step), point_along(subject, direction, -step)});
+  return central_slopes(ends[0], ends[1], subject.y, tuning, step);
+}
+
 Slopes Differencer::second_look(const Direction& direction, double step) const {
-  const auto at = [&](double h) {
-    const Tensors ends =
-        subject.forward({point_along(subject, direction, h), point_along(subject, direction, -h)});
-    return central_slopes(ends[0], ends[1], subject.y, tuning, h);
-  };
-  Slopes slopes = at(step);
-  const Slopes coarse = at(2 * step);
+  Slopes slopes = look(direction, step);
+  const Slopes coarse = look(direction, 2 * step);
   slopes.value =
       zip(slopes.value, coarse.value, [](double near, double far) { return near + (near - far) / 3; });
   slopes.bound = zip(slopes.bound, coarse.bound, [](double near, double far) { return std::max(near, far); });
@@ -343,7 +346,7 @@ int Differencer::rungs(const Direction& direction) const {
 Slopes Differencer::climb(const Direction& direction, int side, double finest, int rungs,
                           const Tensor* weights, std::vector<Estimate>* windows) {
   const auto batch = static_cast<int>(std::clamp<Index>(16 * chunk_elements / subject.size(), 1, rungs));
-  Ladder ladder(subject, tuning, side, finest, input_scale(direction));
+  Ladder ladder(*this, side, finest, input_scale(direction));
   for (int first = 0; first < rungs; first += batch) {
     std::vector<Point> points;
     for (int rung = first; rung < std::min(first + batch, rungs); ++rung) {

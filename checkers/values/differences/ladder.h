@@ -23,6 +23,8 @@ class Differencer {
 
   /// Like a glance, from central differences at `step` and at twice that, which cancels the curvature.
   [[nodiscard]] Slopes second_look(const Direction& direction, double step) const;
+  /// A glance with another step.
+  [[nodiscard]] Slopes look(const Direction& direction, double step) const;
 
   /// Central differences on a ladder of steps, extrapolated, with measured noise.
   Slopes ladder(const Direction& direction) { return climb(direction, 0, nullptr, nullptr); }
@@ -50,6 +52,7 @@ class Differencer {
 
   const Subject& subject;
   Tuning tuning;
+  Tensor inner_noise;  ///< If present: a rounding of each output that a ladder adds to that of its size.
   bool looks_for_kinks = false;  ///< Whether a glance says `is_rough`, which takes another pass.
 
  private:

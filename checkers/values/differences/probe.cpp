@@ -61,13 +61,23 @@ double Yardstick::coarseness(double bound) const {
 Probe Prober::compare(const Direction& direction, const Slopes& slopes, double bias, double spread) const {
   const Subject& subject = differencer_.subject;
   const double unit = std::max(yardstick.largest, std::numeric_limits<double>::min());
+  const Tuning& tuning = differencer_.tuning;
+  double moved = 0;
+  for (const Move& move : direction) moved += static_cast<double>(move.elements.size());
   const auto under = [&](const Tensor& weights, const Claims& claims) {
     const Estimate measured = weigh(slopes, weights);
     const Projection claimed = project(subject, claims, direction, unit);
     const double size = unit * std::sqrt(claimed.squares);
     Probe probe{direction[0].elements, std::abs(claimed.sum - measured.value),
                 measured.bound() + bias * (size + measured.size), size};
-    if (!(probe.gap <= probe.bound)) probe.mismatched_under = weights;
+    probe.lean = claimed.sum - measured.value;
+    const double negligible = std::max(tuning.goal / model::bounds_to_report * size / std::sqrt(moved),
+                                       model::forgiven_in_a_probe * tuning.forgiven * yardstick.largest);
+    if (probe.gap <= probe.bound + negligible) {
+      probe.bound = std::max(probe.bound, probe.gap);
+    } else {
+      probe.mismatched_under = weights;
+    }
     probe.moved = slopes.moved;
     probe.slope_size = measured.size;
     return probe;
@@ -88,6 +98,7 @@ Probe Prober::compare_glance(const Direction& direction, const Slopes& slopes, d
   const Tuning& tuning = differencer_.tuning;
   const double spread = model::spread_within_a_glance / std::sqrt(static_cast<double>(slopes.value.size()));
   Probe probe = compare(direction, slopes, tuning.glance_bias, spread);
+  probe.direction = direction;
   probe.unseen = yardstick.weight * differencer_.absorbed_by_a_glance() * tuning.glance_step / step;
   return probe;
 }
@@ -95,6 +106,29 @@ Probe Prober::compare_glance(const Direction& direction, const Slopes& slopes, d
 Probe Prober::second_look(const Elements& elements, double step) {
   const Direction direction{{place_, elements, random_.bits(), differencer_.tuning.glance_bits}};
   return compare_glance(direction, differencer_.second_look(direction, step), step);
+}
+
+std::optional<Probe> Prober::closer_look(Probe last) {
+  std::optional<Probe> best;
+  double step = differencer_.tuning.glance_step;
+  // Other weights serve outputs of very different sizes, and change with the step.
+  for (int look = 0; look < model::closer_looks && identical(last.mismatched_under, base_.weights); ++look) {
+    const double longer = std::exchange(step, step / model::closer_look_ratio);
+    Probe probe = compare_glance(last.direction, differencer_.look(last.direction, step), step);
+    if (std::abs(probe.lean - last.lean) <= model::lasting_change * last.gap) {
+      telling_step_ = longer;
+      return std::nullopt;
+    }
+    if (!probe.mismatches()) return model::conviction_margin * probe.bound < last.gap || best ? probe : best;
+    // Noise gives another gap each time, but one may be small by chance.
+    if (const double noise = std::max(probe.gap, last.gap); noise < (best ? best->bound : infinity)) {
+      best = probe;
+      best->bound = noise;
+      best->mismatched_under = {};
+    }
+    last = std::move(probe);
+  }
+  return best;
 }
 
 Direction Prober::direction_of_glance(std::size_t number, const Elements& elements) const {
@@ -127,7 +161,10 @@ Index Prober::descend(Elements elements, const Tensor& weights) {
     for (std::size_t k = 0; k < halves.size(); ++k) {
       const Direction direction{{place_, halves[k], seed, differencer_.tuning.glance_bits}};
       gaps[k] = std::abs(project(subject, claims, direction, 1).sum -
-                         weigh(differencer_.glance(direction), weights).value);
+                         weigh(telling_step_ > 0 ? differencer_.look(direction, telling_step_)
+                                                 : differencer_.glance(direction),
+                               weights)
+                             .value);
     }
     elements = halves[gaps[1] > gaps[0] ? 1 : 0];
   }

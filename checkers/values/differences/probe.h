@@ -33,6 +33,8 @@ struct Probe {
   bool on_a_stair = false;
   /// The size that the claim would have if the outputs' terms did not happen to cancel.
   double slope_size = 0;
+  Direction direction = {};
+  double lean = 0;    ///< The gap, with its sign.
   double unseen = 0;  ///< A slope that an output which stayed put could be hiding.
 
   [[nodiscard]] bool mismatches() const { return static_cast<bool>(mismatched_under); }
@@ -58,6 +60,9 @@ class Prober {
     return compare_glance(direction, foresight_.glance(direction), differencer_.tuning.glance_step);
   }
   Probe second_look(const Elements& elements, double step);
+  /// Follows a glance that mismatched with ever shorter steps, which cross fewer kinks and feel less
+  /// curvature. Nothing if the gap lasts, as a fault's does, or if the steps become too short to show it.
+  std::optional<Probe> closer_look(Probe last);
   Probe climb(const Elements& elements);
   /// Follows the larger mismatch down to one element, with two calls for each half.
   Index descend(Elements elements, const Tensor& weights);
@@ -77,6 +82,7 @@ class Prober {
   int place_;
   std::uint64_t glance_seed_;
   std::size_t glances_ = 0;
+  double telling_step_ = 0;  ///< At which a mismatch has lasted.
   Random random_;
 };
 

@@ -99,10 +99,17 @@ Tuning::Tuning(const Subject& subject)
       glance_bits(model::glance_bits(subject.precision())),
       glance_step(model::glance_step(subject.precision())),
       glance_bias(model::glance_bias(subject.precision())),
-      bias(bias_of(subject) + model::accuracy_margin * subject.rounding.accuracy),
+      bias(bias_of(subject)),
       fine_enough(model::fine_enough(subject.precision())),
       coarsest(model::coarsest_bound(subject.precision())),
-      solver_error(model::accuracy_margin * subject.rounding.accuracy) {}
+      solver_error(model::accuracy_margin * subject.rounding.accuracy),
+      forgiven(subject.rounding.forgiven()) {}
+
+void Tuning::relax_for(DType served) {
+  goal = model::oracle_goal(served);
+  bias = std::max(bias, model::oracle_bias(served));
+  if (served > DType::float32) fine_enough = model::fine_enough(served);
+}
 
 Estimate weigh(const Slopes& slopes, const Tensor& weights) {
   const Sums sums = parallel_sum(weights.size(), [&](Index first, Index last) {

@@ -10,6 +10,9 @@ namespace gradcheck {
 struct Tuning {
   explicit Tuning(const Subject& subject);
 
+  /// For the oracle of an op in that dtype.
+  void relax_for(DType served);
+
   double eps;
   double tiny;  ///< The rounding of an output that is nearly zero.
   int ladder_bits;
@@ -20,6 +23,8 @@ struct Tuning {
   double fine_enough;
   double coarsest;
   double solver_error;  ///< The share of an output that its slope may be off by.
+  double forgiven;      ///< The share of a gradient's largest entry that is no error.
+  double goal = 0;      ///< A resolution beyond which a mismatch is not worth following.
 };
 
 /// J * v for every output, each with its error bound.

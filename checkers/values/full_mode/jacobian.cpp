@@ -56,6 +56,7 @@ class JacobianCheck {
         batch_(queries_in_a_batch(subject)),
         alone_(subject) {
     alone_.wrt = {subject.wrt[place]};
+    forgiven_ = subject.rounding.forgiven() * magnitudes_of(base.claims[place].stored()).largest;
     too_loose_ = std::max(Yardstick(subject, base.claims[place], place, 1).typical,
                           subject.natural_scale * model::least_typical_share) *
                  model::loose_entry_share;
@@ -207,7 +208,7 @@ class JacobianCheck {
         if (colour < first_ || colour >= last_ || steps_[i] == 0) continue;
         const double* const measured = table + ((colour - first_) * m_ + j) * 2;
         const bool is_loose = measured[1] > too_loose_;
-        if (is_loose || !(std::abs(claimed - measured[0]) <= measured[1]))
+        if (is_loose || !(std::abs(claimed - measured[0]) <= measured[1] + forgiven_ * std::abs(steps_[i])))
           tally.suspects.emplace(i, row_colour);
         if (!is_loose) worst = std::max(worst, measured[1]);
         largest = std::max(largest, std::abs(claimed));
@@ -219,7 +220,8 @@ class JacobianCheck {
     const double noise = model::jacobian_zero_roundings * differencer_.tuning.eps * largest;
     if (first_ > 0 || std::ranges::all_of(rest, [](double v) { return v == 0; })) return;
     for (Index i = 0; i < std::ssize(rest); ++i) {
-      if (steps_[i] != 0 && !(std::abs(rest[i] * steps_[i]) <= noise)) tally.suspects.emplace(i, row_colour);
+      if (steps_[i] != 0 && !(std::abs(rest[i] * steps_[i]) <= noise + forgiven_))
+        tally.suspects.emplace(i, row_colour);
     }
   }
 
@@ -296,6 +298,7 @@ class JacobianCheck {
   Tensor table_;  ///< [colour, output, {slope, bound}]
   std::atomic<bool> pattern_broken_ = false;
   bool kinks_skipped_ = false;
+  double forgiven_ = 0;
   double too_loose_ = 0;  ///< An entry with a wider bound, as at a jump, needs a hearing.
   Assessment result_;
 };

@@ -67,6 +67,8 @@ class Framework:
     owned: Any = None
     # () -> a context for the forward passes of one case, which holds constant what the framework documents as such
     holding: Callable[[], Any] | None = None
+    # () -> what keeps an op wide all through; see widening.py
+    widener: Callable[[], Any] | None = None
     # Seeds the framework's global generators.
     seed: Callable[[int], None] | None = None
     # Where seeding is dear: (f, its outputs just now) -> whether f is the same without it

@@ -12,6 +12,7 @@ from .errors import CannotStart
 from .framework import ALL_DTYPES, Framework, Function, Native, Row, same_name, same_padding
 from .torch_embeddings import HeldEmbeddings
 from .torch_owned import TorchOwned
+from .torch_wide import TorchWidener
 
 DEVICE = "cpu"
 PREAMBLE = """
@@ -341,6 +342,7 @@ def describe(device: str) -> Framework:
         row_dtypes=tuple(dtype for dtype in ALL_DTYPES if dtype != "int32"),
         has_mutable_tensors=True,
         owned=TorchOwned,
+        widener=TorchWidener,
         holding=HeldEmbeddings,
         seed=seed,
         draws_random=draws_random,

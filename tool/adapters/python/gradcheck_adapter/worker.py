@@ -21,6 +21,7 @@ from .stacks import Stacks
 from .tensors import Value, decode, encode
 from .transformed_call import TOOL_OF_WAY, TransformedCall, kind_of, way_of
 from .user_file import imported_files
+from .widening import Widening
 
 # How frameworks say that a gradient does not exist. Most have no exception type for it.
 NO_GRADIENT = re.compile(
@@ -47,6 +48,7 @@ class Worker:
         self.values: dict[str, Value] = {}
         self.program = Program([], framework, user_ops)
         self.stacks = Stacks(self.program, self.values)
+        self.widening: Widening | None = None
         self.has_adjusted = False
         self.first_error: BaseException | None = None
         self.holders: set[str] = set()  # The ops that have been seen to hold something constant.
@@ -64,14 +66,19 @@ class Worker:
             if request["request"] == "load":
                 reply = self.load(request, payload, out)
             elif request["request"] in ("run", "plan"):
-                reply = self.run(request, payload, out)
+                reply = self.run_as_loaded(request, payload, out)
                 if self.program.python_seeds.end_request():
-                    reply = self.run(request, payload, out)
+                    reply = self.run_as_loaded(request, payload, out)
             elif request["request"] == "script":
                 reply = self.write_script(request, payload)
             else:
                 reply = self.answer_other(request)
             channel.send(reply, out)
+
+    def run_as_loaded(self, request: Json, payload: Payload, out: Payload) -> Json:
+        if self.widening is None:
+            return self.run(request, payload, out)
+        return self.widening.run(request, payload, lambda: self.run(request, payload, out))
 
     def run(self, request: Json, payload: Payload, out: Payload) -> Json:
         if "runs" in request:
@@ -148,6 +155,7 @@ class Worker:
             "files": imported_files() if self.path else [],
             "plans": framework.pullback is not None,
             "shared_memory": True,
+            "widens": framework.widener is not None,
             "ops": ops,
             **framework.traits,
         }
@@ -162,6 +170,8 @@ class Worker:
         except Unsupported as error:
             return {"unsupported": str(error)}
         self.stacks = Stacks(self.program, self.values)
+        narrow_dtypes = request.get("narrow_dtypes")
+        self.widening = Widening(self.program, self.values, narrow_dtypes) if narrow_dtypes else None
         if self.framework.setting:
             is_wide = not self.program.is_users or self.file_is_wide or any(map(needs_64_bits, self.values.values()))
             self.setting = self.framework.setting(is_wide)
@@ -259,7 +269,7 @@ class Worker:
                 answer["outputs"] = [self.encode(output, out) for output in outputs]
             if gradients:
                 answer["gradients"] = [self.encode_gradient(gradient, out) for gradient in gradients]
-            if request.get("inspect"):
+            if request.get("inspect") and not self.widening:
                 answer.update(self.inspect(request["wrt"]))
         except Unsupported as error:
             return {"error": {"kind": "unsupported", "message": str(error)}}
