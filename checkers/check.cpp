@@ -143,6 +143,10 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
 
   Outcome outcome = outcome_of(checked, std::move(result), loaded);
   outcome.ways = state.ways_run;
+  outcome.is_empty = !checked.expect.error &&
+                     std::ranges::none_of(checked.wrt, [&](int i) { return checked.inputs[i].size() > 0; });
+  outcome.bad_index = checked.input_with_bad_index();
+  outcome.was_refused = state.was_refused;
   outcome.has_gradient = !std::ranges::all_of(state.base.claims, &Claim::is_zero);
   outcome.forward_calls = session.forward_calls;
   outcome.gradient_calls = session.gradient_calls;
@@ -196,22 +200,10 @@ Outcome check_in_a_dtype_that_runs(const Case& given, Target& target, const Chec
   return throws(second) && second.findings[0].kind == outcome.findings[0].kind ? outcome : second;
 }
 
-/// Whether an earlier case could have caused this outcome, or this one may spoil the next.
-bool may_involve_other_cases(const Outcome& outcome, const TargetInfo& info) {
-  return std::ranges::any_of(outcome.findings, [&](const Finding& finding) {
-    return costs_a_worker(finding.kind) ||
-           (info.unsafe_memory && finding.kind != FindingKind::missing_gradient);
-  });
-}
-
 }  // namespace
 
-Outcome check(const Case& given, Target& target, const CheckOptions& options) {
+Outcome check_alone(const Case& given, Target& target, const CheckOptions& options) {
   Outcome outcome = check_in_a_dtype_that_runs(given, target, options);
-  if (may_involve_other_cases(outcome, target.info()) && options.confirms && target.refresh()) {
-    outcome = check_in_a_dtype_that_runs(given, target, options);
-    if (may_involve_other_cases(outcome, target.info())) target.refresh();
-  }
   if (const std::optional<Case> symmetric = along_symmetric_directions(given, outcome)) {
     Outcome second = check_in_a_dtype_that_runs(*symmetric, target, options);
     if (second.verdict == Verdict::pass)

@@ -12,31 +12,56 @@ bool is_incidental(const Feature& feature) {
 
 Feature negative_axis() { return {Trait::negative_attribute, "axis"}; }
 
+/// Zeros are ties too, and one negative bound often takes another.
+Features coarse(const Features& all) {
+  Features merged;
+  for (const Feature& f : all)
+    merged.insert(f == Trait::zeros ? Trait::ties
+                                    : (f.trait == Trait::negative_attribute ? Trait::negative_index : f));
+  return merged;
+}
+
 }  // namespace
 
-Cause::Cause(const Case& shrunk, const Finding& finding)
-    : op(shrunk.op_label()), kind(finding.kind), symptom(symptom_of(finding)), features(features_of(shrunk)) {
+Cause::Cause(const Case& shrunk, const Outcome& outcome)
+    : op(shrunk.op_label()),
+      kind(outcome.findings[0].kind),
+      symptom(symptom_of(outcome)),
+      features(features_of(shrunk)),
+      needs_history(gradcheck::needs_history(outcome.findings[0])),
+      is_unchecked_index(shows_unchecked_index(outcome)) {
+  for (const Node& node : shrunk.nodes) nodes.push_back(node.op);
+  // The members of a variadic input share their code, and an op with no gradient has none for any input.
+  const Op* const known = shrunk.nodes[0].reference;
+  if (!is_loud(kind) && !is_unchecked_index && (known == nullptr || !known->signature.variadic))
+    input = outcome.findings[0].input;
+  if (needs_history || is_unchecked_index) features.clear();
   // An error's message names its cause better than the case does.
   if (is_loud(kind) || kind == FindingKind::mutates_input) {
     std::erase_if(features, [&](const Feature& f) {
       return f != Trait::empty && (f != negative_axis() || kind != FindingKind::forward_throws);
     });
   }
-  // A bad index is one fault whichever way it is bad, unless it takes more than 32 bits.
-  if (kind == FindingKind::accepted_bad_index)
-    std::erase_if(features, [](const Feature& feature) {
-      return feature != Trait::empty && feature != Trait::huge_index;
-    });
+}
+
+bool Cause::resembles(const Cause& unshrunk) const {
+  if (op != unshrunk.op) return unshrunk.nodes.size() > 1 && std::ranges::count(unshrunk.nodes, op) > 0;
+  return needs_history ? kind == unshrunk.kind
+                       : (symptom == unshrunk.symptom && input == unshrunk.input) || is_same_as(unshrunk);
 }
 
 bool Cause::explains(const Cause& unshrunk) const {
-  return op == unshrunk.op && symptom == unshrunk.symptom &&
-         std::ranges::all_of(features, [&](const Feature& feature) {
+  if (!resembles(unshrunk)) return false;
+  if (needs_history || (features.contains(Trait::empty) && is_same_as(unshrunk))) return true;
+  return symptom == unshrunk.symptom && std::ranges::all_of(features, [&](const Feature& feature) {
            return feature == Trait::size_one || unshrunk.features.contains(feature);
          });
 }
 
 bool Cause::is_same_as(const Cause& other) const {
+  if (needs_history || other.needs_history)
+    return needs_history == other.needs_history && op == other.op && kind == other.kind;
+  if (is_unchecked_index || other.is_unchecked_index) return op == other.op && symptom == other.symptom;
   // An axis that a kernel misreads shows as garbage, an error or a crash, as the memory happens to lie.
   const auto misreads_axis = [](const Cause& c) {
     return c.features.contains(negative_axis()) &&
@@ -48,16 +73,8 @@ bool Cause::is_same_as(const Cause& other) const {
   const bool both_empty = features.contains(Trait::empty) && other.features.contains(Trait::empty);
   // An op that cannot cope with nothing says so in many ways.
   if (both_empty || (kind == FindingKind::missing_gradient && symptom == other.symptom)) return true;
-  if (symptom != other.symptom) return false;
+  if (symptom != other.symptom || input != other.input) return false;
   if (is_loud(kind)) return true;
-  // Zeros are ties too, and one negative bound often takes another.
-  const auto coarse = [](const Features& all) {
-    Features merged;
-    for (const Feature& f : all)
-      merged.insert(f == Trait::zeros ? Trait::ties
-                                      : (f.trait == Trait::negative_attribute ? Trait::negative_index : f));
-    return merged;
-  };
   std::vector<Feature> differences;
   std::ranges::set_symmetric_difference(coarse(features), coarse(other.features),
                                         std::back_inserter(differences));
@@ -80,15 +97,20 @@ int Cause::rank() const {
   return (features.contains(Trait::empty) ? 3 : 0) + (is_loud(kind) ? 2 : static_cast<int>(is_unsafe));
 }
 
-std::string Cause::name() const {
-  std::string label = fmt::format("{}/{}", op, name_of(kind));
-  std::uint64_t hash = stable_hash(symptom, stable_hash(op));
-  for (const Feature& feature : features) {
-    // Stored names have neither a dtype nor `long`.
-    if (!is_incidental(feature) && feature.trait != Trait::dtype && feature != Trait::long_axis)
-      label += "-" + feature.label;
-    hash = stable_hash(feature.label, hash);
+std::string Cause::name(bool has_namesake) const {
+  const bool is_empty = features.contains(Trait::empty);
+  std::string label = fmt::format("{}/{}", op, is_unchecked_index ? "bad_index" : name_of(kind));
+  if (needs_history || is_empty) {
+    label += is_empty ? "-empty" : "-stateful";
+  } else {
+    if (!input.empty()) label += "-" + input;
+    for (const Feature& feature : coarse(features)) {
+      if (!is_incidental(feature) && feature.trait != Trait::dtype && feature != Trait::long_axis)
+        label += "-" + (feature == Trait::negative_index ? "negative" : feature.label);
+    }
   }
+  std::uint64_t hash = stable_hash(needs_history || is_empty ? "" : symptom, stable_hash(label));
+  for (const Feature& feature : has_namesake ? features : Features()) hash = stable_hash(feature.label, hash);
   return fmt::format("{}-{:06x}", label, hash >> 40);
 }
 

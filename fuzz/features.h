@@ -49,7 +49,7 @@ struct Feature {
   auto operator<=>(const Feature& other) const { return label <=> other.label; }
 
   Trait trait;
-  /// The names of stored findings are made from the labels in their order, so they must not change.
+  /// The names of findings are made from the labels in their order.
   std::string label;
 };
 

@@ -3,7 +3,10 @@
 #include <cmath>
 
 #include "checkers/case/reference.h"
+#include "checkers/diagnosis/symptom.h"
+#include "checkers/function/mishap.h"
 #include "checkers/io/json_writer.h"
+#include "fuzz/script_sequence.h"
 
 namespace gradcheck {
 namespace {
@@ -62,13 +65,8 @@ std::string expectation(const Case& failed, const Finding& finding, bool rejects
          reference_result(failed, witness.request);
 }
 
-}  // namespace
-
-std::optional<std::string> write_repro(const Failing& failing, Target& target) {
-  const Finding& finding = failing.outcome.findings[0];
+JsonOut assertion_of(const Case& failed, const Finding& finding) {
   const Witness& witness = *finding.witness;
-  Case failed = witness.variant ? *witness.variant : failing.failed;
-  adapt_to_target(failed, target.info());
   const bool rejects = failed.expect.error.has_value();
   const double expected = expected_of(finding);
   const bool looks_uninitialised = finding.entry && std::isfinite(finding.entry->got) &&
@@ -76,7 +74,7 @@ std::optional<std::string> write_repro(const Failing& failing, Target& target) {
                                    (std::abs(finding.entry->got) > 1e12 * (1 + std::abs(expected)) ||
                                     std::abs(finding.entry->got) < 1e-100);
   JsonOut assertion{{"kind", name_of(finding.kind)},
-                    {"title", fmt::format("{} in {}", name_of(finding.kind), failing.outcome.description)},
+                    {"title", fmt::format("{} in {}", name_of(finding.kind), describe(failed))},
                     {"expectation", expectation(failed, finding, rejects)},
                     {"rejects", rejects},
                     {"input", finding.input},
@@ -90,8 +88,83 @@ std::optional<std::string> write_repro(const Failing& failing, Target& target) {
     assertion["terms"].push_back({{"tensor", term.tensor}, {"index", term.index}, {"sign", term.sign}});
   if (witness.shape)
     assertion["shape"] = {{"tensor", witness.shape->first}, {"shape", witness.shape->second.sizes()}};
+  return assertion;
+}
+
+/// A forward pass, and a backward one if that goes through.
+std::shared_ptr<Witness> plain_call(const Case& called, Target& target) {
+  Request request{.queries = {Query()}};
+  target.load(called);
+  const Answer answer = std::move(target.run(request)[0]);
+  if (answer.failure || called.wrt.empty() || !answer.complex_outputs.empty()) return witness_of(request);
+  request.mode = Mode::pullback;
+  request.wrt = called.wrt;
+  for (const Tensor& output : answer.outputs)
+    request.queries[0].dys.push_back(output.is_float() ? Tensor::filled(output.shape(), 1, output.dtype())
+                                                       : Tensor());
+  return witness_of(request);
+}
+
+/// Whether a failure that announces itself does so in its one call.
+bool shows_at_once(const Case& failed, const Finding& finding, Target& target) try {
+  target.refresh();
   target.load(failed);
-  return target.script(witness.request, dump_compact(assertion));
+  return target.run(finding.witness->request)[0].failure.has_value() && finding.kind != FindingKind::crash;
+} catch (const TargetLost&) {
+  return true;
+}
+
+/// The op's fault may strike while a script is being written.
+template <class Work>
+auto with_a_second_try(const Work& work) {
+  try {
+    return work();
+  } catch (const TargetLost&) {
+    return work();
+  }
+}
+
+}  // namespace
+
+std::optional<std::string> write_repro(const Failing& failing, Target& target) {
+  Finding finding = failing.outcome.findings[0];
+  Case failed = finding.witness->variant ? *finding.witness->variant : failing.failed;
+  adapt_to_target(failed, target.info());
+  const auto script_of = [&](const Case& called, const Finding& shown, const JsonOut& more) {
+    JsonOut assertion = assertion_of(called, shown);
+    assertion.update(more);
+    return with_a_second_try([&] {
+      target.load(called);
+      return target.script(shown.witness->request, dump_compact(assertion));
+    });
+  };
+  const bool is_crash = finding.kind == FindingKind::crash;
+  const bool may_count_calls = target.history && target.info().runs_users_op(failed) &&
+                               (is_crash || finding.kind == FindingKind::forward_throws ||
+                                finding.kind == FindingKind::gradient_throws);
+  if (!needs_history(finding) && (!may_count_calls || shows_at_once(failed, finding, target)))
+    return script_of(failed, finding, JsonOut::object());
+
+  if (is_crash && finding.witness->request.order() == 0)
+    finding.witness = with_a_second_try([&] { return plain_call(failed, target); });
+  Sequence sequence;
+  for (const Earlier& earlier : finding.after.empty() ? std::vector<Earlier>() : failing.outcome.earlier) {
+    Case called = *earlier.ran;
+    adapt_to_target(called, target.info());
+    const Finding call{.kind = FindingKind::crash,
+                       .witness = with_a_second_try([&] { return plain_call(called, target); })};
+    const std::optional<std::string> script = script_of(called, call, {{"part", sequence.earlier.size()}});
+    if (!script) return std::nullopt;
+    sequence.earlier.push_back(*script);
+  }
+  // A check makes many calls of each case, and a plugin gets each of them twice.
+  constexpr Index least_calls = 100;
+  sequence.rounds = 2 *
+                    std::max(least_calls, failing.outcome.forward_calls + failing.outcome.gradient_calls) *
+                    (std::ssize(sequence.earlier) + 1);
+  const std::optional<std::string> last =
+      script_of(failed, finding, {{"earlier", sequence.earlier}, {"rounds", sequence.rounds}});
+  return last ? std::optional(in_one_process(sequence, *last)) : std::nullopt;
 }
 
 }  // namespace gradcheck

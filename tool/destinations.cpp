@@ -106,9 +106,7 @@ void check_destinations(const Settings& settings) {
       throw InputError("--findings needs a folder, and this is a file", 0, "", settings.findings);
     require_writable_folder(settings.findings, settings.findings);
   }
-  if (settings.prune_baseline &&
-      (settings.shard || !settings.cases.empty() ||
-       (!settings.ops.empty() && (!settings.paths.empty() || settings.command == "audit")))) {
+  if (settings.prune_baseline && (settings.shard || settings.has_filter())) {
     throw InputError("--prune-baseline needs a whole run, without --shard, --case or an --op filter");
   }
   if (settings.baseline.empty()) return;

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <filesystem>
-
 #include "checkers/io/descriptor.h"
 #include "checkers/io/files.h"
 #include "tool/destinations.h"
@@ -12,8 +10,6 @@
 
 namespace gradcheck {
 namespace {
-
-namespace fs = std::filesystem;
 
 bool goes_to_file(const Settings& settings) { return descriptor_behind(settings.output) != STDOUT_FILENO; }
 
@@ -45,20 +41,38 @@ void emit(const std::string& text, const Settings& settings) {
   write_to_descriptor(*descriptor, text, descriptor == STDOUT_FILENO ? "standard output" : settings.output);
 }
 
+void run_for(Report& report, const Settings& settings, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Interrupted&) {
+    report.interrupted = true;
+  } catch (const TargetUnavailable& error) {
+    report.errors.emplace_back(
+        fmt::format("the target {} cannot start again: {}", settings.target, error.what()));
+    report.interrupted = true;
+  } catch (const InputError& error) {
+    report.errors.push_back(error);
+    report.interrupted = true;
+  } catch (const std::bad_alloc&) {
+    report.errors.emplace_back("the memory limit of this process was reached");
+    report.interrupted = true;
+  }
+  // The baseline's parser would stop at the signal too.
+  if (stop_signal.exchange(0) != 0) report.interrupted = true;
+}
+
 int publish(Report report, const Settings& settings) {
   report.strict = report.strict || settings.strict;
   report.has_timings = report.has_timings || settings.timings;
   for (const Way way : optional_ways) {
-    if (settings.options.ways.includes(way) && report.unlisted != decltype(report.unlisted){})
-      report.unlisted_ways.insert(way);
+    if (settings.options.ways.includes(way) && report.unlisted.total() > 0) report.unlisted_ways.insert(way);
   }
+  if (settings.command != "merge") report.is_whole = !settings.has_filter();
   report.put_in_order();
   const bool prune =
       settings.prune_baseline && !report.interrupted && report.errors.empty() && report.selected > 0;
   if (!settings.baseline.empty()) {
-    std::error_code missing;
-    Baseline baseline =
-        fs::is_regular_file(settings.baseline, missing) ? read_baseline(settings.baseline) : Baseline();
+    Baseline baseline = read_baseline(settings.baseline);
     if (settings.update_baseline) baseline.update(report, prune);
     baseline.compare(report);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fuzz/search/findings.h"
+#include "fuzz/search/search.h"
 #include "tool/targets.h"
 
 // What `fuzz` and `audit` share.
@@ -9,15 +9,15 @@ namespace gradcheck {
 /// Throws InputError.
 Skipped skipped_classes(const Settings& settings);
 
-/// The specs that earlier runs have left in `--findings`.
-std::vector<Spec> stored_specs(const Settings& settings, Report& report);
+struct SearchPlan {
+  std::vector<CaseSource*> sources;
+  /// Those that the run is about. A baseline's findings of other ops are not replayed.
+  std::set<std::string> ops;
+  /// Asked once the earlier findings have been replayed.
+  std::function<Clock::time_point()> deadline;
+};
 
-/// Adds those that still fail to the findings, so that this run adds only new ones. Returns the outcomes of
-/// the rest.
-std::vector<Outcome> replay(const std::vector<Spec>& stored, const Settings& settings, Targets& targets,
-                            Findings& findings, Report& report);
-
-/// Puts the findings in order, worst first, and moves each one's outcome to a row.
-void list_findings(Findings& findings, const Settings& settings, Report& report);
+/// Replays earlier findings, searches, and puts all that ran into the report, however the search ends.
+void search(const SearchPlan& plan, const Settings& settings, Targets& targets, Report& report);
 
 }  // namespace gradcheck

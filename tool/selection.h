@@ -21,8 +21,8 @@ class Selection {
 
   /// Throws InputError.
   [[nodiscard]] Case make(const Job& job) const;
-  /// The command that runs this case alone.
-  [[nodiscard]] std::string rerun(const Job& job) const;
+  /// The command that runs this case alone, or after those that its failure needs.
+  [[nodiscard]] std::string rerun(const Job& job, const Outcome& outcome) const;
 
   std::vector<Job> jobs;  ///< Of this shard.
   std::vector<InputError> errors;
@@ -32,15 +32,31 @@ class Selection {
  private:
   [[nodiscard]] Index runs_of_each() const;
   [[nodiscard]] bool wants_bad_index(Index number) const;
-  void add_generated();
-  void add_members(const Spec& spec);
+  /// The jobs that any of the patterns names; all if there is none.
+  std::vector<Job> jobs_named(const std::vector<Spec>& specs, const std::vector<std::string>& patterns,
+                              const char* flag);
+  void add_generated(std::vector<Job>& found) const;
+  void add_members(const Spec& spec, const std::vector<std::string>& patterns, std::vector<Job>& found);
+  [[nodiscard]] Case make_alone(const Job& job) const;
   [[nodiscard]] Case make_member(const Job& job) const;
 
+  std::vector<Job> earlier_;  ///< Those of `--after`.
   const Settings& settings_;
   const Targets& targets_;
   ReadOptions read_options_;
   std::string flags_;
 };
+
+/// An error, with the nearest name, for each pattern of the flag that `matches` none of the names.
+std::vector<InputError> unmatched(const char* flag, const std::vector<std::string>& patterns,
+                                  const std::vector<std::string_view>& names,
+                                  bool (*matches)(const std::string&, const std::string&));
+
+/// Throws InputError for an op that neither the catalogue nor the target has, which is a misspelling.
+void require_known_ops(const Case& made, const TargetInfo& info);
+
+/// Of the flags that can change a verdict, and the name of the target's file.
+std::uint64_t hash_of_run(const Settings& settings);
 
 /// Opens the target's suites if a spec has a dotted op that the target does not know without them.
 void open_suites_for(const std::vector<Spec>& specs, Targets& targets);

@@ -68,6 +68,7 @@ class Flags {
   }
 
   Flags& generation() {
+    repeated("--after", "NAME", settings_.after, "Run this case first, in the same fresh worker; it repeats");
     command_.add_flag(
         "--bad-indices", settings_.bad_indices,
         "With --op or a family, also try indices out of range (always on for builtin, plugin and exec)");
@@ -284,6 +285,7 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
     if (const std::optional<Way> way = way_named(name == "layouts" ? "layout" : name))
       settings.options.skipped.insert(*way);
   }
+  settings.options.looks_further = !settings.baseline.empty();
   // One call that hangs must not take a fifth of an audit's time.
   if (settings.command == "audit" && !settings.options.ways.includes(Way::compile))
     settings.options.timeout = Seconds(30);

@@ -15,6 +15,7 @@ struct Settings : RunOptions {
   std::vector<std::string> paths;
   std::vector<std::string> ops;
   std::vector<std::string> cases;
+  std::vector<std::string> after;
 
   std::optional<Index> runs;
   int jobs = 0;  ///< 0 for all cores.
@@ -39,6 +40,11 @@ struct Settings : RunOptions {
   // The pytest plugin is `watch` from the inside, and asks for these two parts of it.
   bool prints_settings = false;
   std::string collect;
+
+  /// Whether --case or --op leaves out cases that the run would otherwise have.
+  [[nodiscard]] bool has_filter() const {
+    return !cases.empty() || (!ops.empty() && (!paths.empty() || command == "audit"));
+  }
 };
 
 /// Returns an exit code if there is nothing more to do, as after `--help` or a bad flag.

@@ -105,6 +105,13 @@ std::optional<std::pair<int, Violation>> Case::broken_index_rule() const {
   return std::nullopt;
 }
 
+std::string Case::input_with_bad_index() const {
+  if (expect.error != ErrorKind::index_out_of_range) return "";
+  if (const auto broken = broken_index_rule()) return input_names[broken->first];
+  const auto first = std::ranges::find_if(inputs, is_integer, &Tensor::dtype);
+  return first == inputs.end() ? "attrs" : input_names[first - inputs.begin()];
+}
+
 DType Case::precision() const {
   DType least = DType::float64;
   for (const int i : float_inputs()) least = less_precise(least, inputs[i].dtype());

@@ -133,6 +133,8 @@ struct Case {
   [[nodiscard]] std::vector<int> float_inputs() const;
   /// The first input that breaks its index rule.
   [[nodiscard]] std::optional<std::pair<int, Violation>> broken_index_rule() const;
+  /// The name of the input that holds a bad index on purpose, if one does.
+  [[nodiscard]] std::string input_with_bad_index() const;
   /// The least precise dtype among the float inputs.
   [[nodiscard]] DType precision() const;
 };

@@ -31,8 +31,8 @@ class CaseReader {
   Case read() && {
     static const std::vector<std::string_view> keys = [] {
       std::vector<std::string_view> all = spec_option_names();
-      all.insert(all.begin(),
-                 {"name", "note", "op", "inputs", "attrs", "graph", "dims", "member_of", "sweep", "$schema"});
+      all.insert(all.begin(), {"name", "note", "op", "inputs", "attrs", "graph", "dims", "member_of", "after",
+                               "probes", "sweep", "$schema"});
       return all;
     }();
     json_.allow_only(keys, "");
@@ -54,6 +54,8 @@ class CaseReader {
     fill_and_validate();
     check_index_rules();
     if (const Json* origin = json_.given("member_of")) read_membership(*origin);
+    if (const Json* probes = json_.given("probes")) case_.probes = probes->integer("probes");
+    if (const Json* after = json_.given("after")) read_earlier_cases(*after);
     return std::move(case_);
   }
 
@@ -395,6 +397,19 @@ class CaseReader {
           violation ? describe(*violation, inputs_[input].first, values, rule) +
                           R"(; for a bad index on purpose, add "expect": {"error": "index_out_of_range"})"
                     : fmt::format("the first offset must be 0, and the last {}", rule.size));
+    }
+  }
+
+  void read_earlier_cases(const Json& list) {
+    const auto file = std::make_shared<const std::string>(case_.file);
+    for (const Json& json : list.array("after")) {
+      const std::string key = fmt::format("after[{}]", case_.after.size());
+      if (!json.is_object() || json.given("after") != nullptr || json.given("sweep") != nullptr ||
+          SizeFamily::is_in(json))
+        json.fail(key, R"(an earlier case is one plain spec, with no "after", sweep or size names)");
+      const Json* const name = json.given("name");
+      case_.after.push_back({std::make_shared<const Case>(
+          read_case({name != nullptr ? name->text(key + ".name") : key, file, json}, options_))});
     }
   }
 

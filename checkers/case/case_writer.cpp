@@ -89,9 +89,7 @@ JsonOut json_membership(const Membership& membership) {
   return json;
 }
 
-}  // namespace
-
-std::string write_spec(const Case& written) {
+JsonOut json_spec(const Case& written) {
   JsonOut json{{"name", written.name}};
   if (!written.note.empty()) json["note"] = written.note;
   if (written.is_single_op()) {
@@ -125,7 +123,13 @@ std::string write_spec(const Case& written) {
       json[std::string(option.name)] = std::move(value);
   }
   if (written.membership) json["member_of"] = json_membership(*written.membership);
-  return dump_readable(json);
+  if (written.probes) json["probes"] = static_cast<Index>(*written.probes);
+  for (const Earlier& earlier : written.after) json["after"].push_back(json_spec(*earlier.ran));
+  return json;
 }
+
+}  // namespace
+
+std::string write_spec(const Case& written) { return dump_readable(json_spec(written)); }
 
 }  // namespace gradcheck

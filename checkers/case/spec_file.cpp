@@ -152,6 +152,12 @@ Json Spec::json() const {
   return result;
 }
 
+std::uint64_t Spec::content_hash() const try {
+  return gradcheck::content_hash(source, "");
+} catch (const InputError&) {
+  return 0;  // Reading it will report what is wrong.
+}
+
 void add_specs(std::string bytes, const std::string& file, SpecList& list) {
   const auto shared_file = std::make_shared<const std::string>(file);
   const auto report = [&](const InputError& error) { list.errors.push_back(error.in_file(file)); };

@@ -20,6 +20,8 @@ struct Spec {
 
   /// The source with its sweep applied.
   [[nodiscard]] Json json() const;
+  /// Of what the source means, but for its sweep.
+  [[nodiscard]] std::uint64_t content_hash() const;
 };
 
 struct SpecList {

@@ -144,9 +144,10 @@ Attribute canonical_value(std::string_view attribute, Attribute value) {
   return value;
 }
 
-std::string did_you_mean(std::string_view name, std::span<const std::string_view> candidates) {
+std::string did_you_mean(std::string_view name, std::span<const std::string_view> candidates,
+                         bool at_any_distance) {
   std::string_view best;
-  std::size_t least = 2 + name.size() / 6;
+  std::size_t least = at_any_distance ? SIZE_MAX : 2 + name.size() / 6;
   for (const std::string_view candidate : candidates) {
     const std::size_t distance =
         name.size() > 64 ? least : edit_distance(squashed(name), squashed(candidate));

@@ -21,7 +21,9 @@ std::string canonical_attribute(const Signature& signature, const std::string& n
 /// `"SAME"` becomes `"same"`, and one axis a list of one.
 Attribute canonical_value(std::string_view attribute, Attribute value);
 
-/// `; did you mean 'x'?`, or nothing if no candidate is close.
-std::string did_you_mean(std::string_view name, std::span<const std::string_view> candidates);
+/// `; did you mean 'x'?`, or nothing if no candidate is close, unless the nearest is wanted
+/// `at_any_distance`.
+std::string did_you_mean(std::string_view name, std::span<const std::string_view> candidates,
+                         bool at_any_distance = false);
 
 }  // namespace gradcheck

@@ -1,5 +1,7 @@
 #include "checkers/diagnosis/symptom.h"
 
+#include <cmath>
+
 #include "checkers/case/spellings.h"
 
 namespace gradcheck {
@@ -29,6 +31,26 @@ std::string symptom_of(const Finding& finding) {
     word.clear();
   }
   return symptom;
+}
+
+bool shows_unchecked_index(const Outcome& failed) {
+  using enum FindingKind;
+  constexpr std::array kinds{accepted_bad_index, crash,         timeout,
+                             wrong_forward,      mutates_input, nondeterministic};
+  return !failed.bad_index.empty() && std::ranges::count(kinds, failed.findings[0].kind) > 0;
+}
+
+std::string symptom_of(const Outcome& failed) {
+  return shows_unchecked_index(failed) ? "a bad index in " + failed.bad_index
+                                       : symptom_of(failed.findings[0]);
+}
+
+std::optional<double> error_in(const Finding& finding) {
+  const std::optional<Mismatch>& entry = finding.jacobian ? finding.jacobian : finding.entry;
+  if (!entry || finding.kind == FindingKind::nondeterministic) return std::nullopt;
+  const double share =
+      finding.share.value_or(std::abs(entry->got - entry->expected) / std::abs(entry->expected));
+  return share < 1 ? share : 1;
 }
 
 }  // namespace gradcheck

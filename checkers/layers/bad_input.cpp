@@ -54,14 +54,14 @@ std::optional<Term> first_difference(const Tensors& got, const Tensors& expected
 
 class RejectionCheck {
  public:
-  RejectionCheck(Session& session, const Case& checked)
-      : session_(session), case_(checked), refusal_(reference_refusal(checked)) {
+  explicit RejectionCheck(CaseCheck& check)
+      : check_(check), session_(check.session), case_(check.checked), refusal_(reference_refusal(case_)) {
     if (!refusal_ || refusal_->kind != ErrorKind::index_out_of_range) return;
-    const OpSupport& support = session.info().ops.at(refusal_->node->op);
+    const OpSupport& support = session_.info().ops.at(refusal_->node->op);
     const bool negative = refusal_->is_negative_index;
     policies_ = negative ? support.negative_index : support.large_index;
     // Wrapping covers -size to -1. Further down, an index is simply out of range.
-    if (negative && promises(IndexPolicy::wrap) && !reference_outputs(checked, IndexMode::wrap))
+    if (negative && promises(IndexPolicy::wrap) && !reference_outputs(case_, IndexMode::wrap))
       policies_ = support.large_index;
     if (policies_.empty()) policies_ = {IndexPolicy::unspecified};
   }
@@ -95,7 +95,8 @@ class RejectionCheck {
           .witness = witness_of(request)});
     }
     if (!refusal_ && case_.has_reference()) return assess({failure, witness_of(request)});
-    Assessment result;
+    Assessment result = judge_refusal(check_, failure, request);
+    if (!result.passed()) return result;
     if (session_.info().standalone_backward && !policies_.empty()) result = check_backward();
     if (!result.passed()) return result;
     result.add_note("rejected as expected: " + failure.message.substr(0, failure.message.find('\n')));
@@ -170,6 +171,7 @@ class RejectionCheck {
     return Assessment::of(std::move(finding));
   }
 
+  CaseCheck& check_;
   Session& session_;
   const Case& case_;
   std::optional<Refusal> refusal_;
@@ -178,11 +180,49 @@ class RejectionCheck {
 
 }  // namespace
 
+Assessment judge_refusal(CaseCheck& check, const Failure& failure, const Request& request) {
+  const Case& checked = check.checked;
+  if (failure.is_slip) {
+    Assessment result = assess({failure, witness_of(request)});
+    result.findings[0].add_advice(
+        "this is a mistake in the code or the spec, and not the error that is expected");
+    return result;
+  }
+  check.was_refused = true;
+  if (checked.expect.error != ErrorKind::index_out_of_range || !check.session.info().runs_users_op(checked))
+    return {};
+  // An op that says the same with good indices has not looked at them.
+  const auto valid = std::make_shared<Case>(checked);
+  bool is_other = false;
+  for (int i = 0; i < std::ssize(checked.inputs); ++i) {
+    const Tensor& input = checked.inputs[i];
+    const auto rule = checked.index_rules.find(i);
+    if (rule != checked.index_rules.end() && !rule->second.admits(input.shape())) return {};
+    if (rule != checked.index_rules.end()) valid->inputs[i] = repaired(input, rule->second, IndexMode::clamp);
+    if (checked.index_rules.empty() && is_integer(input.dtype()) && !check.session.info().unsafe_memory)
+      valid->inputs[i] = Tensor::zeros(input.shape(), input.dtype());
+    is_other = is_other || !identical(valid->inputs[i], input);
+  }
+  const auto is_empty = [](const Tensor& input) { return input.size() == 0; };
+  if (!is_other || std::ranges::any_of(checked.inputs, is_empty)) return {};
+  check.variants.push_back(valid);
+  try {
+    const std::optional<Failure> again = check.session.run(*valid, {.queries = {Query()}})[0].failure;
+    if (!again || again->message != failure.message) return {};
+  } catch (const CutShort& mishap) {
+    if (mishap.witness) mishap.witness->variant = valid;
+    throw;
+  }
+  return {.doubt =
+              "the op raises the same error for valid indices, so the bad one was not what it refused: " +
+              failure.message};
+}
+
 Assessment check_bad_input(CaseCheck& check) {
   const Case& checked = check.checked;
   if (!checked.has_reference() && checked.broken_index_rule() && !reference_refusal(checked))
     return check_broken_index_rule(check);
-  return RejectionCheck(check.session, checked).run();
+  return RejectionCheck(check).run();
 }
 
 }  // namespace gradcheck

@@ -33,7 +33,7 @@ class BrokenRuleCheck {
     if (answer.failure && answer.failure->kind == Failure::Kind::unsupported)
       return assess({*answer.failure, witness_of(request)});
     if (answer.failure && answer.failure->kind == Failure::Kind::forward_threw)
-      return rejected(*answer.failure);
+      return rejected(*answer.failure, request);
     if (rule_.is_guess)
       return {.unsupported = what() + ", and the op took it; if it is an index, say so with \"index_into\""};
     return accepted(answer, request);
@@ -64,7 +64,8 @@ class BrokenRuleCheck {
     }
   }
 
-  Assessment rejected(const Failure& failure) {
+  Assessment rejected(const Failure& failure, const Request& forward) {
+    if (Assessment refusal = judge_refusal(check_, failure, forward); !refusal.passed()) return refusal;
     Assessment result{
         .notes = {"rejected as expected: " + failure.message.substr(0, failure.message.find('\n'))}};
     const auto can_be_repaired = [&](const auto& rule) {

@@ -49,6 +49,7 @@ struct CaseCheck {
   std::set<Layer> cleared;    ///< Layers whose calls have all been made together, and have agreed.
   std::string lost_together;  ///< How the worker died in those calls, if it did.
   Ways not_run;               ///< Because the target cannot.
+  bool was_refused = false;   ///< The forward pass raised an error for a bad input.
   Ways ways_run;              ///< The optional ones.
 };
 
@@ -76,6 +77,9 @@ Assessment check_second_order(CaseCheck& check);
 /// The only layer of a case that expects an error. A target is held to what it documents for a bad
 /// index; where it promises nothing, it must not silently read or write another element.
 Assessment check_bad_input(CaseCheck& check);
+
+/// Whether an error from the forward pass is the refusal that the case expects.
+Assessment judge_refusal(CaseCheck& check, const Failure& failure, const Request& request);
 
 /// The same for an op that only its spec's index rules describe. An op that promises nothing may take the
 /// index, but its gradient must then agree with what its forward pass did.

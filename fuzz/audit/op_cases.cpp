@@ -1,6 +1,7 @@
 #include "fuzz/audit/op_cases.h"
 
 #include "checkers/case/generator.h"
+#include "fuzz/audit/conventions.h"
 #include "fuzz/search/mutate.h"
 #include "fuzz/search/special_values.h"
 #include "fuzz/shrink/reductions.h"
@@ -12,6 +13,8 @@ namespace {
 constexpr Index elements_of_a_small_case = 2000;
 constexpr std::size_t passes_remembered = 12;
 constexpr int draws_for_a_case = 12;
+constexpr int most_plain_cases = 12;
+constexpr int most_plain_failures = 3;
 
 std::string shapes_of(const Case& made) {
   std::string text;
@@ -97,15 +100,46 @@ bool OpCases::is_new_shape(const Case& made) const {
   return !has_empty_input(made) && !shapes_.contains(shapes_of(made));
 }
 
-std::optional<Attempt> OpCases::named(std::optional<Attempt> made) {
+bool OpCases::offers(Task task) const {
+  if (task != Task::plain_cases) return task == Task::searching || !passed_.empty();
+  return plain_cases_ < most_plain_cases && !is_verified() && failures_ < most_plain_failures;
+}
+
+std::optional<Attempt> OpCases::next(Task task, Target& target, Clock::time_point deadline,
+                                     const std::vector<Features>& avoided) try {
+  last_source_ = nullptr;
+  Ways left_out(optional_ways.begin(), optional_ways.end());
+  if (task == Task::compiling) {
+    left_out.erase(Way::compile);
+    Case again = passed_[compiled_++ % passed_.size()];
+    again.may_be_refused = true;  // So that it is not remembered twice.
+    return Attempt{std::move(again), true, left_out};
+  }
+  if (task == Task::searching || plain_cases_++ == 0) {
+    // A way that always fails would hide those after it.
+    left_out = runs_ % 4 == 0 ? Ways() : faulty_ways_;
+    left_out.insert(Way::compile);
+    // These cost several plain checks each, and depend little on the values.
+    if (runs_ % 3 != 0) left_out.insert({Way::vmap, Way::autocast});
+  }
+  std::optional<Attempt> made =
+      task == Task::searching ? searching(target, deadline, avoided) : plain(target, deadline);
   ++made_;
   if (!made || settings_.skipped.covers(features_of(made->tried))) return std::nullopt;
   made->tried.name = fmt::format("{}/audit-{}", op_, made_);
+  made->left_out = std::move(left_out);
   return made;
+} catch (const OpError& error) {
+  if (task == Task::plain_cases) setback = error.what();
+  return std::nullopt;
+}
+
+std::string OpCases::excuse(const Case& failed, const Outcome& outcome, Target& target,
+                            const CheckOptions& options) const {
+  return convention_behind(failed, outcome, target, options);
 }
 
 std::optional<Attempt> OpCases::plain(Target& target, Clock::time_point deadline) {
-  last_source_ = nullptr;
   std::optional<Attempt> best;
   if (sampler_) {
     if (batches_ == 0)
@@ -134,31 +168,25 @@ std::optional<Attempt> OpCases::plain(Target& target, Clock::time_point deadline
   } else {
     best = from_source(target, deadline, {});
   }
-  return named(std::move(best));
+  return best;
 }
 
 std::optional<Attempt> OpCases::searching(Target& target, Clock::time_point deadline,
-                                          const std::vector<Cause>& avoided) {
-  last_source_ = nullptr;
+                                          const std::vector<Features>& avoided) {
   std::optional<Attempt> made;
   // A shape that has been run needs no compiling again, so new values there come cheap.
   if (made_ % 2 == 0 && catalogue_op_ == nullptr) made = variation();
   if (!made && sampler_ && made_ % 6 == 1) made = mutant();
   if (!made) made = sampler_ ? next_sample() : from_source(target, deadline, avoided);
-  return named(std::move(made));
+  return made;
 }
 
 std::optional<Attempt> OpCases::from_source(Target& target, Clock::time_point deadline,
-                                            const std::vector<Cause>& avoided) {
+                                            const std::vector<Features>& avoided) {
   if (sources_.empty()) return std::nullopt;
   // From the end, since the plain cases come from the first families.
-  Source& source = sources_[sources_.size() - 1 - source_turns_ % sources_.size()];
-  if (source_turns_++ < std::ssize(sources_)) source.survey(target, deadline);
-  std::optional<Case> made = source.next(avoided);
-  if (!made) return std::nullopt;
-  last_source_ = &source;
-  const bool may_be_refused = source.may_be_refused(*made);
-  return Attempt{std::move(*made), may_be_refused};
+  last_source_ = &sources_[sources_.size() - 1 - source_turns_++ % sources_.size()];
+  return last_source_->next(Task::searching, target, deadline, avoided);
 }
 
 std::optional<Attempt> OpCases::next_sample() {
@@ -206,9 +234,17 @@ std::optional<Attempt> OpCases::variation() {
 }
 
 void OpCases::learn(const Case& tried, const Outcome& outcome) {
-  if (last_source_ != nullptr)
-    last_source_->learn(tried,
-                        outcome.verdict == Verdict::unsupported || outcome.verdict == Verdict::inconclusive);
+  if (last_source_ != nullptr) last_source_->learn(tried, outcome);
+  if (runs_++ == 0) setback = "it has too few shapes";
+  ways_run.insert(outcome.ways.begin(), outcome.ways.end());
+  const bool has_failed = outcome.verdict == Verdict::fail;
+  if (runs_ <= plain_cases_ && failures_ == 0) {
+    if (has_failed) setback = fmt::format("it fails with {}", name_of(outcome.findings[0].kind));
+    if (outcome.verdict > Verdict::fail) setback = outcome.reason.substr(0, outcome.reason.find('\n'));
+    if (outcome.verdict == Verdict::pass && !outcome.has_gradient) setback = "its gradient is zero";
+  }
+  failures_ += static_cast<int>(has_failed);
+  if (has_failed && outcome.findings[0].way) faulty_ways_.insert(*outcome.findings[0].way);
   if (outcome.verdict != Verdict::pass || !outcome.has_gradient || tried.expect.error) return;
   shapes_.insert(shapes_of(tried));
   const bool is_plain = !tried.may_be_refused && !has_empty_input(tried) && !tried.expect.outputs &&

@@ -6,15 +6,12 @@
 
 namespace gradcheck {
 
-/// A case, and whether nothing says that its op takes it.
-struct Attempt {
-  Case tried;
-  bool may_be_refused = false;
-};
+/// An op is verified once it has passed on this many shapes.
+constexpr std::size_t shapes_to_verify = 3;
 
 /// The cases of one op in an audit: from the catalogue, from a suite's specs, or from the framework's own
-/// samples. The stream depends on the seed and on the verdicts alone.
-class OpCases {
+/// samples.
+class OpCases : public CaseSource {
  public:
   /// A batch of samples for a seed, read on the calling thread's target.
   using Sampler = std::function<std::vector<Case>(std::uint64_t)>;
@@ -29,28 +26,31 @@ class OpCases {
   /// Lets real cases be tried with complex numbers too, as a framework's own op must take or refuse them.
   void allow_complex_numbers() { tries_complex_ = true; }
 
-  /// A small case of ordinary values, in a shape that has not passed yet if it can find one.
-  std::optional<Attempt> plain(Target& target, Clock::time_point deadline);
-  /// Any other. `avoided` are faults that cost a worker each time.
-  std::optional<Attempt> searching(Target& target, Clock::time_point deadline,
-                                   const std::vector<Cause>& avoided);
-  /// Takes the outcome of the last case that it gave.
-  void learn(const Case& tried, const Outcome& outcome);
+  [[nodiscard]] bool offers(Task task) const override;
+  std::optional<Attempt> next(Task task, Target& target, Clock::time_point deadline,
+                              const std::vector<Features>& avoided) override;
+  std::string excuse(const Case& failed, const Outcome& outcome, Target& target,
+                     const CheckOptions& options) const override;
+  void learn(const Case& tried, const Outcome& outcome) override;
 
   [[nodiscard]] const std::string& op() const { return op_; }
-  /// How many shapes have passed with a gradient that is not zero.
-  [[nodiscard]] std::size_t shapes_passed() const { return shapes_.size(); }
-  /// Small cases that have.
-  [[nodiscard]] const std::vector<Case>& passed() const { return passed_; }
+  [[nodiscard]] bool is_verified() const { return shapes_.size() >= shapes_to_verify; }
+
+  /// Why its plain cases did not verify it.
+  std::string setback = "no case could be made for it";
+  Ways ways_run;
 
  private:
+  /// A small case of ordinary values, in a shape that has not passed yet if it can find one.
+  std::optional<Attempt> plain(Target& target, Clock::time_point deadline);
+  std::optional<Attempt> searching(Target& target, Clock::time_point deadline,
+                                   const std::vector<Features>& avoided);
   std::optional<Attempt> from_source(Target& target, Clock::time_point deadline,
-                                     const std::vector<Cause>& avoided);
+                                     const std::vector<Features>& avoided);
   std::optional<Attempt> next_sample();
   std::optional<Attempt> mutant();
   std::optional<Attempt> variation();
   [[nodiscard]] bool is_new_shape(const Case& made) const;
-  std::optional<Attempt> named(std::optional<Attempt> made);
 
   std::string op_;
   const SourceSettings& settings_;
@@ -62,8 +62,13 @@ class OpCases {
   Source* last_source_ = nullptr;  ///< Of the last case.
   Sampler sampler_;
   std::deque<Case> samples_;  ///< Those that have not been run.
-  std::vector<Case> passed_;
+  std::vector<Case> passed_;  ///< Small ones, with a gradient that is not zero.
   std::set<std::string> shapes_;
+  Ways faulty_ways_;
+  int plain_cases_ = 0;
+  int failures_ = 0;
+  Index runs_ = 0;
+  Index compiled_ = 0;
   bool tries_complex_ = false;
   Index made_ = 0;
   Index source_turns_ = 0;

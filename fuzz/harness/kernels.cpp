@@ -7,6 +7,7 @@
 #include "checkers/targets/plugin/crash_report.h"
 #include "checkers/targets/plugin/kernel_target.h"
 #include "fuzz/harness/family_choices.h"
+#include "fuzz/harness/input_history.h"
 #include "ops/limits.h"
 
 // What the user's program and the sanitizers may or may not define.
@@ -127,13 +128,18 @@ void mention_once(const CaseFamily& family, const Outcome& outcome, const std::s
   }
 }
 
-void fuzz_one(Bytes input) {
+std::optional<Case> case_in(Bytes input) {
   const CaseFamily* const family = named_family(input, families());
   set_element_limit(default_element_limit);
   std::optional<Case> made =
       family != nullptr ? decode_member(input, *family, target().info()) : catalogue_case(input);
-  if (!made || adapt_to_target(*made, target().info())) return;
-  print_spec_if_asked(*made);
+  return made && !adapt_to_target(*made, target().info()) ? std::move(made) : std::nullopt;
+}
+
+void fuzz_one(Bytes input) {
+  const CaseFamily* const family = named_family(input, families());
+  const std::optional<Case> made = case_in(input);
+  if (!made) return;
   const LeaksExcused excuse(*made);
   const Seconds timeout = time_for(static_cast<double>(made->element_count())) / 4;
   const Outcome outcome = check(*made, target(), {.timeout = timeout, .thorough = false});
@@ -152,6 +158,33 @@ void fuzz_one(Bytes input) {
   if (family != nullptr) mention_once(*family, outcome, finding.message);
 }
 
+void print_spec_of(const std::vector<Bytes>& inputs) {
+  std::vector<Earlier> cases;
+  for (const Bytes input : inputs) {
+    if (std::optional<Case> made = case_in(input))
+      cases.push_back({std::make_shared<const Case>(std::move(*made))});
+  }
+  if (cases.empty()) return;
+  Case last = *cases.back().ran;
+  last.after.assign(cases.begin(), cases.end() - 1);
+  print_spec_if_asked(last);
+}
+
+void fuzz_all(Bytes input) {
+  static const bool prints_spec = std::getenv("GRADCHECK_PRINT_SPEC") != nullptr;
+  if (prints_spec) return print_spec_of(inputs_in(input));
+  for (const Bytes each : inputs_in(input)) {
+    try {
+      fuzz_one(each);
+    } catch (const OpError&) {
+      continue;  // The check itself went over the limit on elements.
+    } catch (const InputError& error) {
+      fmt::print(stderr, "gradcheck: {}\n", error.located());
+      std::_Exit(2);
+    }
+  }
+}
+
 /// libFuzzer's own limit of 20 minutes would make a hang look like slow fuzzing. Both limits grow with the
 /// largest member, which must not pass for a hang or for a lack of memory.
 std::vector<std::string> default_limits() {
@@ -168,14 +201,8 @@ std::vector<std::string> default_limits() {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   // libFuzzer gives up unless its first input, too short to be a case, reaches instrumented code.
   gradcheck_get_plugin();
-  try {
-    gradcheck::fuzz_one({data, size});
-  } catch (const gradcheck::OpError&) {
-    return 0;  // The check itself went over the limit on elements.
-  } catch (const gradcheck::InputError& error) {
-    fmt::print(stderr, "gradcheck: {}\n", error.located());
-    std::_Exit(2);
-  }
+  gradcheck::remember_input({data, size});
+  gradcheck::fuzz_all({data, size});
   return 0;
 }
 
@@ -205,5 +232,9 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   *argv = arguments.data();
   *argc += static_cast<int>(limits.size());
   gradcheck::ops();
+  if (const char* const artifact = std::getenv("GRADCHECK_RECALL")) {
+    gradcheck::recall_inputs(artifact, gradcheck::fuzz_all);
+    std::_Exit(0);
+  }
   return 0;
 }

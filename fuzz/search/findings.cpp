@@ -46,38 +46,62 @@ void Findings::write(Failing& failing) const {
   failing.outcome.line = failed.line;
 }
 
+Findings::Entry::Entry(Failing found, bool confirmed, bool smallest)
+    : cause(found.failed, found.outcome),
+      failing(std::move(found)),
+      is_confirmed(confirmed),
+      is_smallest(smallest) {
+  if (!failing.outcome.findings[0].after.empty()) failing.failed.after = failing.outcome.earlier;
+}
+
 void Findings::add_stored(Failing failing) {
-  Cause cause(failing.failed, failing.outcome.findings[0]);
   const std::lock_guard lock(mutex_);
   if (failing.failed.file.empty()) write(failing);
-  entries_.push_back({std::move(cause), std::move(failing), true, false});
+  entries_.emplace_back(std::move(failing), true, true).is_new = false;
 }
 
-void Findings::add(Failing shrunk, bool is_smallest) {
-  Cause cause(shrunk.failed, shrunk.outcome.findings[0]);
+void Findings::add(Entry entry) {
   const std::lock_guard lock(mutex_);
-  if (std::ranges::any_of(entries_, [&](const Entry& known) { return known.cause.is_same_as(cause); }))
-    return;
-  shrunk.failed.name = cause.name();
-  shrunk.failed.note = summary_of(shrunk.outcome.findings[0]);
-  write(shrunk);
-  entries_.push_back({std::move(cause), std::move(shrunk), false, true, is_smallest});
+  if (has(entry.cause)) return;
+  Case& failed = entry.failing.failed;
+  const auto is_taken = [&](const Entry& known) {
+    return known.failing.failed.name == entry.cause.name(false);
+  };
+  failed.name = entry.cause.name(std::ranges::any_of(entries_, is_taken));
+  failed.note = summary_of(entry.failing.outcome.findings[0]);
+  write(entry.failing);
+  entries_.push_back(std::move(entry));
 }
 
-void Findings::withdraw(const Entry& entry) {
+void Findings::replace(const Entry& old, Entry entry) {
   const std::lock_guard lock(mutex_);
   std::error_code already_gone;
-  std::filesystem::remove(entry.failing.failed.file, already_gone);
-  entries_.remove_if([&](const Entry& other) { return &other == &entry; });
+  std::filesystem::remove(old.failing.failed.file, already_gone);
+  entry.largest_error = old.largest_error;
+  entries_.remove_if([&](const Entry& other) { return &other == &old; });
+  add(std::move(entry));
 }
 
-std::vector<Cause> Findings::causes_in(const std::string& op) const {
+bool Findings::count_in(const Failing& unshrunk) {
+  const Cause raw(unshrunk.failed, unshrunk.outcome);
   const std::lock_guard lock(mutex_);
-  std::vector<Cause> causes;
-  for (const Entry& entry : entries_) {
-    if (entry.cause.op == op) causes.push_back(entry.cause);
-  }
-  return causes;
+  auto known = std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.cause.explains(raw); });
+  if (known == entries_.end())
+    known = std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.cause.resembles(raw); });
+  if (known == entries_.end()) return false;
+  known->largest_error = std::max(known->largest_error, error_in(unshrunk.outcome.findings[0]).value_or(0));
+  return true;
+}
+
+bool Findings::has(const Cause& cause) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(entries_, [&](const Entry& known) { return known.cause.is_same_as(cause); });
+}
+
+bool Findings::explain(const Failing& unshrunk) const {
+  const Cause raw(unshrunk.failed, unshrunk.outcome);
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(entries_, [&](const Entry& known) { return known.cause.explains(raw); });
 }
 
 std::size_t Findings::size() const {

@@ -13,11 +13,14 @@ namespace gradcheck {
 class Findings {
  public:
   struct Entry {
+    Entry(Failing found, bool confirmed, bool smallest);
+
     Cause cause;
     Failing failing;
-    bool is_confirmed = false;
+    bool is_confirmed;
+    bool is_smallest;  ///< Shrinking was not cut short.
     bool is_new = true;
-    bool is_smallest = true;  ///< Shrinking was not cut short.
+    double largest_error = 0;  ///< Of all its cases.
   };
 
   explicit Findings(std::filesystem::path folder) : folder_(std::move(folder)) {}
@@ -25,11 +28,15 @@ class Findings {
   /// Remembers a finding that an earlier run stored, and that still fails. One with no file gets one.
   void add_stored(Failing failing);
   /// Writes the spec at once, unless the fault is known.
-  void add(Failing shrunk, bool is_smallest);
-  /// For a finding of this run that a fresh worker does not show.
-  void withdraw(const Entry& entry);
+  void add(Entry entry);
+  /// For a finding of this run that has been run again.
+  void replace(const Entry& old, Entry entry);
+  /// Counts a failure as one more case of the finding that is most like it. False if none has its symptom.
+  bool count_in(const Failing& unshrunk);
 
-  [[nodiscard]] std::vector<Cause> causes_in(const std::string& op) const;
+  [[nodiscard]] bool has(const Cause& cause) const;
+  /// Whether the case has all that some finding needs.
+  [[nodiscard]] bool explain(const Failing& unshrunk) const;
   [[nodiscard]] std::size_t size() const;
   /// Only for use while no other thread adds.
   std::list<Entry>& entries() { return entries_; }
@@ -38,7 +45,7 @@ class Findings {
   void write(Failing& failing) const;
 
   std::filesystem::path folder_;
-  mutable std::mutex mutex_;
+  mutable std::recursive_mutex mutex_;
   std::list<Entry> entries_;
 };
 

@@ -99,6 +99,8 @@ std::optional<Case> mutate(const Case& seed, Index most_elements, Draw& draw) {
   Case changed = seed;
   changed.expect = {};
   changed.layouts = {};
+  changed.after.clear();
+  changed.probes.reset();
   if (!seed.membership || seed.membership->is_guess) changed.dys.reset();
   if (seed.membership) {
     std::optional<Case> other = change_sizes(changed, most_elements, draw);

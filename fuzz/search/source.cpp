@@ -2,6 +2,7 @@
 
 #include "checkers/case/generator.h"
 #include "checkers/case/reference.h"
+#include "checkers/targets/history.h"
 #include "fuzz/search/mutate.h"
 #include "fuzz/search/special_values.h"
 #include "fuzz/search/suggested_family.h"
@@ -48,6 +49,9 @@ Response forward_response(const Case& tried, Target& target) {
   try {
     if (target.load(tried).unsupported) return Response::refuses;
     const std::optional<Failure> failure = target.run({.queries = {Query()}})[0].failure;
+    Case forward_only = tried;
+    forward_only.wrt.clear();
+    if (target.history) target.history->add(std::move(forward_only), failure.has_value());
     if (!failure) return Response::runs;
     return failure->kind == Failure::Kind::unwritten_output ? Response::breaks : Response::refuses;
   } catch (const TargetLost&) {
@@ -73,6 +77,13 @@ Source::Source(std::shared_ptr<const CaseFamily> family, const SourceSettings& s
       info_(info),
       draw_(stable_hash(family_->name(), settings.seed)) {}
 
+std::set<std::string> Source::ops() const {
+  if (op_ != nullptr) return {op_->name()};
+  std::set<std::string> names;
+  for (const Node& node : (seed_ ? *seed_ : family_->example()).nodes) names.insert(node.op);
+  return names;
+}
+
 void Source::survey(Target& target, Clock::time_point deadline) {
   if (!seed_ || seed_->has_reference() || seed_->membership || adapt_to_target(*seed_, info_)) return;
   keep_symmetry(*seed_);
@@ -96,9 +107,10 @@ bool Source::may_be_refused(const Case& made) const {
          (made.may_be_refused || (seed_ && (!made.membership || made.membership->is_guess)));
 }
 
-void Source::learn(const Case& made, bool was_refused) {
+void Source::learn(const Case& made, const Outcome& outcome) {
+  // Outputs of NaN are as good as a refusal.
   if (seed_ && may_be_refused(made) && !made.may_be_refused && !made.expect.error)
-    refusals_.record(made, *seed_, was_refused);
+    refusals_.record(made, *seed_, outcome.verdict > Verdict::fail);
 }
 
 /// By the count alone, since each takes far longer than a usual case.
@@ -171,7 +183,9 @@ std::optional<Case> Source::candidate(bool is_first_try) {
   }
 }
 
-std::optional<Case> Source::next(const std::vector<Cause>& avoided) {
+std::optional<Attempt> Source::next(Task /*task*/, Target& target, Clock::time_point deadline,
+                                    const std::vector<Features>& avoided) {
+  if (produced_ == 0) survey(target, deadline);
   // Every other case is left to chance, or the rare corners would crowd out the common ground.
   const int wanted = produced_ % 2 == 1 && !family_ ? 8 : 1;
   std::optional<Case> best;
@@ -181,8 +195,8 @@ std::optional<Case> Source::next(const std::vector<Cause>& avoided) {
     std::optional<Case> made = candidate(attempt == 0);
     if (!made) continue;
     Features features = features_of(*made);
-    const auto would_recur = [&](const Cause& cause) {
-      return !cause.features.empty() && std::ranges::includes(features, cause.features) && !draw_.one_in(8);
+    const auto would_recur = [&](const Features& costly) {
+      return !costly.empty() && std::ranges::includes(features, costly) && !draw_.one_in(8);
     };
     if (settings_.skipped.covers(features) || std::ranges::any_of(avoided, would_recur)) continue;
     ++found;
@@ -210,12 +224,10 @@ std::optional<Case> Source::next(const std::vector<Cause>& avoided) {
   }
   has_filled_case_ = has_filled_case_ || is_filled;
   emptiness_seen_.insert(emptiness(best_features));
-  if (best) {
-    best->name = family_ ? CaseFamily::member_name(family_->name(), fmt::format("fuzz-{}", produced_))
-                         : fmt::format("{}/fuzz-{}", best->op_label(), produced_);
-  }
-  ++produced_;
-  return best;
+  const std::string label = fmt::format("fuzz-{}", produced_++);
+  if (!best) return std::nullopt;
+  best->name = family_ ? CaseFamily::member_name(family_->name(), label) : best->op_label() + "/" + label;
+  return Attempt{*best, may_be_refused(*best)};
 }
 
 }  // namespace gradcheck

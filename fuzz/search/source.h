@@ -3,8 +3,7 @@
 #include <map>
 
 #include "checkers/case/family/case_family.h"
-#include "checkers/interrupt.h"
-#include "fuzz/cause.h"
+#include "fuzz/search/case_source.h"
 #include "fuzz/search/refusals.h"
 
 namespace gradcheck {
@@ -15,26 +14,27 @@ struct SourceSettings {
   Skipped skipped;
 };
 
-/// An endless, repeatable stream of cases for one op, one family or one seed spec. It favours combinations of
+/// The cases of one op, one family or one seed spec. It favours combinations of
 /// features that it has not produced yet.
-class Source {
+class Source : public CaseSource {
  public:
   Source(const Op& op, const SourceSettings& settings, const TargetInfo& info);
   Source(std::shared_ptr<const CaseFamily> family, const SourceSettings& settings, const TargetInfo& info);
   Source(Case seed, const SourceSettings& settings, const TargetInfo& info);
 
-  /// For a plain seed of an unknown op: asks the target's forward pass which family the seed suggests.
-  void survey(Target& target, Clock::time_point deadline);
-  /// Nothing if every candidate was of a skipped class. `avoided` are faults that cost a worker each time.
-  std::optional<Case> next(const std::vector<Cause>& avoided);
-  /// Whether nothing says that this case of its own is valid, so that the op may refuse it.
-  [[nodiscard]] bool may_be_refused(const Case& made) const;
-  void learn(const Case& made, bool was_refused);
+  std::optional<Attempt> next(Task task, Target& target, Clock::time_point deadline,
+                              const std::vector<Features>& avoided) override;
+  void learn(const Case& made, const Outcome& outcome) override;
+
+  [[nodiscard]] std::set<std::string> ops() const;
 
   /// What the survey could not tell.
   std::vector<std::string> doubts;
 
  private:
+  /// For a plain seed of an unknown op: asks the target's forward pass which family the seed suggests.
+  void survey(Target& target, Clock::time_point deadline);
+  [[nodiscard]] bool may_be_refused(const Case& made) const;
   std::optional<Case> candidate(bool is_first_try);
   std::optional<Case> generated();
   std::optional<Case> mutated();

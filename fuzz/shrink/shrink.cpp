@@ -6,6 +6,7 @@
 #include "checkers/case/generator.h"
 #include "checkers/case/reference.h"
 #include "checkers/io/input_error.h"
+#include "checkers/targets/history.h"
 #include "fuzz/cause.h"
 #include "fuzz/shrink/reductions.h"
 
@@ -72,7 +73,7 @@ class Shrinker {
       : best_(std::move(start)),
         target_(target),
         options_(options),
-        limits_(limits),
+        limits_(std::move(limits)),
         symptom_(symptom_of(best_.outcome.findings[0])) {
     tried_.insert(fingerprint(best_.failed));
   }
@@ -80,6 +81,12 @@ class Shrinker {
   Failing run() && {
     const Offer offer = [this](Case candidate) { return attempt(std::move(candidate)); };
     try {
+      const auto shows_after = [&](const std::vector<Earlier>& earlier) {
+        Case candidate = best_.failed;
+        candidate.after = earlier;
+        return attempt(std::move(candidate));
+      };
+      if (!best_.failed.after.empty() && !shows_after({})) fewest(best_.failed.after, shows_after);
       if (best_.failed.membership) {
         repeat({offer_fewer_parts, offer_smaller_members, offer_rounder_values}, offer);
         // A guessed family need bind only native code, which may not refuse shapes that do not fit together.
@@ -94,6 +101,8 @@ class Shrinker {
               offer_lower_ranks, offer_rounder_values},
              offer);
     } catch (const Interrupted&) {
+      return std::move(best_);
+    } catch (const TargetUnavailable&) {
       return std::move(best_);
     }
     return std::move(best_);
@@ -144,21 +153,24 @@ class Shrinker {
       return after.contains(trait) && !before.contains(trait);
     };
     // Nothing says that an op without a reference or a family takes repeated indices.
-    if (brings(Trait::empty) ||
+    if (brings(Trait::empty) || std::ranges::any_of(limits_.avoided.classes, brings, &Feature::trait) ||
         (brings(Trait::repeats) && !candidate.has_reference() && candidate.index_rules.empty()))
       return false;
     if (limits_.checks <= 0 || Clock::now() > limits_.deadline) throw Interrupted();
     Outcome outcome;
     try {
       outcome = check(candidate, target_, options_);
+      if (limits_.is_careful && outcome.verdict == Verdict::fail) {
+        if (target_.refresh()) outcome = check(candidate, target_, options_);
+        target_.refresh();
+      }
     } catch (const InputError&) {
       return false;
     }
     const bool lost_worker = !outcome.findings.empty() && costs_a_worker(outcome.findings[0].kind);
-    limits_.checks -=
-        lost_worker || (options_.confirms && outcome.verdict == Verdict::fail && target_.info().unsafe_memory)
-            ? 10
-            : 1;
+    const bool took_a_worker =
+        lost_worker || !candidate.after.empty() || (limits_.is_careful && outcome.verdict == Verdict::fail);
+    limits_.checks -= took_a_worker ? 10 : 1;
     const auto same = std::ranges::find_if(outcome.findings, [&](const Finding& finding) {
       const Finding& original = best_.outcome.findings[0];
       const bool same_names = candidate.input_names == best_.failed.input_names;
@@ -181,11 +193,12 @@ class Shrinker {
 }  // namespace
 
 Failing shrink(Failing start, Target& target, CheckOptions options, ShrinkLimits limits) {
-  options.thorough = false;
-
+  limits.is_careful = limits.is_careful || (options.confirms && target.info().unsafe_memory);
+  options.thorough = options.confirms = options.looks_further = false;
+  if (!start.outcome.findings[0].after.empty()) start.failed.after = start.outcome.earlier;
   start.failed.order = start.outcome.findings[0].order;
   options.order = 1;
-  return Shrinker(std::move(start), target, options, limits).run();
+  return Shrinker(std::move(start), target, options, std::move(limits)).run();
 }
 
 }  // namespace gradcheck

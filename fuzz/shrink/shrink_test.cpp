@@ -5,7 +5,8 @@
 #include <cstdlib>
 
 #include "checkers/testing.h"
-#include "fuzz/search/campaign.h"
+#include "fuzz/search/search.h"
+#include "fuzz/search/source.h"
 
 namespace gradcheck {
 namespace {
@@ -57,16 +58,14 @@ TEST(Shrink, CutsAGraphDownToTheFaultyNode) {
   EXPECT_EQ(small.element_count(), 3);
 }
 
-TEST(Campaign, TwoFaultsInOneOpAreTwoFindings) {
+TEST(Search, TwoFaultsInOneOpAreTwoFindings) {
   std::string folder = (std::filesystem::temp_directory_path() / "gradcheck-XXXXXX").string();
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
   TwoFaults target;
   const SourceSettings settings;
-  std::vector<Source> sources;
-  sources.emplace_back(*find_op("gather"), settings, target.info());
+  Source source(*find_op("gather"), settings, target.info());
   Findings findings(folder);
-  Campaign(std::move(sources), findings,
-           {{}, 400, Clock::time_point::max(), {}, [&]() -> Target& { return target; }})
+  Search({&source}, findings, {{}, 400, Clock::time_point::max(), {}, [&]() -> Target& { return target; }})
       .run();
   std::set<std::string> causes;
   for (const Findings::Entry& entry : findings.entries())

@@ -18,7 +18,8 @@ THROWN = re.compile(r"\w*(Error|Exception)\b")
 
 os.environ["NODE_PATH"] = str(CACHE / "node/node_modules")
 os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
-os.environ.pop("GITHUB_STEP_SUMMARY", None)
+for variable in ("GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE", "CI_PROJECT_DIR"):
+    os.environ.pop(variable, None)
 
 
 def interpreter(target):

@@ -15,16 +15,6 @@ std::vector<std::string> reply_texts(const Json& reply, std::string_view key) {
   return texts;
 }
 
-/// As a case's `op_label` has it.
-std::string label_in(const Spec& spec) {
-  const Json json = spec.json();
-  if (json.find("graph") == nullptr) return json.at("op").text("op");
-  std::string label;
-  for (const Json& node : json.at("graph").array("graph"))
-    label += (label.empty() ? "" : "+") + node.at("op").text("op");
-  return label;
-}
-
 std::vector<Case> samples_of(const std::string& op, std::uint64_t seed, Targets& targets) {
   SpecList list;
   try {
@@ -81,6 +71,16 @@ Inventory::Inventory(const Settings& settings, const SourceSettings& shared, Tar
       without_spec.insert(op.first);
   }
   if (has_api) std::ranges::copy_if(reply_texts(api, "others"), std::back_inserter(others), is_wanted);
+  if (is_whole_api) {
+    for (const auto& op : info.ops) op_names_.insert(op.first);
+    for (const std::string& op : reply_texts(api, "others")) op_names_.insert(op);
+  }
+  if (is_whole_api) case_names_.insert(op_names_.begin(), op_names_.end());
+  std::ranges::move(unmatched("--op", settings.ops, {op_names_.begin(), op_names_.end()}, names_op),
+                    std::back_inserter(errors));
+  std::ranges::move(
+      unmatched("--case", settings.cases, {case_names_.begin(), case_names_.end()}, matches_glob),
+      std::back_inserter(errors));
   if (in_all_shards_.empty() && errors.empty()) {
     throw InputError(settings.ops.empty() && settings.cases.empty()
                          ? "there is nothing to audit: give the specs of your ops as PATH"
@@ -107,19 +107,8 @@ bool Inventory::is_in_shard(const std::string& op) const {
          shard.index;
 }
 
-bool Inventory::includes(const Spec& spec) const {
-  try {
-    const std::string label = label_in(spec);
-    // A graph that grew from a catalogue op goes with its first node.
-    const std::string first = label.substr(0, label.find('+'));
-    return absent.contains(label) ||
-           std::ranges::any_of(ops, [&](const OpCases& op) { return op.op() == label || op.op() == first; });
-  } catch (const InputError&) {
-    return true;  // Reading it will report what is wrong.
-  }
-}
-
 OpCases* Inventory::cases_of(const std::string& op) {
+  op_names_.insert(op);
   if (!is_asked_for(op)) return nullptr;
   in_all_shards_.insert(op);
   if (!is_in_shard(op)) return nullptr;
@@ -129,10 +118,15 @@ OpCases* Inventory::cases_of(const std::string& op) {
 
 void Inventory::add_spec(const Spec& spec) {
   throw_if_interrupted();
+  case_names_.insert({spec.name, spec.name.substr(0, spec.name.find('['))});
+  if (!settings_.paths.empty() && spec.combination == 0)
+    content_ = random_bits(content_, spec.content_hash());
   if (!is_named(spec.name.substr(0, spec.name.find('['))) && !is_named(spec.name)) return;
   try {
     const auto family = std::make_shared<const CaseFamily>(spec, targets_.read_options());
     const Case& example = family->example();
+    if (!settings_.paths.empty() && is_asked_for(example.op_label()))
+      require_known_ops(example, targets_.info());
     OpCases* const cases = example.numeric && !example.expect.error ? cases_of(example.op_label()) : nullptr;
     if (cases == nullptr) return;
     if (settings_.paths.empty()) cases->allow_complex_numbers();
@@ -162,7 +156,9 @@ void Inventory::put_in_order() {
   ops.reserve(ordered.size());
   for (const auto& entry : ordered) ops.push_back(std::move(*entry.second));
 
-  std::uint64_t hash = stable_hash("audit", hash_of(settings_));
+  std::uint64_t hash = stable_hash(
+      fmt::format("audit {} {} {}", settings_.runs.value_or(0), settings_.time.value_or(0), content_),
+      hash_of_run(settings_));
   for (const std::string& skipped : settings_.skip) hash = stable_hash(skipped, hash);
   for (const std::string& op : in_all_shards_) hash = stable_hash(op, hash);
   run_id = fmt::format("{:016x}", hash);

@@ -11,9 +11,6 @@ class Inventory {
   /// Throws InputError if there is none in any shard.
   Inventory(const Settings& settings, const SourceSettings& shared, Targets& targets);
 
-  /// Whether this shard's audit is about the op of the spec.
-  [[nodiscard]] bool includes(const Spec& spec) const;
-
   /// In an order that spreads a short run over the whole API.
   std::vector<OpCases> ops;
   /// For each op that counts as a function of the API, the one name of that function.
@@ -42,6 +39,10 @@ class Inventory {
   std::map<std::string, std::string> aliases_;
   std::map<std::string, OpCases> by_name_;
   std::set<std::string> in_all_shards_;
+  /// All that --op and --case could have named.
+  std::set<std::string> op_names_;
+  std::set<std::string> case_names_;
+  std::uint64_t content_ = 0;
 };
 
 }  // namespace gradcheck

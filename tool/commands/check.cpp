@@ -37,8 +37,9 @@ void check_all(const Selection& selection, Targets& targets, const Settings& set
       const Seconds making = Clock::now() - began;
       outcome = check(made, targets.mine(), options);
       outcome.seconds += making.count();
-      if (outcome.verdict != Verdict::pass) outcome.rerun = selection.rerun(job);
+      if (outcome.verdict != Verdict::pass) outcome.rerun = selection.rerun(job, outcome);
       for (Finding& finding : outcome.findings) finding.witness.reset();  // It holds whole tensors.
+      outcome.earlier.clear();
     } catch (const InputError& caught) {
       error = caught;
     } catch (const OpError& caught) {
@@ -55,15 +56,7 @@ void check_all(const Selection& selection, Targets& targets, const Settings& set
       return fmt::format("{} cases, {} failed", progress_bar(done, std::ssize(selection.jobs)), failed);
     });
   };
-  try {
-    targets.for_each_case(std::ssize(selection.jobs), check_one);
-  } catch (const Interrupted&) {
-    report.interrupted = true;
-  } catch (const TargetUnavailable& error) {
-    report.errors.emplace_back(
-        fmt::format("the target {} cannot start again: {}", settings.target, error.what()));
-    report.interrupted = true;
-  }
+  run_for(report, settings, [&] { targets.for_each_case(std::ssize(selection.jobs), check_one); });
 }
 
 }  // namespace
@@ -76,6 +69,7 @@ int run_check(const Settings& settings) {
   report.target_version = targets.info().version;
   report.run_id = selection.run_id;
   report.selected = selection.total;
+  report.paths = settings.paths;
   report.shard = settings.shard;
   report.errors = selection.errors;
   check_all(selection, targets, settings, report);

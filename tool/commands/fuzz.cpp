@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "fuzz/search/campaign.h"
+#include "fuzz/search/source.h"
 #include "tool/commands/commands.h"
 #include "tool/publish.h"
 #include "tool/searching.h"
@@ -62,38 +62,15 @@ int run_fuzz(const Settings& settings) {
         "spec as PATH");
     return publish(std::move(report), settings);
   }
-  Findings findings(settings.findings);
-  replay(stored_specs(settings, report), settings, targets, findings, report);
-
-  const Clock::time_point began = Clock::now();
-  SearchSettings plan{settings.options, settings.runs.value_or(INT64_MAX), Clock::time_point::max(),
-                      shared.skipped, [&]() -> Target& { return targets.mine(); }};
-  if (settings.time || !settings.runs) plan.deadline = from_now(Seconds(settings.time.value_or(60)));
-  std::optional<StatusLine> status(std::in_place);
-  std::optional<Campaign> campaign;
-  const auto runs_so_far = [&] {
-    Index total = 0;
-    for (const std::atomic<Index>& count : campaign->verdicts) total += count;
-    return total;
-  };
-  plan.on_progress = [&] {
-    status->update([&] {
-      return fmt::format("{:.0f} s, {} cases, {} distinct findings", Seconds(Clock::now() - began).count(),
-                         runs_so_far(), findings.size());
-    });
-  };
-  campaign.emplace(std::move(sources), findings, std::move(plan));
-  campaign->run();
-  status.reset();
-  for (const std::string& doubt : campaign->doubts()) print_error(doubt);
-
-  report.interrupted = stop_signal != 0;
-  report.selected = runs_so_far();
-  for (const Verdict verdict : {Verdict::pass, Verdict::inconclusive, Verdict::unsupported}) {
-    report.unlisted[static_cast<std::size_t>(verdict)] =
-        campaign->verdicts[static_cast<std::size_t>(verdict)];
+  SearchPlan plan{{}, {}, [&] { return from_now(Seconds(settings.time.value_or(60))); }};
+  for (Source& source : sources) {
+    plan.sources.push_back(&source);
+    plan.ops.merge(source.ops());
   }
-  list_findings(findings, settings, report);
+  search(plan, settings, targets, report);
+  for (const Source& source : sources) {
+    for (const std::string& doubt : source.doubts) print_error(doubt);
+  }
   return publish(std::move(report), settings);
 }
 

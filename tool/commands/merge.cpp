@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <map>
-#include <numeric>
 
 #include "checkers/io/files.h"
 #include "tool/commands/commands.h"
@@ -57,7 +56,8 @@ int run_merge(const Settings& settings) {
     }
     std::move(part.rows.begin(), part.rows.end(), std::back_inserter(merged.rows));
     merged.errors.insert(merged.errors.end(), part.errors.begin(), part.errors.end());
-    for (std::size_t v = 0; v < merged.unlisted.size(); ++v) merged.unlisted[v] += part.unlisted[v];
+    merged.unlisted.add(part.unlisted);
+    merged.is_whole = merged.is_whole && part.is_whole;
     merged.unlisted_ways.merge(part.unlisted_ways);
     if (merged.coverage && part.coverage) merged.coverage->add(*part.coverage);
     merged.strict = merged.strict || part.strict;
@@ -73,8 +73,11 @@ int run_merge(const Settings& settings) {
     throw InputError(fmt::format("the report of shard {} is missing", fmt::join(missing, ", ")));
   merged.shard.reset();
   // A shard of an audit cannot know how many cases the others run.
-  if (merged.coverage)
-    merged.selected = std::reduce(merged.unlisted.begin(), merged.unlisted.end(), std::ssize(merged.rows));
+  if (merged.coverage) merged.selected = merged.ledger().total();
+  if (settings.prune_baseline && !merged.is_whole)
+    throw InputError(
+        "--prune-baseline needs the reports of a whole run, and these do not say that they had no --case or "
+        "--op filter");
   return publish(std::move(merged), settings);
 }
 

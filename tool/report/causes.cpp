@@ -19,9 +19,18 @@ struct Likeness {
 Likeness likeness_of(const Row& row) {
   const Outcome& outcome = row.outcome;
   // A difference from the baseline that is no failure needs its own case's name.
+  if (row.change == Change::gone) return {outcome.file, row.change, "", "", {}};
   if (outcome.findings.empty())
-    return {outcome.op, row.change, row.change == Change::none ? outcome.reason : outcome.name, "", {}};
+    return {outcome.op,
+            row.change,
+            row.change == Change::none ? general_form(outcome.reason) : outcome.name,
+            "",
+            {}};
+  if (shows_unchecked_index(outcome)) return {outcome.op, row.change, symptom_of(outcome), "", {}};
   const Finding& finding = outcome.findings[0];
+  // Which call such a fault strikes in is chance.
+  if (needs_history(finding))
+    return {outcome.op, row.change, std::string(name_of(finding.kind)), finding.input, {}};
   return {outcome.op, row.change, symptom_of(finding), finding.input, finding.mistake};
 }
 

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "checkers/diagnosis/symptom.h"
 #include "tool/report/escape.h"
 #include "tool/report/report.h"
@@ -14,10 +16,6 @@ std::string annotation(std::string_view level, const std::string& file, int line
                      escape_annotation(message, false));
 }
 
-bool is_worth_a_line(const Report& report, const Row& row) {
-  return report.is_red(row) || row.outcome.verdict == Verdict::inconclusive;
-}
-
 /// The most urgent first.
 enum class Urgency { silently_wrong, unsafe, bad_input, loud, no_failure };
 
@@ -31,7 +29,7 @@ Urgency urgency_of(const Outcome& outcome) {
 }  // namespace
 
 std::string render_annotations(const Report& report) {
-  // A case that repeats the cause of another comes after all that do not.
+  // A second error in one file comes after all else.
   std::multimap<std::pair<bool, Urgency>, std::string> errors;
   std::set<std::string> bad_files;
   for (const InputError& error : report.errors) {
@@ -41,14 +39,14 @@ std::string render_annotations(const Report& report) {
   const std::map<const Row*, Index> causes = representatives(report);
   std::string warnings;
   for (const Row& row : report.rows) {
-    if (!is_worth_a_line(report, row)) continue;
+    if (!causes.contains(&row)) continue;
     const Outcome& outcome = row.outcome;
-    const std::string line =
-        annotation(report.is_red(row) ? "error" : "warning", outcome.file, outcome.line,
-                   fmt::format("gradcheck: {}: {}", name_of(outcome.verdict), outcome.name),
-                   printable(headline(row)) + "\n" + details(report, row));
+    const std::string line = annotation(
+        report.is_red(row) ? "error" : "warning", outcome.file, outcome.line,
+        fmt::format("gradcheck: {}: {}", name_of(outcome.verdict), outcome.name),
+        printable(headline(row)) + "\n" + details(report, row) + count_of_others(causes.at(&row) - 1));
     if (report.is_red(row)) {
-      errors.emplace(std::pair(!causes.contains(&row), urgency_of(outcome)), line);
+      errors.emplace(std::pair(false, urgency_of(outcome)), line);
     } else {
       warnings += line;
     }
@@ -62,6 +60,9 @@ std::string render_annotations(const Report& report) {
                                   errors.size() - shown, shown));
   }
   out += warnings;
+  if (const std::vector<std::string> reasons = unlisted_reasons(report); !reasons.empty())
+    out += annotation(report.strict ? "error" : "notice", "", 0, "gradcheck: cases with no verdict",
+                      fmt::format("{}", fmt::join(reasons, "\n")));
   if (report.exit_code() == 3) out += annotation("error", "", 0, "gradcheck", "nothing was verified");
   return out + totals(report) + "\n";
 }
@@ -76,9 +77,11 @@ std::string render_step_summary(const Report& report) {
                            escape_markdown(text.substr(0, 400)));
   };
   for (const InputError& error : report.errors) add("error", error.file, error.located());
-  for (const Row& row : report.rows) {
-    if (is_worth_a_line(report, row)) add(name_of(row.outcome.verdict), row.outcome.name, headline(row));
-  }
+  for (const auto& [row, cases] : representatives(report))
+    add(name_of(row->outcome.verdict),
+        row->outcome.name + (cases > 1 ? fmt::format(" and {} more", cases - 1) : ""), headline(*row));
+  for (const auto& [key, reason] : report.unlisted.reasons)
+    add(name_of(key.first), fmt::format("{} cases", reason.count), reason.example);
   std::string out =
       fmt::format("### gradcheck on {}\n\n{}\n\n",
                   escape_markdown(report.target_name + " " + report.target_version), totals(report));

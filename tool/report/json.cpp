@@ -28,12 +28,18 @@ constexpr std::array<std::pair<const char*, std::string Finding::*>, 7> finding_
      {"call", &Finding::call},
      {"traceback", &Finding::traceback}}};
 
-constexpr std::array<std::pair<const char*, std::string Outcome::*>, 5> outcome_texts{
+constexpr std::array<std::pair<const char*, std::string Outcome::*>, 6> outcome_texts{
     {{"reason", &Outcome::reason},
      {"file", &Outcome::file},
      {"call", &Outcome::description},
      {"dtype", &Outcome::dtype},
-     {"rerun", &Outcome::rerun}}};
+     {"rerun", &Outcome::rerun},
+     {"bad_index", &Outcome::bad_index}}};
+
+constexpr std::array<std::pair<const char*, bool Outcome::*>, 3> outcome_flags{
+    {{"refused", &Outcome::was_refused},
+     {"empty", &Outcome::is_empty},
+     {"cut_short", &Outcome::is_cut_short}}};
 
 JsonOut to_json(const Finding& finding) {
   JsonOut json{{"kind", name_of(finding.kind)}};
@@ -43,6 +49,10 @@ JsonOut to_json(const Finding& finding) {
   if (finding.jacobian) put_mismatch(json["jacobian"], *finding.jacobian);
   if (finding.output > 0) json["output"] = finding.output;
   if (finding.order > 1) json["order"] = finding.order;
+  if (finding.share) json["share"] = json_number(*finding.share);
+  if (!finding.after.empty()) json["after"] = finding.after;
+  if (!finding.is_repeated) json["repeated"] = false;
+  if (finding.is_further) json["further"] = true;
   if (finding.way) json["way"] = name_of(*finding.way);
   if (finding.mistake) json["cause"] = mistake_names[static_cast<std::size_t>(*finding.mistake)];
   return json;
@@ -63,6 +73,12 @@ JsonOut to_json(const Row& row, bool with_timings) {
   if (!outcome.notes.empty()) json["notes"] = outcome.notes;
   put_text(json, "baseline", std::string(change_names[static_cast<std::size_t>(row.change)]));
   put_text(json, "baseline_reason", row.baseline_reason);
+  put_text(json, "baseline_difference", row.difference);
+  for (const auto& flag : outcome_flags) {
+    if (outcome.*flag.second) json[flag.first] = true;
+  }
+  if (!row.has_run) json["ran"] = false;
+  if (row.largest_error > 0) json["largest_error"] = json_number(row.largest_error);
   json["position"] = row.position;
   if (!row.spec.empty()) json["spec"] = JsonOut::parse(row.spec);
   if (with_timings)
@@ -78,8 +94,11 @@ std::string text_in(const Json& json, std::string_view key) {
 Index integer_in(const Json& json, std::string_view key, Index otherwise = 0) {
   return json.find(key) != nullptr ? json.at(key).integer(key) : otherwise;
 }
-bool flag_in(const Json& json, std::string_view key) {
-  return json.find(key) != nullptr && json.at(key).flag(key);
+Index count_in(const Json& json, std::string_view key) {
+  return std::clamp<Index>(integer_in(json, key), 0, Index{1} << 40);
+}
+bool flag_in(const Json& json, std::string_view key, bool otherwise = false) {
+  return json.find(key) != nullptr ? json.at(key).flag(key) : otherwise;
 }
 
 Json::Array items_in(const Json& json, std::string_view key) {
@@ -115,6 +134,10 @@ Finding read_finding(const Json& json) {
   for (const auto& text : finding_texts) finding.*text.second = text_in(json, text.first);
   finding.output = static_cast<int>(integer_in(json, "output"));
   finding.order = static_cast<int>(integer_in(json, "order", 1));
+  if (const Json* share = json.find("share")) finding.share = share->number("share");
+  finding.after = texts_in(json, "after");
+  finding.is_repeated = flag_in(json, "repeated", true);
+  finding.is_further = flag_in(json, "further");
   if (const Json* way = json.find("way")) finding.way = enum_in<Way>(*way, way_names, "way");
   if (const Json* cause = json.find("cause"))
     finding.mistake = enum_in<Mistake>(*cause, mistake_names, "cause");
@@ -139,6 +162,10 @@ Row read_row(const Json& json) {
   if (const Json* change = json.find("baseline"))
     row.change = enum_in<Change>(*change, change_names, "baseline");
   row.baseline_reason = text_in(json, "baseline_reason");
+  row.difference = text_in(json, "baseline_difference");
+  for (const auto& flag : outcome_flags) outcome.*flag.second = flag_in(json, flag.first);
+  row.has_run = flag_in(json, "ran", true);
+  if (const Json* error = json.find("largest_error")) row.largest_error = error->number("largest_error");
   row.position = integer_in(json, "position");
   if (const Json* spec = json.find("spec")) row.spec = spec_text(*spec);
   if (const Json* timings = json.find("timings")) {
@@ -147,6 +174,36 @@ Row read_row(const Json& json) {
     outcome.gradient_calls = integer_in(*timings, "gradient_calls");
   }
   return row;
+}
+
+void put_counts(const Report& report, JsonOut& head) {
+  const Ledger all = report.ledger();
+  for (std::size_t v = 0; v < verdict_names.size(); ++v)
+    head["summary"][std::string(verdict_names[v])] = all.verdicts[v];
+  for (const auto& [key, reason] : report.unlisted.reasons)
+    head["reasons"].push_back(
+        {{"verdict", name_of(key.first)}, {"reason", reason.example}, {"count", reason.count}});
+  if (all.empty_passes > 0) head["empty_passes"] = all.empty_passes;
+  if (all.refused + all.accepted > 0)
+    head["bad_indices"] = {{"refused", all.refused}, {"accepted", all.accepted}};
+}
+
+Ledger read_unlisted(const Json& json, const std::vector<Row>& rows) {
+  Ledger ledger;
+  for (std::size_t v = 0; v < verdict_names.size(); ++v)
+    ledger.verdicts[v] = count_in(json.at("summary"), verdict_names[v]);
+  for (const Json& reason : items_in(json, "reasons"))
+    ledger.add_reason(enum_in<Verdict>(reason.at("verdict"), verdict_names, "verdict"),
+                      {text_in(reason, "reason"), std::max<Index>(count_in(reason, "count"), 1)});
+  ledger.empty_passes = count_in(json, "empty_passes");
+  if (const Json* bad = json.find("bad_indices")) {
+    ledger.refused = count_in(*bad, "refused");
+    ledger.accepted = count_in(*bad, "accepted");
+  }
+  for (const Row& row : rows) {
+    if (row.has_run) ledger.take_out(row.outcome);
+  }
+  return ledger;
 }
 
 }  // namespace
@@ -159,13 +216,14 @@ std::string spec_text(const Json& spec) {
 std::string render_json(const Report& report) {
   JsonOut head{{"schema", report_schema},
                {"target", {{"name", report.target_name}, {"version", report.target_version}}}};
-  for (std::size_t v = 0; v < verdict_names.size(); ++v)
-    head["summary"][std::string(verdict_names[v])] = report.count(static_cast<Verdict>(v));
+  put_counts(report, head);
   head["run"] = {{"id", report.run_id},
                  {"cases", report.selected},
                  {"strict", report.strict},
                  {"baseline", report.has_baseline},
                  {"interrupted", report.interrupted}};
+  if (report.is_whole) head["run"]["whole"] = true;
+  if (!report.paths.empty()) head["run"]["paths"] = report.paths;
   for (const Way way : report.unlisted_ways) head["run"]["ways"].push_back(name_of(way));
   if (report.shard) head["shard"] = {{"index", report.shard->index}, {"count", report.shard->count}};
   if (report.coverage) report.coverage->write(head);
@@ -191,6 +249,8 @@ Report parse_report(std::string bytes) {
   if (const Json* run = json.find("run")) {
     report.run_id = text_in(*run, "id");
     report.selected = integer_in(*run, "cases");
+    report.is_whole = flag_in(*run, "whole");
+    report.paths = texts_in(*run, "paths");
     report.strict = flag_in(*run, "strict");
     report.unlisted_ways = ways_in(*run);
     report.has_baseline = flag_in(*run, "baseline");
@@ -212,11 +272,7 @@ Report parse_report(std::string bytes) {
     report.rows.push_back(read_row(row));
     report.has_timings = row.find("timings") != nullptr;
   }
-  for (std::size_t v = 0; v < verdict_names.size(); ++v) {
-    const Index total =
-        std::clamp<Index>(integer_in(json.at("summary"), verdict_names[v]), 0, Index{1} << 40);
-    report.unlisted[v] = std::max<Index>(0, total - report.count(static_cast<Verdict>(v)));
-  }
+  report.unlisted = read_unlisted(json, report.rows);
   return report;
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkers/io/input_error.h"
-#include "checkers/outcome.h"
+#include "checkers/ledger.h"
 #include "tool/report/coverage.h"
 
 namespace gradcheck {
@@ -15,16 +15,20 @@ constexpr int report_schema = 1;
 constexpr int max_shards = 100'000;
 
 /// How a case compares with the baseline.
-enum class Change { none, known, new_failure, changed_kind, fixed, unverified };
-constexpr std::array<std::string_view, 6> change_names{"", "known", "new", "changed", "fixed", "unverified"};
+enum class Change { none, known, new_failure, changed, fixed, unverified, gone };
+constexpr std::array<std::string_view, 7> change_names{"",      "known",      "new", "changed",
+                                                       "fixed", "unverified", "gone"};
 
 struct Row {
   Outcome outcome;
   Index position = 0;  ///< In the run before sharding.
   Change change = Change::none;
   std::string baseline_reason = {};
-  /// An audit's finding carries its spec, as JSON text, so that a baseline can replay it.
+  std::string difference = {};  ///< What makes it `changed`.
+  /// A search's finding carries its spec, as JSON text, so that a baseline can replay it.
   std::string spec = {};
+  double largest_error = 0;  ///< Among all the cases of such a finding.
+  bool has_run = true;       ///< False for what only the baseline knows.
 };
 
 struct Shard {
@@ -40,18 +44,21 @@ struct Report {
   std::string run_id;
   Index selected = 0;  ///< The number of cases before sharding.
   std::optional<Shard> shard;
+  std::vector<std::string> paths;  ///< The spec files and folders of a `check`.
+  bool is_whole = false;           ///< No filter left cases out.
   bool strict = false;
   bool interrupted = false;
   bool has_baseline = false;
   bool has_timings = false;
   std::vector<Row> rows;
   std::vector<InputError> errors;
-  /// By verdict: cases that are counted but not listed, as those of a fuzzing run.
-  std::array<Index, 4> unlisted{};
+  /// The cases that have no row, as most of a search's.
+  Ledger unlisted;
   Ways unlisted_ways;  ///< The optional ways that were asked of those.
   std::optional<Coverage> coverage;
 
-  [[nodiscard]] Index count(Verdict verdict) const;
+  /// Of all the cases, with a row or without.
+  [[nodiscard]] Ledger ledger() const;
   /// Whether this row, by itself, turns the run red.
   [[nodiscard]] bool is_red(const Row& row) const;
   [[nodiscard]] int exit_code() const;
@@ -82,10 +89,13 @@ Report parse_report(std::string bytes);
 std::map<const Row*, Index> representatives(const Report& report);
 
 // The pieces of the text report that the other formats quote.
-/// The path as a CI server links it: from the working folder. Empty for standard input.
+/// The path as a CI server links it: from the top of the checkout. Empty for standard input.
 std::string linkable(const std::string& file);
 std::string headline(const Row& row);
 std::string details(const Report& report, const Row& row);
 std::string totals(const Report& report);
+/// A line for each reason that cases without a row had no verdict, the commonest first.
+std::vector<std::string> unlisted_reasons(const Report& report, std::optional<Verdict> only = {});
+std::string count_of_others(Index others);
 
 }  // namespace gradcheck

@@ -75,6 +75,17 @@ std::string finding_fields(const Finding& finding) {
                       number(jacobian->got, *jacobian), number(jacobian->expected, *jacobian)));
     }
   }
+  if (!finding.after.empty()) {
+    constexpr std::size_t most = 6;
+    const std::size_t count = finding.after.size();
+    text += field(
+        "after", printable(fmt::format("{}{}, in the same process",
+                                       fmt::join(std::span(finding.after).first(std::min(count, most)), ", "),
+                                       count > most ? fmt::format(" and {} more", count - most) : "")));
+  }
+  if (!finding.is_repeated)
+    text += field(
+        "note", "not repeated: a fresh worker did not show this again, with or without the cases before it");
   return text + field("way", finding.way ? name_of(*finding.way) : "") + field("cause", finding.diagnosis) +
          field("map", finding.map) + field("trace", finding.traceback);
 }
@@ -88,7 +99,7 @@ std::string place_of(const Outcome& outcome) {
   const std::string place =
       outcome.file.empty()
           ? outcome.name
-          : fmt::format("{}:{}", outcome.file == "-" ? "<stdin>" : outcome.file, outcome.line);
+          : fmt::format("{}:{}", outcome.file == "-" ? "<stdin>" : outcome.file, std::max(outcome.line, 1));
   return printable_lines(printable(place), "");
 }
 
@@ -121,7 +132,7 @@ class Digest {
 };
 
 /// Notes that differ only in a leading count are the same note.
-std::string general_form(const std::string& note) {
+std::string without_count(const std::string& note) {
   const std::size_t digits = note.find_first_not_of("0123456789");
   return digits > 0 && digits != std::string::npos ? "some" + note.substr(digits) : note;
 }
@@ -135,7 +146,7 @@ std::string ways_not_run(const Report& report) {
     if (!report.unlisted_ways.contains(way) && std::ranges::none_of(report.rows, has_run))
       names.push_back(name_of(way));
   }
-  if (names.empty() || report.count(Verdict::pass) == 0) return "";
+  if (names.empty() || report.ledger().count(Verdict::pass) == 0) return "";
   const bool has_run_none = names.size() == optional_ways.size();
   return fmt::format("ways not run: {}{}\n", fmt::join(names, ", "),
                      has_run_none ? "; --ways all runs those that the target has" : "");
@@ -148,13 +159,14 @@ std::string headline(const Row& row) {
   if (outcome.verdict == Verdict::pass)
     text = outcome.resolution ? "verified to a resolution of " + resolution_text(*outcome.resolution)
                               : "as expected";
-  constexpr std::array<std::string_view, 6> prefixes{
+  constexpr std::array<std::string_view, 7> prefixes{
       "",
       "known to the baseline: ",
       "not in the baseline: ",
-      "the baseline has another kind of failure: ",
+      "the baseline has another failure: ",
       "no longer fails, so the baseline needs --update-baseline: ",
-      "verified in the baseline, but no longer: "};
+      "verified in the baseline, but no longer: ",
+      "verified in the baseline, but gone from the specs: "};
   return std::string(prefixes[static_cast<std::size_t>(row.change)]) + text;
 }
 
@@ -172,15 +184,43 @@ std::string details(const Report& report, const Row& row) {
   if (outcome.verdict == Verdict::pass)
     text += field("wrt", printable(fmt::format("{}", fmt::join(outcome.wrt, ", "))));
   for (const std::string& note : outcome.notes) text += field("note", note);
-  return text + field("baseline", row.baseline_reason) + field("rerun", outcome.rerun);
+  if (outcome.is_cut_short) text += field("note", "the run ended before a fresh worker could confirm this");
+  return text + field("baseline", row.difference) + field("baseline", row.baseline_reason) +
+         field("rerun", outcome.rerun);
+}
+
+std::string count_of_others(Index others) {
+  return others == 0 ? ""
+                     : fmt::format("{} more {}, and this is the smallest; --verbose lists them", others,
+                                   others == 1 ? "case is like it" : "cases are like it");
+}
+
+std::vector<std::string> unlisted_reasons(const Report& report, std::optional<Verdict> only) {
+  std::multimap<Index, std::string, std::greater<>> by_count;
+  for (const auto& [key, reason] : report.unlisted.reasons) {
+    if (only.value_or(key.first) != key.first) continue;
+    by_count.emplace(reason.count,
+                     fmt::format("{}: {} ({} case{})", name_of(key.first), printable(reason.example),
+                                 reason.count, reason.count == 1 ? "" : "s"));
+  }
+  std::vector<std::string> lines;
+  for (auto& line : by_count) lines.push_back(std::move(line.second));
+  return lines;
 }
 
 std::string totals(const Report& report) {
+  const Ledger all = report.ledger();
   std::string text = fmt::format("{} pass, {} fail, {} inconclusive, {} unsupported",
-                                 report.count(Verdict::pass), report.count(Verdict::fail),
-                                 report.count(Verdict::inconclusive), report.count(Verdict::unsupported));
+                                 all.count(Verdict::pass), all.count(Verdict::fail),
+                                 all.count(Verdict::inconclusive), all.count(Verdict::unsupported));
   if (!report.errors.empty())
     text += fmt::format(", {} bad spec{}", report.errors.size(), report.errors.size() == 1 ? "" : "s");
+  if (const Index others = report.unlisted.count(Verdict::fail); others > 0) {
+    const Index findings = all.count(Verdict::fail) - others;
+    text += fmt::format("; the failures come to {} finding{}", findings, findings == 1 ? "" : "s");
+  }
+  if (all.refused + all.accepted > 0)
+    text += fmt::format("; {} bad indices refused, {} accepted", all.refused, all.accepted);
   if (report.has_baseline) {
     const auto known = std::ranges::count(report.rows, Change::known, &Row::change);
     const auto differing =
@@ -189,6 +229,8 @@ std::string totals(const Report& report) {
         fmt::format("; the baseline knows {} of the failures and disagrees with {} cases", known, differing);
   }
   if (report.interrupted) text += "; interrupted before the end";
+  if (report.interrupted && !report.shard && report.selected > all.total())
+    text += fmt::format(", with {} cases left", report.selected - all.total());
   return text;
 }
 
@@ -204,11 +246,7 @@ std::string render_text(const Report& report, TextStyle style) {
     if (outcome.resolution && (!coarsest || outcome.resolution->value > coarsest->value))
       coarsest = outcome.resolution;
     if (style.verbose || alike.contains(&row)) {
-      const Index others = style.verbose ? 0 : alike.at(&row) - 1;
-      const std::string count =
-          others == 0 ? ""
-                      : fmt::format("{} more {}, and this is the smallest; --verbose lists them", others,
-                                    others == 1 ? "case is like it" : "cases are like it");
+      const std::string count = count_of_others(style.verbose ? 0 : alike.at(&row) - 1);
       const std::string_view colour = is_red ? "1;31" : (outcome.verdict == Verdict::pass ? "1;32" : "1;33");
       out += fmt::format("{}: {}: {}\n{}\n", painted(place_of(outcome), "1", style),
                          painted(std::string(name_of(outcome.verdict)), colour, style),
@@ -217,15 +255,23 @@ std::string render_text(const Report& report, TextStyle style) {
       unsupported.add(outcome.reason, outcome.name);
     } else if (outcome.verdict == Verdict::pass) {
       for (const std::string& note : outcome.notes) {
-        if (!note.starts_with("rejected as expected")) notes.add(general_form(note), outcome.name);
+        if (!outcome.was_refused && outcome.bad_index.empty()) notes.add(without_count(note), outcome.name);
       }
     }
   }
   out += unsupported.render(painted("unsupported", "1;33", style), 12) + notes.render("note", 12);
+  constexpr std::size_t most_reasons = 12;
+  const std::vector<std::string> reasons = unlisted_reasons(report);
+  const std::size_t shown = style.verbose ? reasons.size() : std::min(reasons.size(), most_reasons);
+  for (const std::string& reason : std::span(reasons).first(shown)) out += reason + "\n";
+  if (shown < reasons.size())
+    out += fmt::format("{} more reasons; --verbose lists them\n", reasons.size() - shown);
   if (coarsest) out += fmt::format("resolution: {} or finer in every pass\n", resolution_text(*coarsest));
   out += ways_not_run(report);
   if (report.coverage) out += report.coverage->render_text(style.verbose);
-  if (report.exit_code() == 3) out += "nothing was verified\n";
+  if (report.exit_code() == 3)
+    out += report.ledger().empty_passes > 0 ? "nothing was verified: only empty inputs passed\n"
+                                            : "nothing was verified\n";
   return out + painted(totals(report), report.exit_code() == 0 ? "1;32" : "1;31", style) + "\n";
 }
 

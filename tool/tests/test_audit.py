@@ -108,7 +108,7 @@ def test_ctrl_c_reports_what_was_found(tmp_path):
 def test_there_must_be_something_to_audit(tmp_path):
     done = gradcheck(*suite(tmp_path), "--op", "lib.tan")
     assert done.returncode == 2
-    assert "no op with a spec matches --op" in done.stderr
+    assert "--op: nothing matches 'lib.tan'; did you mean 'lib.sin'?" in done.stderr
 
 
 def test_torch_is_audited_from_its_own_tables(tmp_path):
@@ -125,7 +125,7 @@ def test_torch_is_audited_from_its_own_tables(tmp_path):
 
 def test_a_spec_cannot_name_a_function_that_no_table_lists():
     result = report("check", *on("tfjs"), spec={"op": "tf.io.listModels", "inputs": {"x": [1.0]}})
-    assert result["summary"]["unsupported"] == 1
+    assert "has an op 'tf.io.listModels'" in result["errors"][0]["message"]
 
 
 @pytest.mark.parametrize(

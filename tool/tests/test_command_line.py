@@ -14,16 +14,18 @@ RIGHT = {"name": "right", "op": "neg", "inputs": {"x": [1.0]}}
 WRONG = {"name": "it's wrong*", "op": "neg", "inputs": {"x": [1.0]}, "dy": [1], "expect": {"grads": {"x": [1]}}}
 BAD = {"op": "gather", "inputs": {"x": [1.0], "indices": [1]}}
 UNKNOWN = {"op": "gatherr", "inputs": {"x": [1.0]}}
+DOUBTFUL = {**RIGHT, "name": "doubtful", "wrt": []}
 
 
 @pytest.mark.parametrize(
     ("specs", "flags", "code"),
     [
-        ([RIGHT, UNKNOWN], [], 0),
-        ([RIGHT, UNKNOWN], ["--strict"], 1),
+        ([RIGHT, UNKNOWN], [], 2),
+        ([RIGHT, DOUBTFUL], [], 0),
+        ([RIGHT, DOUBTFUL], ["--strict"], 1),
         ([RIGHT, WRONG], [], 1),
         ([WRONG, BAD], [], 2),
-        ([UNKNOWN], [], 3),
+        ([DOUBTFUL], [], 3),
         ([], [], 3),
         ([], ["--shard", "1/2"], 3),
         ([RIGHT], ["--shard", "1/1000"], 0),

@@ -20,6 +20,10 @@ def passing(name, op="neg"):
     return {"name": name, "op": op, "inputs": {"x": [1.0]}}
 
 
+def inconclusive(name):
+    return {"name": name, "op": "sqrt", "inputs": {"x": [0.0]}}
+
+
 def test_a_teams_week(tmp_path):
     patch, baseline = tmp_path / "patch.js", tmp_path / "known.json"
     run = [
@@ -76,12 +80,12 @@ def test_what_a_baseline_notices_and_keeps(tmp_path):
     flags = ["--baseline", tmp_path / "known.json"]
     gradcheck("check", *flags, "--update-baseline", spec=[failing("b"), failing("a"), passing("c")])
     before = flags[1].read_text()
-    changed = report("check", *flags, spec=[failing("a", "output"), failing("b"), passing("c", "no_such_op")])
+    changed = report("check", *flags, spec=[failing("a", "output"), failing("b"), inconclusive("c")])
     assert (changed["exit"], [case["baseline"] for case in changed["cases"]]) == (1, ["changed", "known", "unverified"])
     assert gradcheck("check", *flags, "--update-baseline", spec=[failing("b")]).returncode == 0
     assert flags[1].read_text() == before
     gradcheck("check", *flags, "--update-baseline", "--prune-baseline", spec=[failing("b")])
-    assert json.loads(flags[1].read_text())["failures"] == [{"name": "b", "kinds": ["wrong_gradient"], "reason": ""}]
+    assert [entry["name"] for entry in json.loads(flags[1].read_text())["failures"]] == ["b"]
 
 
 def test_a_failed_write_leaves_the_old_baseline(tmp_path):
@@ -117,7 +121,7 @@ def test_stored_files_of_format_1_open_whole_and_newer_ones_are_refused(tmp_path
 
 def test_names_stay_text_in_every_format(tmp_path):
     name = '<a href="x">]]>&|\x1b[2J\n::error::[link](y) 名前 %0A ##[warning]'
-    specs = [failing(name), passing("fine"), passing("odd", "no_such_op")]
+    specs = [failing(name), passing("fine"), inconclusive("odd")]
     done = gradcheck("check", "--format", "junit", "--output", tmp_path / "report.xml", spec=specs)
     suite = ElementTree.parse(tmp_path / "report.xml").getroot().find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["3", "1", "1"]

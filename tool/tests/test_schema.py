@@ -12,6 +12,15 @@ PLAIN = {"op": "mine", "inputs": {"x": [1.0]}}
 NODE = {"op": "mine", "inputs": {"x": "x"}}
 
 
+def refusals(*flags, spec):
+    """The reader's, which come before the question of whether the target has the op."""
+    return [
+        error
+        for error in report("check", *flags, spec=spec)["errors"]
+        if "neither the catalogue" not in error["message"]
+    ]
+
+
 def with_x(tensor):
     return {**PLAIN, "inputs": {"x": tensor}}
 
@@ -39,7 +48,7 @@ def test_both_accept_every_spec_in_the_project(tmp_path):
     specs = [(name, {**spec, "op": "mine"} if name.startswith(own) else spec) for name, spec in specs]
     text = "\n".join(json.dumps(spec) for name, spec in specs if "speed" not in name)
     text = re.sub(r'"(jax|tf|mlx|torch)\.([\w.]+)"', lambda name: name[0].replace(".", "_"), text)
-    assert report("check", "--timeout", 0.001, "--runs", 1, spec=text)["errors"] == []
+    assert refusals("--timeout", 0.001, "--runs", 1, spec=text) == []
 
 
 def test_the_schema_accepts_each_fuzz_seed_that_the_reader_does(tmp_path):
@@ -52,9 +61,7 @@ def test_the_schema_accepts_each_fuzz_seed_that_the_reader_does(tmp_path):
         if not SCHEMA.is_valid(spec):
             specs.append(spec)
     assert len(specs) > 10
-    assert [
-        spec for spec in specs if not report("check", "--max-elements", 4096, spec=json.dumps(spec))["errors"]
-    ] == []
+    assert [spec for spec in specs if not refusals("--max-elements", 4096, spec=json.dumps(spec))] == []
 
 
 @pytest.mark.parametrize(
@@ -73,6 +80,8 @@ def test_the_schema_accepts_each_fuzz_seed_that_the_reader_does(tmp_path):
         ({**PLAIN, "dy": [1], "dys": [[1]]}, False),
         ({**PLAIN, "expect": {"output": [1], "outputs": [[1]]}}, False),
         ({**PLAIN, "accuracy": 0}, False),
+        ({**PLAIN, "after": [PLAIN], "probes": -3}, True),
+        ({**PLAIN, "after": ["other"]}, False),
         ({**PLAIN, "tolerance": 1e-4}, True),
         ({**PLAIN, "tolerance": 1}, False),
         ({**PLAIN, "skip": "thrice"}, False),
@@ -84,7 +93,7 @@ def test_the_schema_accepts_each_fuzz_seed_that_the_reader_does(tmp_path):
     ],
 )
 def test_they_agree_at_the_edges(spec, is_valid):
-    assert (SCHEMA.is_valid(spec), not report("check", spec=spec)["errors"]) == (is_valid, is_valid)
+    assert (SCHEMA.is_valid(spec), not refusals(spec=spec)) == (is_valid, is_valid)
 
 
 def test_they_know_the_same_keys():

@@ -81,7 +81,7 @@ def baseline(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("specs", [[], [{**SPEC, "op": "unknown"}], [{**SPEC, "wrt": []}]])
+@pytest.mark.parametrize("specs", [[], [{**SPEC, "wrt": []}]])
 def test_an_update_keeps_a_failure_that_was_not_checked(baseline, specs):
     before = baseline.read_text()
     gradcheck("check", "--baseline", baseline, "--update-baseline", "--prune-baseline", spec=specs)

@@ -54,14 +54,14 @@ static int has_nan(const gradcheck_tensor* tensors, int count) {
 )";
 
 constexpr std::string_view saving_helper = R"(
-static void* allocate(gradcheck_call_state* state, size_t bytes) {
+static inline void* allocate(gradcheck_call_state* state, size_t bytes) {
   (void)state;
   return buffer(NULL, bytes);
 }
 )";
 
 constexpr std::string_view filling_helper = R"(
-static void fill(gradcheck_call* call, int byte) {
+static inline void fill(gradcheck_call* call, int byte) {
   for (int k = 0; k < call->input_count; ++k) {
     const gradcheck_tensor* t = &call->grads[k];
     const int width = t->dtype == GRADCHECK_FLOAT64 ? 8 : t->dtype == GRADCHECK_FLOAT32 ? 4 : 2;
@@ -288,27 +288,46 @@ std::string write_kernel_script(const Case& loaded, const Kernel& kernel, const 
                                 const Request& request, const std::string& assertion) {
   const Json parsed = parse_json(assertion);
   const bool may_abort = kernel.has(GRADCHECK_ABORTS_TO_REJECT) && parsed.at("rejects").flag("rejects");
-  std::string functions =
-      fmt::format("#define _POSIX_C_SOURCE 200809L\n#define ALIGNMENT {}\n{}",
-                  std::max<std::size_t>(kernel.traits.alignment, alignof(std::max_align_t)), helpers);
-  if (kernel.has(GRADCHECK_SAVES_STATE)) functions += saving_helper;
-  if (kernel.has(GRADCHECK_ADDS_GRADIENTS)) functions += filling_helper;
-  if (may_abort) functions += abort_helper;
+  std::string body = fmt::format(
+      "  const gradcheck_kernel* kernel = gradcheck_get_plugin()->kernels;\n"
+      "  while (strcmp(kernel->name, {}) != 0) ++kernel;\n{}",
+      c_string(loaded.nodes[0].op), c_tensors(loaded, kernel, call, request, request.queries[0].point, ""));
+  if (request.manner.companion)
+    body += c_tensors(loaded, kernel, call, request, *request.manner.companion, "2");
+  if (parsed.at("kind").text("kind") == "mutates_input") body += snapshot;
+  body += "  alarm(10); /* A hang ends here. */\n";
+  if (may_abort) body += "  signal(SIGABRT, on_abort);\n";
+  body += c_passes(kernel, request);
+  // The function for an earlier case, which comes back below as part of the program.
+  if (const Json* part = parsed.find("part"))
+    return fmt::format("static int earlier_{}(void) {{\n{}  return status;\n}}\n\n", part->integer("part"),
+                       body);
+  body += c_test(loaded, kernel, request, parsed);
+
+  const Json* const earlier = parsed.find("earlier");
   std::string code = fmt::format(
       "/* {}\n * Build it with the kernel's source:  cc -g -fsanitize=address,undefined "
       "-fno-sanitize-recover=all repro.c kernels.c -lm\n"
-      " * It exits non-zero while the fault exists. */\n{}\n"
-      "const char* __asan_default_options(void) {{ return \"detect_leaks=0\"; }}\n\nint main(void) {{\n"
-      "  const gradcheck_kernel* kernel = gradcheck_get_plugin()->kernels;\n  while (strcmp(kernel->name, "
-      "{}) != 0) ++kernel;\n{}",
-      c_string(parsed.at("title").text("title")), functions, c_string(loaded.nodes[0].op),
-      c_tensors(loaded, kernel, call, request, request.queries[0].point, ""));
-  if (request.manner.companion)
-    code += c_tensors(loaded, kernel, call, request, *request.manner.companion, "2");
-  if (parsed.at("kind").text("kind") == "mutates_input") code += snapshot;
-  code += "  alarm(10); /* A hang ends here. */\n";
-  if (may_abort) code += "  signal(SIGABRT, on_abort);\n";
-  return code + c_passes(kernel, request) + c_test(loaded, kernel, request, parsed) + "}\n";
+      " * It exits non-zero while the fault exists. */\n#define _POSIX_C_SOURCE 200809L\n#define ALIGNMENT "
+      "{}\n{}",
+      c_string(parsed.at("title").text("title")),
+      std::max<std::size_t>(kernel.traits.alignment, alignof(std::max_align_t)), helpers);
+  if (kernel.has(GRADCHECK_SAVES_STATE) || earlier != nullptr) code += saving_helper;
+  if (kernel.has(GRADCHECK_ADDS_GRADIENTS) || earlier != nullptr) code += filling_helper;
+  if (may_abort) code += abort_helper;
+  code += "\nconst char* __asan_default_options(void) { return \"detect_leaks=0\"; }\n\n";
+  if (earlier == nullptr) return code + "int main(void) {\n" + body + "}\n";
+  std::string calls;
+  for (std::size_t k = 0; k < earlier->array("earlier").size(); ++k) {
+    code += earlier->array("earlier")[k].text("earlier");
+    calls += fmt::format("  earlier_{}();\n", k);
+  }
+  return code +
+         fmt::format(
+             "static int last(void) {{\n{}}}\n\n/* The fault needs earlier calls in the same process. */\n"
+             "int main(void) {{\n{}  for (int round = 0; round < {}; ++round) {{\n    if (last()) return "
+             "1;\n  }}\n  return 0;\n}}\n",
+             body, calls, parsed.at("rounds").integer("rounds"));
 }
 
 }  // namespace gradcheck

@@ -44,11 +44,16 @@ std::vector<std::string> environment_for(const Launch& launch) {
   return variables;
 }
 
-std::string describe_status(int status, bool is_behind_a_shell) {
+/// 0 for a worker that exited.
+int fatal_signal(int status, bool is_behind_a_shell) {
   constexpr int killed = 128;
-  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
-  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : (is_behind_a_shell ? code - killed : 0);
-  if (signal <= 0 || signal >= NSIG) return fmt::format("the worker exited with status {}", code);
+  const int signal =
+      WIFSIGNALED(status) ? WTERMSIG(status) : (is_behind_a_shell ? WEXITSTATUS(status) - killed : 0);
+  return signal > 0 && signal < NSIG ? signal : 0;
+}
+
+std::string describe_status(int status, int signal) {
+  if (signal == 0) return fmt::format("the worker exited with status {}", WEXITSTATUS(status));
   const char* const name = sigabbrev_np(signal);
   return fmt::format("the worker was killed by SIG{} ({})", name != nullptr ? name : "?", strsignal(signal));
 }
@@ -181,9 +186,11 @@ void ChildProcess::report_death() {
   const int status = kill_and_reap();
   drain_output();
   throw_if_interrupted();
-  throw TargetLost(false,
-                   exited ? describe_status(status, is_behind_a_shell_) : "the worker closed its channel",
-                   output_tail_);
+  const int signal = exited ? fatal_signal(status, is_behind_a_shell_) : 0;
+  TargetLost lost(false, exited ? describe_status(status, signal) : "the worker closed its channel",
+                  output_tail_);
+  lost.was_killed = signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP;
+  throw TargetLost(lost);
 }
 
 void ChildProcess::wait_until_ready(short event, Clock::time_point deadline) {

@@ -1,6 +1,7 @@
 #include "checkers/targets/process/process_target.h"
 
 #include "checkers/io/binary_tensor.h"
+#include "checkers/targets/history.h"
 #include "checkers/targets/process/stacked_queries.h"
 
 namespace gradcheck {
@@ -63,7 +64,10 @@ void ProcessTarget::launch(std::unique_ptr<ChildProcess> greeted) {
     throw TargetUnavailable(fmt::format("its greeting breaks the protocol: {}", error.what()));
   }
   child_ = std::move(child);
+  if (!is_new || launch_.caller >= 0) return;
   cases_served_ = 0;
+  const std::shared_ptr<History> old = std::exchange(history, std::make_shared<History>());
+  if (old) history->standing_alone = std::move(old->standing_alone);
 }
 
 const TargetInfo& ProcessTarget::info() {
@@ -83,6 +87,9 @@ auto ProcessTarget::converse(const Work& work) {
   } catch (const wire::Malformed& error) {
     loss = std::make_exception_ptr(
         TargetLost(false, fmt::format("the worker's reply breaks the protocol: {}", error.what()), ""));
+  } catch (const TargetLost& lost) {
+    if (history) history->loss = lost;
+    loss = std::current_exception();
   } catch (...) {
     loss = std::current_exception();
   }
@@ -227,7 +234,7 @@ Later<Replies> ProcessTarget::start(std::shared_ptr<const Plan> plan) {
 }
 
 bool ProcessTarget::refresh() {
-  if (launch_.caller >= 0) return false;
+  if (launch_.caller >= 0 || cases_served_ == 0) return false;
   under_way_.clear();
   child_.reset();
   return std::exchange(cases_served_, 0) > 1;
