@@ -1,5 +1,6 @@
 // Scores gradcheck beside ceres::GradientChecker. Exits with 1 unless gradcheck is right every time.
 #include <ceres/gradient_checker.h>
+#include <glog/logging.h>
 
 #include <chrono>
 #include <cstdio>
@@ -19,6 +20,16 @@ struct Checker {
   std::array<std::set<std::string>, 2> misjudged = {};
   std::array<int, 2> mistakes = {};
   std::array<std::vector<double>, 2> seconds = {};
+
+  void score(const Sample& sample, const std::string& function, bool is_wrong) {
+    const auto began = std::chrono::steady_clock::now();
+    const bool is_accepted = accepts(sample);
+    seconds[is_wrong].push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    if (is_accepted != is_wrong) return;
+    misjudged[is_wrong].insert(function);
+    ++mistakes[is_wrong];
+  }
 };
 
 Checker ceres_at(const char* name, double precision) {
@@ -41,6 +52,7 @@ double median(std::vector<double> values) {
 
 int main(int argc, char** argv) {
   const std::uint64_t seed = argc > 1 ? std::stoull(argv[1]) : 0;
+  FLAGS_minloglevel = google::GLOG_WARNING;
   gradcheck::Result last;
   const auto ours = [&](const Sample& sample) {
     last = gradcheck::check(sample.cost, sample.blocks, sample.manifolds);
@@ -50,26 +62,21 @@ int main(int argc, char** argv) {
       {"gradcheck", ours}, ceres_at("1e-4", 1e-4), ceres_at("1e-6", 1e-6), ceres_at("1e-8", 1e-8)};
   std::array<int, 2> functions{};
   int unexpected = 0;
-  for (const Kind& kind : all_kinds()) {
-    for (int fault = 0; fault <= std::ssize(kind.faults); ++fault) {
-      const bool is_wrong = fault > 0;
-      const std::string name = kind.name + (is_wrong ? ": " + kind.faults[fault - 1] : "");
-      ++functions[is_wrong];
-      std::mt19937_64 random(seed);
-      for (int point = 0; point < points; ++point) {
-        const Sample sample = kind.draw(random, fault);
-        for (Checker& checker : checkers) {
-          const auto began = std::chrono::steady_clock::now();
-          const bool is_accepted = checker.accepts(sample);
-          checker.seconds[is_wrong].push_back(
-              std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
-          if (is_accepted != is_wrong) continue;
-          checker.misjudged[is_wrong].insert(name);
-          ++checker.mistakes[is_wrong];
+  // One checker after another, so that none pays for what another did to the caches.
+  for (Checker& checker : checkers) {
+    functions = {};
+    for (const Kind& kind : all_kinds()) {
+      for (int fault = 0; fault <= std::ssize(kind.faults); ++fault) {
+        const bool is_wrong = fault > 0;
+        const std::string name = kind.name + (is_wrong ? ": " + kind.faults[fault - 1] : "");
+        ++functions[is_wrong];
+        std::mt19937_64 random(seed);
+        for (int point = 0; point < points; ++point) {
+          checker.score(kind.draw(random, fault), name, is_wrong);
+          if (&checker != checkers.data() || last.verdict() == (is_wrong ? "fail" : "pass")) continue;
+          ++unexpected;
+          std::printf("%s, point %d: %s\n", name.c_str(), point, last.report().c_str());
         }
-        if (last.verdict() == (is_wrong ? "fail" : "pass")) continue;
-        ++unexpected;
-        std::printf("%s, point %d: %s\n", name.c_str(), point, last.report().c_str());
       }
     }
   }

@@ -93,14 +93,23 @@ bool Callee::is_in_range(std::span<const double> at) const {
   });
 }
 
-std::optional<std::vector<double>> Callee::values_near(std::span<const double> at) {
+template <class Call>
+auto Callee::near(std::span<const double> at, const Call& call) -> std::optional<decltype(call())> {
   if (!is_in_range(at)) return std::nullopt;
   try {
-    return values(at);
+    return call();
   } catch (const Refusal& refusal) {
     if (refusal_nearby.empty()) refusal_nearby = refusal.finding.message;
     return std::nullopt;
   }
+}
+
+std::optional<std::vector<double>> Callee::values_near(std::span<const double> at) {
+  return near(at, [&] { return values(at); });
+}
+
+std::optional<Linearisation> Callee::linearise_near(std::span<const double> at) {
+  return near(at, [&] { return linearise(at); });
 }
 
 DType Callee::precision() const {

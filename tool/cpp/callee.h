@@ -64,6 +64,7 @@ class Callee {
 
   /// Nothing outside an input's range, and where the function refuses, which is remembered.
   std::optional<std::vector<double>> values_near(std::span<const double> at);
+  std::optional<Linearisation> linearise_near(std::span<const double> at);
   [[nodiscard]] bool is_in_range(std::span<const double> at) const;
   /// Names, shapes and the rest of what the options say of each input. Throws Misuse.
   void describe_inputs(const Options& options, std::size_t arguments);
@@ -84,6 +85,10 @@ class Callee {
   bool y_is_column_major = false;
   DType result_dtype = DType::float64;  ///< The narrowest among values and derivatives.
   std::string refusal_nearby;
+
+ private:
+  template <class Call>
+  auto near(std::span<const double> at, const Call& call) -> std::optional<decltype(call())>;
 };
 
 /// Runs the user's code. Throws Refusal if that throws or gives false.

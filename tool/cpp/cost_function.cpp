@@ -16,7 +16,7 @@ namespace {
 /// follows its end.
 class MarkedBuffer {
  public:
-  explicit MarkedBuffer(Index size) : size_(size), values_(2 * size + 64, std::bit_cast<double>(mark)) {}
+  explicit MarkedBuffer(Index size) : size_(size), values_(2 * size + 16, std::bit_cast<double>(mark)) {}
 
   double* data() { return values_.data(); }
   [[nodiscard]] std::span<const double> values() const { return std::span(values_).first(size_); }
@@ -28,7 +28,7 @@ class MarkedBuffer {
     return places;
   }
   [[nodiscard]] bool is_overrun() const {
-    return !std::all_of(values_.begin() + size_, values_.end(), is_mark);
+    return !std::all_of(values_.begin() + size_, values_.end(), [](double v) { return is_mark(v); });
   }
 
  private:
@@ -67,7 +67,7 @@ class CostCallee : public Callee {
   Assessment check_other_calls(const Linearisation& claimed, const Scales& scales) override {
     for (const Asked& asked : tries_subsets_ ? subsets() : std::vector<Asked>()) {
       // A call elsewhere spoils whatever the function has kept from the last one here.
-      scales.linearise_nearby(*this, 0);
+      linearise_near(scales.nearby(*this, 0));
       try {
         if (std::optional<Finding> finding = compare(evaluate(x, asked), claimed, asked, scales))
           throw Refusal{*finding};
@@ -133,7 +133,7 @@ class CostCallee : public Callee {
 
   [[nodiscard]] std::vector<double> lift_at(const Block& block, const std::vector<double>& parameters) const {
     std::vector<double> lift(parameters.size() * block.size());
-    call_or_refuse(FindingKind::gradient_throws, "PlusJacobian of the manifold of " + block.name, [&] {
+    call_or_refuse(FindingKind::gradient_throws, "a manifold's PlusJacobian", [&] {
       return lift.empty() || problem_.blocks[block.position].plus_jacobian(parameters.data(), lift.data());
     });
     return lift;
@@ -149,7 +149,7 @@ class CostCallee : public Callee {
       }
       for (Index j = 0; j < block.size(); ++j) own[j] -= x[block.offset + j];
       // Even at 0, since a Plus that normalises would otherwise put a jump there.
-      call_or_refuse(FindingKind::forward_throws, "Plus of the manifold of " + block.name, [&] {
+      call_or_refuse(FindingKind::forward_throws, "a manifold's Plus", [&] {
         return own.empty() || problem_.blocks[block.position].plus(point[block.position].data(), own.data(),
                                                                    parameters[block.position].data());
       });

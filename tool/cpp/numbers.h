@@ -33,6 +33,8 @@ constexpr double zero_roundings = 64;
 constexpr double visible_roundings = 2048;
 /// In units: the step at which an entry's change is read.
 constexpr double sway_step = 0x1p-6;
+/// There, one central difference confirms an entry to this share.
+constexpr ByDtype<double> right_share{1e-4, 2e-2};
 /// Roundings of its row by which two ways of computing an output may differ. Automatic differentiation
 /// divides in another order, and constants inside the function may be far larger than the row.
 constexpr ByDtype<double> value_roundings{0x1p22, 0x1p7};

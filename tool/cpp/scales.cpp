@@ -134,13 +134,28 @@ void list_faint_entries(const Callee& callee, Index column, const Descent& desce
   }
 }
 
+/// How much each entry changes over a unit: the size that it has when it is not passing through zero.
+std::vector<Partial> sway_of(Callee& callee, const Linearisation& claimed, const Scales& scales) {
+  std::vector<Partial> sway;
+  for (const std::uint64_t seed : {1, 2}) {
+    const std::optional<Linearisation> nearby = callee.linearise_near(scales.nearby(callee, seed));
+    if (!nearby) continue;
+    std::map<std::pair<Index, Index>, double> changes;
+    for (const Partial& partial : nearby->partials) changes[{partial.row, partial.column}] += partial.value;
+    for (const Partial& partial : claimed.partials) changes[{partial.row, partial.column}] -= partial.value;
+    for (const auto& [place, change] : changes)
+      sway.push_back({place.first, place.second, change / numbers::sway_step});
+  }
+  return sway;
+}
+
 }  // namespace
 
 double Scales::rounding(Index row, Index column) const {
   return numbers::zero_roundings * eps * of_rows[row] / of_columns[column];
 }
 
-std::optional<Linearisation> Scales::linearise_nearby(Callee& callee, std::uint64_t seed) const {
+std::vector<double> Scales::nearby(const Callee& callee, std::uint64_t seed) const {
   std::vector<double> moved = callee.x;
   for (const Block& block : callee.blocks) {
     for (Index column = block.offset; column < block.end() && block.is_wanted && !block.domain; ++column) {
@@ -148,28 +163,7 @@ std::optional<Linearisation> Scales::linearise_nearby(Callee& callee, std::uint6
       moved[column] = round_to(moved[column] + step, block.dtype);
     }
   }
-  try {
-    if (callee.is_in_range(moved)) return callee.linearise(moved);
-  } catch (const Refusal& refusal) {
-    if (callee.refusal_nearby.empty()) callee.refusal_nearby = refusal.finding.message;
-  }
-  return std::nullopt;
-}
-
-std::map<std::pair<Index, Index>, double> Scales::sway(Callee& callee, const Linearisation& claimed) const {
-  std::map<std::pair<Index, Index>, double> largest;
-  for (const std::uint64_t seed : {1, 2}) {
-    const std::optional<Linearisation> nearby = linearise_nearby(callee, seed);
-    if (!nearby) continue;
-    std::map<std::pair<Index, Index>, double> changes;
-    for (const Partial& partial : nearby->partials) changes[{partial.row, partial.column}] += partial.value;
-    for (const Partial& partial : claimed.partials) changes[{partial.row, partial.column}] -= partial.value;
-    for (const auto& [place, change] : changes) {
-      if (std::isfinite(change))
-        largest[place] = std::max(largest[place], std::abs(change) / numbers::sway_step);
-    }
-  }
-  return largest;
+  return moved;
 }
 
 Scales find_scales(Callee& callee, const Linearisation& claimed, bool by_column, Clock::time_point deadline) {
@@ -192,7 +186,9 @@ Scales find_scales(Callee& callee, const Linearisation& claimed, bool by_column,
   }
   for (const Partial& partial : claimed.partials)
     widen(partial.row, std::abs(partial.value) * scales.of_columns[partial.column]);
-  for (double& size : scales.of_rows) size = binade(size, 1);
+  // The engine allows for underflow only in a row that keeps its size.
+  const double least = smallest_normal(callee.precision()) / (scales.eps * scales.eps);
+  for (double& size : scales.of_rows) size = size > least ? binade(size, 1) : 1;
 
   std::map<Index, std::vector<const Partial*>> by_columns;
   for (const Partial& partial : claimed.partials) {
@@ -240,8 +236,8 @@ Assessment find_hidden_columns(Callee& callee, const Linearisation& claimed, con
     for (Index column = block.offset; column < block.end() && block.is_wanted && !block.domain; ++column) {
       const auto is_hidden = [&] { return largest[column] > 0 && !is_seen[column]; };
       if (is_hidden() && !std::exchange(has_sway, true)) {
-        for (const auto& [place, size] : scales.sway(callee, claimed)) {
-          if (shows(place.first, place.second, size)) is_seen[place.second] = true;
+        for (const Partial& change : sway_of(callee, claimed, scales)) {
+          if (shows(change.row, change.column, change.value)) is_seen[change.column] = true;
         }
       }
       if (!is_hidden()) continue;

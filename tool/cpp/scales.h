@@ -23,11 +23,8 @@ struct Scales {
 
   /// What rounding may leave in an entry that should be zero.
   [[nodiscard]] double rounding(Index row, Index column) const;
-  /// At a point a small random share of each unit away. Nothing if the callee refuses it.
-  std::optional<Linearisation> linearise_nearby(Callee& callee, std::uint64_t seed) const;
-  /// How much each entry changes over a unit: the size that it has when it is not passing through zero.
-  /// The keys are row and column.
-  std::map<std::pair<Index, Index>, double> sway(Callee& callee, const Linearisation& claimed) const;
+  /// A point a small random share of each unit away.
+  [[nodiscard]] std::vector<double> nearby(const Callee& callee, std::uint64_t seed) const;
 };
 
 /// Columns get their units from the function alone, so a wrong Jacobian cannot hide in them. With

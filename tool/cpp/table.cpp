@@ -8,7 +8,7 @@
 namespace gradcheck::inline cpp::detail {
 
 Table::Table(Callee& measured, const Linearisation& claimed, const Scales& scales)
-    : callee(measured), claimed_(claimed), scales_(scales), cells_(measured.rows() * measured.columns()) {
+    : callee(measured), scales_(scales), cells_(measured.rows() * measured.columns()) {
   for (const Partial& partial : claimed.partials) cell(partial.row, partial.column).got += partial.value;
 }
 
@@ -31,12 +31,19 @@ void Table::measure(View& view, const CheckOptions& options) {
     const std::vector<Index>& columns = view.inputs[place].columns;
     if (view.inputs[place].block->domain) turn_along_domain(shown, place, view);
     for (Index i = 0; i < std::ssize(columns); ++i) {
-      const Slopes slopes = measure_column(differencer, {{place, i}}, random_bits(options.seed, columns[i]));
+      // Not measure_column, whose steps of a few ulps can take one output's rounding for its slope.
+      const auto first = along_line(differencer, {{place, i}}, random_bits(options.seed, 2 * columns[i]));
+      const auto second =
+          along_line(differencer, {{place, i}}, random_bits(options.seed, 2 * columns[i] + 1));
+      const Slopes one = differencer.ladder(first.first);
+      const Slopes other = differencer.ladder(second.first);
       for (Index j = 0; j < std::ssize(view.rows); ++j) {
         const double factor = view.factor(view.rows[j], columns[i]);
-        const double slope = slopes.value.floats()[j];
-        const double bound = factor * model::conviction_margin *
-                             (slopes.bound.floats()[j] + differencer.tuning.bias * std::abs(slope));
+        const double slope = one.value.floats()[j] / first.second;
+        const double spread = std::abs(slope - other.value.floats()[j] / second.second);
+        const double bound =
+            factor * model::conviction_margin *
+            (one.bound.floats()[j] / first.second + spread + differencer.tuning.bias * std::abs(slope));
         Cell& entry = cell(view.rows[j], columns[i]);
         if (!(bound < entry.bound) || !std::isfinite(slope)) continue;
         entry.expected = slope * factor + 0.0;
@@ -44,6 +51,32 @@ void Table::measure(View& view, const CheckOptions& options) {
       }
     }
   }
+}
+
+/// A small-angle branch drops an entry that is passing through zero, and keeps it where it matters. A term
+/// that is wrong stays wrong when it grows.
+bool Table::is_right_when_larger(Index row, Index column, double gap) {
+  const DType precision = callee.precision();
+  for (const std::uint64_t seed : {1, 2}) {
+    const std::vector<double> point = scales_.nearby(callee, seed);
+    const std::optional<Linearisation> there = callee.linearise_near(point);
+    std::array<std::vector<double>, 2> ends{point, point};
+    for (const int side : {0, 1})
+      ends[side][column] = round_to(
+          point[column] + (1 - 2 * side) * model::glance_step(precision) * scales_.of_columns[column],
+          precision);
+    const auto up = callee.values_near(ends[0]);
+    const auto down = callee.values_near(ends[1]);
+    if (!there || !up || !down) continue;
+    double got = 0;
+    for (const Partial& partial : there->partials)
+      got += partial.row == row && partial.column == column ? partial.value : 0;
+    const double slope = ((*up)[row] - (*down)[row]) / (ends[0][column] - ends[1][column]);
+    if (gap * numbers::sway_step <= model::bias(precision) * std::abs(slope) &&
+        std::abs(got - slope) <= numbers::right_share(precision) * std::abs(slope))
+      return true;
+  }
+  return false;
 }
 
 std::vector<std::string> Table::excuse(double tolerance, std::vector<Partial>& corrections) {
@@ -59,13 +92,10 @@ std::vector<std::string> Table::excuse(double tolerance, std::vector<Partial>& c
       of_columns[column] = std::max(of_columns[column], size);
     }
   }
-  // A small-angle branch drops an entry that is passing through zero. Its error is held to the size that the
-  // entry has elsewhere, provided that its row and its column are that large too.
-  std::map<std::pair<Index, Index>, double> sway = scales_.sway(callee, claimed_);
-  const double bias = model::bias(callee.precision());
   const auto is_negligible = [&](Index row, Index column, double gap) {
-    return in_units(row, column, gap) <= bias * std::min(of_rows[row], of_columns[column]) &&
-           gap <= bias * sway[{row, column}];
+    return in_units(row, column, gap) <=
+               model::bias(callee.precision()) * std::min(of_rows[row], of_columns[column]) &&
+           is_right_when_larger(row, column, gap);
   };
 
   std::vector<std::string> notes;

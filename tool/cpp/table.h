@@ -35,8 +35,8 @@ class Table {
  private:
   Cell& cell(Index row, Index column) { return cells_[row * callee.columns() + column]; }
   void turn_along_domain(const Case& shown, int place, const View& view);
+  bool is_right_when_larger(Index row, Index column, double gap);
 
-  const Linearisation& claimed_;
   const Scales& scales_;
   std::vector<Cell> cells_;
 };

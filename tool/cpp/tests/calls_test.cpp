@@ -40,6 +40,7 @@ TEST(Calls, AVjpPassesOrNamesTheEntry) {
   EXPECT_FALSE(result);
   EXPECT_EQ(result.findings().at(0).kind, "wrong_gradient");
   EXPECT_EQ(result.findings().at(0).entry.value().column, 1U);
+  EXPECT_GRADS(gradcheck::check(cubes, wrong, three(), {.tolerance = 0.01}));
   const auto ignores_dy = [](Span /*dy*/, Span x) { return cubes_vjp(Values(3, 1), x); };
   EXPECT_EQ(gradcheck::check(cubes, ignores_dy, three()).verdict(), "fail");
 }

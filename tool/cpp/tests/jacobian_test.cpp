@@ -126,6 +126,22 @@ TEST(Jacobian, ASmallAngleBranchMayDropWhatIsNegligible) {
   EXPECT_EQ(check(1e-4, 1e-3).verdict(), "fail");
 }
 
+TEST(Jacobian, ATinyTermIsWrongIfItStaysWrongWhenItGrows) {
+  const auto distorted = [](Span x) { return Values{500 * x[0] + x[1] * x[2], 500 * x[1]}; };
+  const auto jacobian = [](Span x) { return Values{500, -x[2], x[1], 0, 500, 0}; };
+  EXPECT_TRUE(says(gradcheck::check_jacobian(distorted, jacobian, {0.2, 0.1, 1e-8}), "fail",
+                   "the sign is wrong in row 0, column 1"));
+}
+
+TEST(Jacobian, AnOutputMayUnderflow) {
+  for (int step = 0; step < 30; ++step) {
+    const auto tail = [](std::span<const float> x) { return x[0] * std::exp(-x[1]); };
+    const auto gradient = [&](std::span<const float> x) { return std::array{std::exp(-x[1]), -tail(x)}; };
+    EXPECT_NE(gradcheck::check_gradient(tail, gradient, std::array{0.3F, 80.F + step}).verdict(), "fail")
+        << step;
+  }
+}
+
 TEST(Jacobian, KinksTakeAnySubgradient) {
   const auto check = [](double slope) {
     return gradcheck::check_gradient([](double x) { return std::abs(x); },
