@@ -73,11 +73,11 @@ Assessment check_as_given(Callee& callee, const Options& options) {
   } else {
     callee.linearise(callee.x);
   }
-  View view(callee, options, {});
+  View view(callee, options, nullptr);
   return run_engine(view, engine_options(options), options.tolerance);
 }
 
-/// The engine judges the whole Jacobian in its natural units, and then each column's faint entries.
+/// The engine judges the whole Jacobian in its natural units, and then the entries that those do not suit.
 class JacobianJudge {
  public:
   JacobianJudge(Callee& callee, const Options& options)
@@ -93,7 +93,7 @@ class JacobianJudge {
     engine_.thorough = false;  // Its diagnosis is for a vjp.
     is_by_column_ = engine_.full && fits_in_memory;
     can_tabulate_ = fits_in_memory && wanted <= numbers::columns_of_a_table;
-    source_ = {callee.linearise(callee.x).partials == claimed_.partials ? &claimed_ : nullptr, &corrections_};
+    if (callee.linearise(callee.x).partials == claimed_.partials) known_ = &claimed_;
   }
 
   Assessment run() {
@@ -103,22 +103,15 @@ class JacobianJudge {
 
     // Without a table, the engine applies the tolerance, which is a share in the user's own units.
     const bool keeps_units = options_.tolerance > 0 && !can_tabulate_;
-    whole_ = keeps_units ? std::make_unique<View>(callee_, options_, source_)
-                         : std::make_unique<View>(callee_, options_, source_, scales_);
-    Assessment result = look_through(*whole_);
-    for (const Scales::Faint& faint : scales_.faint) {
-      if (!result.findings.empty() || options_.tolerance > 0) break;
-      if (Clock::now() > deadline_) throw CutShort();
-      View view(callee_, options_, source_, scales_, faint);
-      Assessment closer = look_through(view);
-      // These entries have passed already, as far as they matter to the whole.
-      result.findings = std::move(closer.findings);
-    }
+    whole_ = keeps_units ? std::make_unique<View>(callee_, options_, known_)
+                         : std::make_unique<View>(callee_, options_, known_, scales_);
+    Assessment result = whole_->inputs.empty() ? Assessment() : look_through(*whole_);
+    if (!keeps_units) look_at_each(scales_.looks_apart, result);
+    if (options_.tolerance == 0) look_at_each(scales_.second_looks, result);
     if (result.findings.empty()) result.absorb(callee_.check_other_calls(claimed_, scales_));
     if (result.passed() && is_by_column_ && options_.tolerance == 0)
       result.absorb(find_hidden_columns(callee_, claimed_, scales_));
     if (options_.tolerance > 0) result.limit_resolution({2 * numbers::tolerance_margin * options_.tolerance});
-    for (std::string& note : excuses_) result.add_note(std::move(note));
     return result;
   }
 
@@ -128,27 +121,51 @@ class JacobianJudge {
            (finding.kind == FindingKind::wrong_gradient || finding.kind == FindingKind::non_finite_gradient);
   }
 
-  Assessment look_through(View& view) {
-    const auto run = [&] { return run_engine(view, engine_, can_tabulate_ ? 0 : options_.tolerance); };
-    Assessment result = run();
-    const bool may_be_excused = options_.tolerance > 0 && !result.doubt.empty();
-    if (can_tabulate_ && (may_be_excused || std::ranges::any_of(result.findings, is_about_an_entry)) &&
-        tabulate(view)) {
-      const std::vector<std::string> notes = table_->excuse(options_.tolerance, corrections_);
-      excuses_.insert(excuses_.end(), notes.begin(), notes.end());
-      if (!notes.empty()) result = run();
-      std::vector<Finding> explained = explain(*table_);
-      if (std::ranges::any_of(result.findings, is_about_an_entry) && !explained.empty())
-        return {.findings = std::move(explained)};
+  void look_at_each(const std::vector<Scales::Look>& looks, Assessment& result) {
+    for (const Scales::Look& look : looks) {
+      if (result.ends_the_check()) return;
+      if (Clock::now() > deadline_) throw CutShort();
+      View view(callee_, options_, known_, scales_, look);
+      Assessment found = look_through(view);
+      result.absorb(look.is_essential ? std::move(found) : Assessment{.findings = std::move(found.findings)});
     }
+  }
+
+  Assessment look_through(View& view) {
+    Assessment result = run_engine(view, engine_, can_tabulate_ ? 0 : options_.tolerance);
+    const bool mismatches = std::ranges::any_of(result.findings, is_about_an_entry);
     for (Finding& finding : result.findings) finding = in_callees_terms(finding, view);
-    return result;
+    if (!mismatches || !can_tabulate_ || !tabulate(view)) return result;
+    Assessment excuses = table_->excuse(options_.tolerance);
+    if (std::vector<Finding> explained = explain(*table_); !explained.empty())
+      return {.findings = std::move(explained)};
+    std::erase_if(result.findings,
+                  [&](const Finding& finding) { return is_excused(finding, excuses.passed()); });
+    if (!result.findings.empty()) return result;
+    excuses.resolution = {model::biases_to_report * model::bias(callee_.precision())};
+    return excuses;
+  }
+
+  [[nodiscard]] bool is_excused(const Finding& finding, bool is_table_sharp) const {
+    if (finding.kind != FindingKind::wrong_gradient || finding.mistake) return false;
+    // With a tolerance, the table has held every entry to it.
+    if (options_.tolerance > 0) return true;
+    // A weighted sum that no single entry bears out comes from the rounding of an output that is nearly zero.
+    if (!finding.entry) return is_table_sharp;
+    const Block& block = *std::ranges::find(callee_.blocks, finding.input, &Block::name);
+    return table_->at(finding.entry->index[0], block.offset + finding.entry->index[1]).is_excused;
   }
 
   /// False if the time runs out.
   bool tabulate(View& view) {
     return attempt([&] {
-             if (!table_) table_.emplace(callee_, claimed_, scales_).measure(*whole_, engine_);
+             if (!table_) {
+               table_.emplace(callee_, claimed_, scales_).measure(*whole_, engine_);
+               for (const Scales::Look& look : scales_.looks_apart) {
+                 View apart(callee_, options_, known_, scales_, look);
+                 table_->measure(apart, engine_);
+               }
+             }
              if (&view != whole_.get()) table_->measure(view, engine_);
              return Assessment();
            })
@@ -189,9 +206,7 @@ class JacobianJudge {
   Linearisation claimed_;
   bool is_by_column_ = false;
   bool can_tabulate_ = false;
-  std::vector<Partial> corrections_;
-  std::vector<std::string> excuses_;
-  View::Claimed source_;
+  const Linearisation* known_ = nullptr;
   Scales scales_;
   std::unique_ptr<View> whole_;
   std::optional<Table> table_;

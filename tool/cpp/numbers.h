@@ -17,6 +17,8 @@ constexpr ByDtype<double> smooth_share{1e-5, 1e-2};
 constexpr double stray_roundings = 64;
 /// A shorter unit is of no use to an output that moves by fewer roundings than this.
 constexpr ByDtype<double> clear_roundings{0x1p16, 0x1p8};
+/// From one rung to the next, a smooth move shrinks 4 or 16 times, and never to this share.
+constexpr double abrupt_share = 0x1p-8;
 /// The descent goes this far below an element's size, to see that the function does become smooth.
 constexpr double descent_past_own_size = 0x1p-10;
 /// An element that is 0 has no size to go by.
@@ -24,8 +26,13 @@ constexpr ByDtype<double> shortest_unit_at_zero{0x1p-80, 0x1p-40};
 /// In a large Jacobian, elements whose exponents lie within this many bits share a unit.
 constexpr int bits_of_a_group = 4;
 
+/// Below this share of the longest unit, the outputs that need no shorter one are judged apart.
+constexpr ByDtype<double> torn_share{0x1p-8, 0x1p-4};
 /// Below this share of its row, an entry is resolved too coarsely beside the others, and gets its own look.
 constexpr ByDtype<double> faint_share{0x1p-12, 0x1p-6};
+/// An error that is negligible beside its row and its column must still be below this share of its entry, or
+/// be gone nearby. Cancellation, as in 1 - cos(x), leaves a tiny entry about this many digits.
+constexpr double faint_entry_share = 5e-4;
 /// Roundings of its row that an entry may hold and still be zero.
 constexpr double zero_roundings = 64;
 /// A unit's change in an output must be this many of its roundings for the longest steps to tell the slope

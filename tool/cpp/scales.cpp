@@ -33,11 +33,11 @@ class Descent {
     for (Index row = 0; row < callee.rows(); ++row) {
       if (std::isfinite(callee.y[row])) open.push_back(row);
     }
-    std::vector<int> smooth_windows(callee.rows());
+    std::vector<Progress> progress(callee.rows());
     Rung coarse = rung_at(1);
     for (double at = 1; !open.empty() && at >= shortest * numbers::descent_past_own_size; at /= 4) {
       Rung fine = rung_at(at / 4);
-      std::erase_if(open, [&](Index row) { return settle(row, coarse, fine, at, smooth_windows[row]); });
+      std::erase_if(open, [&](Index row) { return settle(row, coarse, fine, at, progress[row]); });
       if (shortest == 1) break;
       coarse = std::move(fine);
     }
@@ -49,6 +49,11 @@ class Descent {
   std::vector<bool> is_smooth_from_the_top;
 
  private:
+  struct Progress {
+    int smooth_windows = 0;
+    double reach = 0;
+  };
+
   /// The odd and the even part of each output's move.
   struct Rung {
     std::vector<double> odd;
@@ -77,7 +82,7 @@ class Descent {
   }
 
   /// True once shorter steps have nothing more to say of this output.
-  bool settle(Index row, const Rung& coarse, const Rung& fine, double at, int& smooth_windows) {
+  bool settle(Index row, const Rung& coarse, const Rung& fine, double at, Progress& progress) {
     const double reach = std::abs(coarse.odd[row]) + std::abs(coarse.even[row]);
     const double stray =
         std::abs(coarse.odd[row] - 4 * fine.odd[row]) + std::abs(coarse.even[row] - 16 * fine.even[row]);
@@ -85,17 +90,21 @@ class Descent {
     const bool is_smooth = std::isfinite(stray) && stray <= numbers::smooth_share(precision_) * reach +
                                                                 numbers::stray_roundings * rounding;
     if (at < 1 && reach <= numbers::clear_roundings(precision_) * rounding) return true;
-    smooth_windows = is_smooth ? smooth_windows + 1 : 0;
+    // A function grows smooth by degrees. Noise stops at once, and leaves a residue that may look smooth.
+    const double before = std::exchange(progress.reach, reach);
+    if (is_smooth && std::isfinite(before) && reach < before * numbers::abrupt_share) return true;
+    progress.smooth_windows = is_smooth ? progress.smooth_windows + 1 : 0;
     // Below the top, one smooth window may be a chance pattern of rounding.
-    if (smooth_windows < (at < 1 ? 2 : 1)) return false;
-    slopes[row] = std::abs(coarse.odd[row]) / (numbers::survey_step(precision_) * at);
+    if (progress.smooth_windows < (at < 1 ? 2 : 1)) return false;
+    if (std::abs(coarse.odd[row]) > numbers::stray_roundings * rounding)
+      slopes[row] = std::abs(coarse.odd[row]) / (numbers::survey_step(precision_) * at);
     is_smooth_from_the_top[row] = at == 1;
     if (at < 1) share = std::min(share, 4 * at);
     return true;
   }
 
   Callee& callee_;
-  const std::vector<Index>& columns_;
+  std::vector<Index> columns_;
   DType precision_;
 };
 
@@ -114,25 +123,96 @@ std::vector<std::vector<Index>> groups_of(const Callee& callee, bool by_column) 
   return groups;
 }
 
-void list_faint_entries(const Callee& callee, Index column, const Descent& descent,
-                        const std::vector<double>& claims, Scales& scales) {
-  const double longest = longest_unit(callee.x[column]);
-  std::array<Scales::Faint, 2> lists{{{column, scales.of_columns[column], {}}, {column, longest, {}}}};
-  for (Index row = 0; row < callee.rows(); ++row) {
-    const double size = scales.of_rows[row];
-    const double measured = descent.slopes[row] * numbers::survey_step(callee.precision()) >
-                                    numbers::stray_roundings * scales.eps * size
-                                ? descent.slopes[row]
-                                : 0;
-    const double effect = std::max(measured, std::abs(claims[row]) * longest);
-    if (effect > numbers::zero_roundings * scales.eps * size &&
-        effect * descent.share < numbers::faint_share(callee.precision()) * size)
-      lists[descent.is_smooth_from_the_top[row] ? 1 : 0].rows.push_back(row);
-  }
-  for (Scales::Faint& list : lists) {
-    if (!list.rows.empty()) scales.faint.push_back(std::move(list));
-  }
+/// Sizes become units. The engine allows for underflow only in a row that keeps its size.
+double row_unit(double size, DType precision) {
+  const double eps = epsilon(precision);
+  return size > smallest_normal(precision) / (eps * eps) ? binade(size, 1) : 1;
 }
+
+/// What the survey and the claim say of one column.
+struct Column {
+  Index number;
+  Descent descent;
+  std::vector<double> sizes;  ///< Of its entries, for the longest unit: the larger of the two accounts.
+};
+
+/// Decides which entries are judged together, and in which units.
+class Arrangement {
+ public:
+  Arrangement(const Callee& callee, std::vector<Column> columns, Scales& scales)
+      : callee_(callee), columns_(std::move(columns)), scales_(scales), natural_(scales.of_rows) {}
+
+  void apply() {
+    for (const Column& column : columns_) widen(natural_, column, own_share(column));
+    std::vector<double> sizes = natural_;
+    for (const Column& column : columns_) {
+      if (is_torn(column)) scales_.columns_apart.insert(column.number);
+      widen(sizes, column, column.descent.share);
+    }
+    for (Index row = 0; row < callee_.rows(); ++row)
+      scales_.of_rows[row] = row_unit(sizes[row], callee_.precision());
+    for (const Column& column : columns_) {
+      for (const bool is_long : {false, true}) add_looks(column, is_long);
+    }
+  }
+
+ private:
+  /// The element's size, as a share of its longest unit.
+  [[nodiscard]] double own_share(const Column& column) const {
+    const double x = callee_.x[column.number];
+    return x == 0 ? column.descent.share : std::abs(x) / longest_unit(x);
+  }
+
+  static void widen(std::vector<double>& sizes, const Column& column, double share) {
+    for (std::size_t row = 0; row < sizes.size(); ++row)
+      sizes[row] = std::max(sizes[row], column.sizes[row] * share);
+  }
+
+  /// Steps that are short enough for one output may be lost in the rounding of another.
+  [[nodiscard]] bool is_torn(const Column& column) const {
+    for (Index row = 0;
+         row < callee_.rows() && column.descent.share < numbers::torn_share(callee_.precision()); ++row) {
+      if (column.descent.is_smooth_from_the_top[row] && column.sizes[row] > 0) return true;
+    }
+    return false;
+  }
+
+  /// For the rows that are smooth at the longest unit, or for the others.
+  void add_looks(const Column& column, bool is_long) {
+    const DType precision = callee_.precision();
+    const bool is_apart = scales_.columns_apart.contains(column.number);
+    const double share = is_long ? 1 : column.descent.share;
+    Scales::Look apart{column.number, share * longest_unit(callee_.x[column.number])};
+    Scales::Look second = apart;
+    for (Index row = 0; row < callee_.rows(); ++row) {
+      if (column.descent.is_smooth_from_the_top[row] != is_long) continue;
+      const double size = column.sizes[row];
+      const double unit = scales_.of_rows[row];
+      const auto join = [&](Scales::Look& look, double at_least) {
+        look.rows.push_back(row);
+        look.row_units.push_back(row_unit(std::max(at_least, size * share), precision));
+      };
+      if (is_apart) join(apart, unit);
+      if (size * (is_apart ? share : column.descent.share) >= numbers::faint_share(precision) * unit)
+        continue;
+      // A tiny coefficient on which the output depends linearly sets the row's unit far above its size. An
+      // entry that matters to the output is then held to that size, and what may be rounding to the unit.
+      if (size * own_share(column) > numbers::faint_share(precision) * natural_[row]) {
+        join(second, natural_[row]);
+      } else if (size > numbers::zero_roundings * scales_.eps * unit) {
+        join(second, unit);
+      }
+    }
+    apart.is_essential = !is_long;
+    if (!apart.rows.empty()) scales_.looks_apart.push_back(std::move(apart));
+    if (!second.rows.empty()) scales_.second_looks.push_back(std::move(second));
+  }
+
+  const Callee& callee_;
+  std::vector<Column> columns_;
+  Scales& scales_;
+  std::vector<double> natural_;  ///< By row: the output, or the largest term that an input adds to it.
+};
 
 /// How much each entry changes over a unit: the size that it has when it is not passing through zero.
 std::vector<Partial> sway_of(Callee& callee, const Linearisation& claimed, const Scales& scales) {
@@ -166,39 +246,35 @@ std::vector<double> Scales::nearby(const Callee& callee, std::uint64_t seed) con
   return moved;
 }
 
-Scales find_scales(Callee& callee, const Linearisation& claimed, bool by_column, Clock::time_point deadline) {
+Scales longest_scales(const Callee& callee) {
   Scales scales;
   scales.eps = epsilon(callee.precision());
   for (const double x : callee.x) scales.of_columns.push_back(longest_unit(x));
   for (const double y : callee.y) scales.of_rows.push_back(std::isfinite(y) ? std::abs(y) : 0);
-  const auto widen = [&](Index row, double size) {
-    if (std::isfinite(size)) scales.of_rows[row] = std::max(scales.of_rows[row], size);
-  };
-  const std::vector<std::vector<Index>> groups = groups_of(callee, by_column);
-  std::map<Index, Descent> descents;
-  for (const std::vector<Index>& group : groups) {
+  return scales;
+}
+
+Scales find_scales(Callee& callee, const Linearisation& claimed, bool by_column, Clock::time_point deadline) {
+  Scales scales = longest_scales(callee);
+  std::vector<Column> columns;
+  std::vector<Index> place_of(callee.columns(), -1);
+  for (const std::vector<Index>& group : groups_of(callee, by_column)) {
     if (Clock::now() > deadline) throw CutShort();
     Descent descent(callee, group);
     for (const Index column : group) scales.of_columns[column] *= descent.share;
-    for (Index row = 0; row < callee.rows() && by_column; ++row)
-      widen(row, descent.slopes[row] * descent.share);
-    if (by_column) descents.emplace(group[0], std::move(descent));
+    if (!by_column) continue;
+    place_of[group[0]] = std::ssize(columns);
+    std::vector<double> sizes = std::move(descent.slopes);
+    columns.push_back({group[0], std::move(descent), std::move(sizes)});
   }
-  for (const Partial& partial : claimed.partials)
-    widen(partial.row, std::abs(partial.value) * scales.of_columns[partial.column]);
-  // The engine allows for underflow only in a row that keeps its size.
-  const double least = smallest_normal(callee.precision()) / (scales.eps * scales.eps);
-  for (double& size : scales.of_rows) size = size > least ? binade(size, 1) : 1;
-
-  std::map<Index, std::vector<const Partial*>> by_columns;
   for (const Partial& partial : claimed.partials) {
-    if (by_column) by_columns[partial.column].push_back(&partial);
+    const Index place = place_of[partial.column];
+    const double size = std::abs(partial.value) * (place < 0 ? scales.of_columns[partial.column]
+                                                             : longest_unit(callee.x[partial.column]));
+    double& largest = place < 0 ? scales.of_rows[partial.row] : columns[place].sizes[partial.row];
+    if (std::isfinite(size)) largest = std::max(largest, size);
   }
-  for (const auto& [column, descent] : descents) {
-    std::vector<double> claims(callee.rows());
-    for (const Partial* partial : by_columns[column]) claims[partial->row] += partial->value;
-    list_faint_entries(callee, column, descent, claims, scales);
-  }
+  Arrangement(callee, std::move(columns), scales).apply();
   return scales;
 }
 

@@ -8,7 +8,10 @@
 namespace gradcheck::inline cpp::detail {
 
 Table::Table(Callee& measured, const Linearisation& claimed, const Scales& scales)
-    : callee(measured), scales_(scales), cells_(measured.rows() * measured.columns()) {
+    : callee(measured),
+      scales_(scales),
+      longest_(longest_scales(measured)),
+      cells_(measured.rows() * measured.columns()) {
   for (const Partial& partial : claimed.partials) cell(partial.row, partial.column).got += partial.value;
 }
 
@@ -23,6 +26,7 @@ void Table::turn_along_domain(const Case& shown, int place, const View& view) {
 }
 
 void Table::measure(View& view, const CheckOptions& options) {
+  if (view.inputs.empty()) return;
   const Case shown = view.make_case();
   Session session(view, options);
   const Subject subject = on_target(session, shown);
@@ -53,33 +57,38 @@ void Table::measure(View& view, const CheckOptions& options) {
   }
 }
 
-/// A small-angle branch drops an entry that is passing through zero, and keeps it where it matters. A term
-/// that is wrong stays wrong when it grows.
-bool Table::is_right_when_larger(Index row, Index column, double gap) {
+/// A small-angle branch drops, or cancellation spoils, an entry only around this point. A term that is wrong
+/// stays wrong.
+bool Table::is_right_nearby(Index row, Index column, double gap) {
   const DType precision = callee.precision();
-  for (const std::uint64_t seed : {1, 2}) {
-    const std::vector<double> point = scales_.nearby(callee, seed);
+  for (const std::uint64_t seed : {1, 2, 3}) {
+    // The function's own noise near such a branch can shorten the units.
+    const Scales& scales = seed == 1 ? scales_ : longest_;
+    const std::vector<double> point = scales.nearby(callee, seed);
     const std::optional<Linearisation> there = callee.linearise_near(point);
     std::array<std::vector<double>, 2> ends{point, point};
     for (const int side : {0, 1})
-      ends[side][column] = round_to(
-          point[column] + (1 - 2 * side) * model::glance_step(precision) * scales_.of_columns[column],
-          precision);
+      ends[side][column] =
+          round_to(point[column] + (1 - 2 * side) * model::glance_step(precision) * scales.of_columns[column],
+                   precision);
     const auto up = callee.values_near(ends[0]);
     const auto down = callee.values_near(ends[1]);
     if (!there || !up || !down) continue;
     double got = 0;
     for (const Partial& partial : there->partials)
       got += partial.row == row && partial.column == column ? partial.value : 0;
-    const double slope = ((*up)[row] - (*down)[row]) / (ends[0][column] - ends[1][column]);
-    if (gap * numbers::sway_step <= model::bias(precision) * std::abs(slope) &&
-        std::abs(got - slope) <= numbers::right_share(precision) * std::abs(slope))
+    const double distance = ends[0][column] - ends[1][column];
+    const double slope = ((*up)[row] - (*down)[row]) / distance;
+    const double error =
+        std::abs(got - slope) + model::noise_margin * scales.eps * std::abs((*up)[row]) / distance;
+    const bool has_grown = gap * numbers::sway_step <= model::bias(precision) * std::abs(slope);
+    if (error <= std::max(gap / 4, has_grown ? numbers::right_share(precision) * std::abs(slope) : 0))
       return true;
   }
   return false;
 }
 
-std::vector<std::string> Table::excuse(double tolerance, std::vector<Partial>& corrections) {
+Assessment Table::excuse(double tolerance) {
   const auto in_units = [&](Index row, Index column, double value) {
     return std::abs(value) * scales_.of_columns[column] / scales_.of_rows[row];
   };
@@ -95,34 +104,41 @@ std::vector<std::string> Table::excuse(double tolerance, std::vector<Partial>& c
   const auto is_negligible = [&](Index row, Index column, double gap) {
     return in_units(row, column, gap) <=
                model::bias(callee.precision()) * std::min(of_rows[row], of_columns[column]) &&
-           is_right_when_larger(row, column, gap);
+           (gap <= numbers::faint_entry_share * std::abs(at(row, column).expected) ||
+            is_right_nearby(row, column, gap));
   };
 
-  std::vector<std::string> notes;
+  Assessment result;
   for (const Block& block : callee.blocks) {
+    if (!block.is_wanted) continue;
     double largest = 0;
     for (Index k = 0; k < callee.rows() * block.size(); ++k)
       largest = std::max(largest, std::abs(at(k / block.size(), block.offset + k % block.size()).expected));
+    const double allowed = numbers::tolerance_margin * tolerance * largest;
     double worst = 0;
     for (Index k = 0; k < callee.rows() * block.size(); ++k) {
       const Index row = k / block.size();
       const Index column = block.offset + k % block.size();
       Cell& entry = cell(row, column);
-      // The engine's own measurement may convict an entry that this one only just lets through.
-      if (entry.is_excused || !(entry.gap() > entry.bound / (2 * model::conviction_margin))) continue;
-      if (entry.gap() > numbers::tolerance_margin * tolerance * largest &&
-          !is_negligible(row, column, entry.gap()))
-        continue;
-      entry.is_excused = true;
-      corrections.push_back({row, column, entry.expected - entry.got});
-      worst = std::max(worst, entry.gap() / largest);
+      if (!(entry.bound <= allowed ||
+            in_units(row, column, entry.bound) <=
+                model::fine_enough(callee.precision()) * std::max(of_columns[column], 1.0)))
+        result.add_doubt(
+            fmt::format("the {} is approximate, and column {} for {} is too noisy, or too near a kink, to "
+                        "tell by how much",
+                        callee.noun(), column - block.offset, block.name));
+      if (entry.gap() == 0 || !std::isfinite(entry.gap() + entry.bound)) continue;
+      entry.is_excused = entry.is_excused || entry.gap() <= allowed + (tolerance > 0 ? entry.bound : 0) ||
+                         (entry.gap() > entry.bound / (2 * model::conviction_margin) &&
+                          is_negligible(row, column, entry.gap()));
+      if (entry.is_excused && entry.gap() > entry.bound) worst = std::max(worst, entry.gap() / largest);
     }
     if (worst > 0)
-      notes.push_back(fmt::format(
+      result.add_note(fmt::format(
           "the {} for {} is off by up to {:.1e} of its largest entry, which {}", callee.noun(), block.name,
           worst, tolerance > 0 ? fmt::format("the tolerance of {:g} allows", tolerance) : "is negligible"));
   }
-  return notes;
+  return result;
 }
 
 }  // namespace gradcheck::inline cpp::detail

@@ -5,7 +5,8 @@
 
 namespace gradcheck::inline cpp::detail {
 
-/// A Jacobian as given and as measured, entry by entry. It explains the engine's finding, and makes none.
+/// A Jacobian as given and as measured, entry by entry. It explains or excuses a mismatch that the engine
+/// has found.
 class Table {
  public:
   struct Cell {
@@ -22,9 +23,9 @@ class Table {
 
   /// Measures the entries that the view shows, and keeps the sharper values. Throws CutShort.
   void measure(View& view, const CheckOptions& options);
-  /// Excuses the errors that are within the tolerance, or negligible, and adds what would mend them to
-  /// `corrections`. Returns notes that say so; none if nothing was excused.
-  std::vector<std::string> excuse(double tolerance, std::vector<Partial>& corrections);
+  /// Excuses the errors that are within the tolerance, or negligible. Gives notes that say so, and a doubt if
+  /// some entry is measured too coarsely for the table to vouch for it.
+  Assessment excuse(double tolerance);
 
   [[nodiscard]] const Cell& at(Index row, Index column) const {
     return cells_[row * callee.columns() + column];
@@ -35,9 +36,10 @@ class Table {
  private:
   Cell& cell(Index row, Index column) { return cells_[row * callee.columns() + column]; }
   void turn_along_domain(const Case& shown, int place, const View& view);
-  bool is_right_when_larger(Index row, Index column, double gap);
+  bool is_right_nearby(Index row, Index column, double gap);
 
   const Scales& scales_;
+  Scales longest_;
   std::vector<Cell> cells_;
 };
 

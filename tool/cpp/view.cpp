@@ -14,11 +14,11 @@ constexpr double far_below = 0x1p-8;
 
 }  // namespace
 
-View::View(Callee& callee, const Options& options, Claimed claimed)
+View::View(Callee& callee, const Options& options, const Linearisation* known)
     : rows(row_major_order(callee.y_shape, callee.y_is_column_major)),
       callee_(callee),
       options_(options),
-      claimed_(claimed),
+      known_(known),
       output_shape_(callee.y_shape),
       units_(callee.columns(), 1),
       row_units_(callee.rows(), 1) {
@@ -34,28 +34,38 @@ View::View(Callee& callee, const Options& options, Claimed claimed)
     info_.ops[std::string(op)].users_own = true;
 }
 
-View::View(Callee& callee, const Options& options, Claimed claimed, const Scales& scales)
-    : View(callee, options, claimed) {
-  is_scaled_ = true;
-  row_units_ = scales.of_rows;
+View::View(Callee& callee, const Options& options, const Linearisation* known, const Scales& scales)
+    : View(callee, options, known) {
+  use_units(scales);
   for (Input& input : inputs) {
     if (input.block->domain) continue;
-    input.shape = {input.block->size()};
-    std::ranges::sort(input.columns);
-    for (const Index column : input.columns) units_[column] = scales.of_columns[column];
+    std::erase_if(input.columns, [&](Index column) { return scales.columns_apart.contains(column); });
+    input.shape = {std::ssize(input.columns)};
   }
+  std::erase_if(inputs, [](const Input& input) { return input.columns.empty(); });
 }
 
-View::View(Callee& callee, const Options& options, Claimed claimed, const Scales& scales,
-           const Scales::Faint& faint)
-    : View(callee, options, claimed, scales) {
+View::View(Callee& callee, const Options& options, const Linearisation* known, const Scales& scales,
+           const Scales::Look& look)
+    : View(callee, options, known) {
+  use_units(scales);
   std::erase_if(inputs, [&](const Input& input) {
-    return faint.column < input.block->offset || faint.column >= input.block->end();
+    return look.column < input.block->offset || look.column >= input.block->end();
   });
-  inputs[0] = {inputs[0].block, {faint.column}, {1}};
-  units_[faint.column] = faint.unit;
-  rows = faint.rows;
+  inputs[0] = {inputs[0].block, {look.column}, {1}};
+  units_[look.column] = look.unit;
+  rows = look.rows;
+  for (std::size_t k = 0; k < rows.size(); ++k) row_units_[rows[k]] = look.row_units[k];
   output_shape_ = {std::ssize(rows)};
+}
+
+void View::use_units(const Scales& scales) {
+  is_scaled_ = true;
+  row_units_ = scales.of_rows;
+  for (const Input& input : inputs) {
+    for (const Index column : input.columns)
+      units_[column] = input.block->domain ? 1 : scales.of_columns[column];
+  }
 }
 
 bool View::is_shifted(const Block& block, Index column) const {
@@ -142,12 +152,11 @@ std::vector<double> View::pull_back(const std::vector<double>& at, const std::ve
       if (dy[partial.row] != 0) gradient[partial.column] += dy[partial.row] * partial.value;
     }
   };
-  if (claimed_.known != nullptr && at == callee_.x) {
-    add(claimed_.known->partials);
+  if (known_ != nullptr && at == callee_.x) {
+    add(known_->partials);
   } else {
     add(callee_.linearise(at).partials);
   }
-  if (claimed_.corrections != nullptr) add(*claimed_.corrections);
   return gradient;
 }
 

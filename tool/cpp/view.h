@@ -13,19 +13,14 @@ class View : public Target {
     Shape shape;
   };
 
-  /// The Jacobian at the callee's own point, if every call gives the same, and what to add to any.
-  struct Claimed {
-    const Linearisation* known = nullptr;
-    const std::vector<Partial>* corrections = nullptr;
-  };
-
-  /// All that is wanted, in its own shapes and units.
-  View(Callee& callee, const Options& options, Claimed claimed);
-  /// The same, flat and in these units.
-  View(Callee& callee, const Options& options, Claimed claimed, const Scales& scales);
+  /// All that is wanted, in its own shapes and units. `known` is the Jacobian at the callee's own point, if
+  /// every call gives the same.
+  View(Callee& callee, const Options& options, const Linearisation* known);
+  /// The same, flat and in these units, but for the columns that are judged apart.
+  View(Callee& callee, const Options& options, const Linearisation* known, const Scales& scales);
   /// A few entries of one column.
-  View(Callee& callee, const Options& options, Claimed claimed, const Scales& scales,
-       const Scales::Faint& faint);
+  View(Callee& callee, const Options& options, const Linearisation* known, const Scales& scales,
+       const Scales::Look& look);
 
   const TargetInfo& info() override { return info_; }
   Loaded load(const Case& loaded) override;
@@ -39,6 +34,7 @@ class View : public Target {
   std::vector<Index> rows;
 
  private:
+  void use_units(const Scales& scales);
   [[nodiscard]] bool is_shifted(const Block& block, Index column) const;
   [[nodiscard]] std::vector<double> callee_point(const Point& point) const;
   [[nodiscard]] std::optional<std::vector<double>> outputs_at(const std::vector<double>& at);
@@ -47,7 +43,7 @@ class View : public Target {
 
   Callee& callee_;
   const Options& options_;
-  Claimed claimed_;
+  const Linearisation* known_;
   TargetInfo info_;
   Shape output_shape_;
   std::vector<double> units_;

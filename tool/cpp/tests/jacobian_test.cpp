@@ -98,6 +98,30 @@ TEST(Jacobian, UnitsChangeNothing) {
   expect_each_entry_is_judged<float>({500, 1e-7F, 1e-4F}, {1e6F, 1e-6F}, 0.02F);
 }
 
+TEST(Jacobian, ATinyLinearCoefficientHidesNothing) {
+  for (int zeroed = -1; zeroed < 2; ++zeroed) {
+    const auto f = [](Span x) { return 0.4 * x[0] + 1e20 * x[1]; };
+    const auto gradient = [&](Span) { return Values{zeroed == 0 ? 0 : 0.4, zeroed == 1 ? 0 : 1e20}; };
+    EXPECT_EQ(gradcheck::check_gradient(f, gradient, {500, 1e-20}).verdict(), zeroed < 0 ? "pass" : "fail");
+  }
+}
+
+TEST(Jacobian, OneInputMayNeedTwoUnits) {
+  const auto check = [](double first, double second) {
+    return gradcheck::check_jacobian(
+        [](double x) {
+          return Values{std::log(x), (1 + x) - 1};
+        },
+        [&](double x) {
+          return Values{first / x, second};
+        },
+        1e-20);
+  };
+  EXPECT_GRADS(check(1, 1));
+  EXPECT_TRUE(says(check(1.001, 1), "fail", "row 0"));
+  EXPECT_TRUE(says(check(1, 1.001), "fail", "row 1"));
+}
+
 TEST(Jacobian, AFaintEntryIsSeenOrSaidToBeHidden) {
   const auto check = [](double weight, double error) {
     return gradcheck::check_gradient([&](Span x) { return weight * x[0] * x[0] + std::sin(x[1]); },
@@ -131,6 +155,19 @@ TEST(Jacobian, ATinyTermIsWrongIfItStaysWrongWhenItGrows) {
   const auto jacobian = [](Span x) { return Values{500, -x[2], x[1], 0, 500, 0}; };
   EXPECT_TRUE(says(gradcheck::check_jacobian(distorted, jacobian, {0.2, 0.1, 1e-8}), "fail",
                    "the sign is wrong in row 0, column 1"));
+}
+
+TEST(Jacobian, WhatRoundingLeavesOfACancellationIsNoSlope) {
+  for (int k = 1; k <= 20; ++k) {
+    const double residue = std::pow(std::sin(k), 2) + std::pow(std::cos(k), 2) - 1;
+    const auto f = [&](double a, double b) { return Values{a + residue * b, (b + k) - k}; };
+    EXPECT_GRADS(gradcheck::check_jacobian(
+        f,
+        [](double, double) {
+          return Values{1, 0, 0, 1};
+        },
+        0.0, 0.0));
+  }
 }
 
 TEST(Jacobian, AnOutputMayUnderflow) {
