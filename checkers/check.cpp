@@ -134,6 +134,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
     result.add_doubt(state.lost_together +
                      " when several variations ran on one graph, but not in each alone");
   if (state.subject) excuse_undefined_point(checked, *state.subject, result, state.seed);
+  if (session.sporadic) result.findings.push_back(*session.sporadic);
   if (session.mutation) result.absorb(assess(*session.mutation));
   add_closing_notes(state, result);
   for (Finding& finding : result.findings) {
@@ -177,22 +178,27 @@ void fill_in_results(Session& session, Case& filled, DType accuracy, std::uint64
 
 bool throws(const Outcome& outcome) {
   return std::ranges::any_of(outcome.findings, [](const Finding& finding) {
-    return finding.kind == FindingKind::forward_throws || finding.kind == FindingKind::gradient_throws;
+    const bool has_run_too = finding.mistake == Mistake::circumstance && !finding.way;
+    return !has_run_too &&
+           (finding.kind == FindingKind::forward_throws || finding.kind == FindingKind::gradient_throws);
   });
 }
 
-/// In a framework whose default is float32, right code need not run in float64.
+/// Right code need not run in float64 if the spec did not ask for that, or the framework seldom sees it.
 Outcome check_in_a_dtype_that_runs(const Case& given, Target& target, const CheckOptions& options) {
   Outcome outcome = check_once(given, target, options);
   const auto is_float64 = [](const Tensor& input) { return input.dtype() == DType::float64; };
-  if (!target.info().prefers_float32 || !throws(outcome) || !target.info().runs_users_op(given) ||
+  const bool may_narrow = target.info().prefers_float32 || !given.is_dtype_given;
+  if (!may_narrow || !throws(outcome) || !target.info().runs_users_op(given) ||
       std::ranges::none_of(given.inputs, is_float64))
     return outcome;
   const auto narrow = std::make_shared<Case>(given);
   for (Tensor& input : narrow->inputs) input = is_float64(input) ? input.converted_to(DType::float32) : input;
-  narrow->notes.emplace_back(
-      "the op does not run in float64, so it was checked in float32, the framework's default");
+  const std::string& thrown = outcome.findings[0].message;
+  narrow->notes.push_back("the op does not run in float64, so it was checked in float32: " +
+                          thrown.substr(0, thrown.find('\n')));
   Outcome second = check_once(*narrow, target, options);
+  if (second.verdict == Verdict::unsupported) return outcome;
   for (Finding& finding : second.findings) {
     if (!finding.witness->variant) finding.witness->variant = narrow;
   }

@@ -14,6 +14,19 @@ bool is_buffer(const Case& checked, const std::string& name) {
          std::ranges::count(checked.wrt, input) == 0;
 }
 
+bool has_thrown(const Answer& answer) {
+  using enum Failure::Kind;
+  return answer.failure && (answer.failure->kind == forward_threw || answer.failure->kind == gradient_threw ||
+                            answer.failure->kind == no_gradient);
+}
+
+bool is_plain(const Request& request) {
+  const Manner& manner = request.manner;
+  return !request.queries.empty() && request.queries[0].point.empty() && request.layouts.all_contiguous() &&
+         !request.is_tentative && !manner.twice && !manner.companion && !manner.transform &&
+         !manner.shares_graph;
+}
+
 }  // namespace
 
 Session::Session(Target& target, const CheckOptions& options)
@@ -26,6 +39,7 @@ Session::Session(Target& target, const CheckOptions& options)
 Loaded Session::load(const Case& loaded) {
   try {
     loaded_ = &loaded;
+    plain_calls_.clear();
     Loaded reply = target_.load(loaded);
     if (!reply.misuse.empty()) throw InputError(reply.misuse, loaded.line, "", loaded.file);
     as_called = reply.as_called;
@@ -98,11 +112,6 @@ void Session::prepare(const Case& loaded, Request& request) {
   (request.mode == Mode::values ? forward_calls : gradient_calls) += std::ssize(request.queries);
 }
 
-void Session::watch_answers(const Request& request, const std::vector<Answer>& answers) {
-  for (std::size_t k = 0; k < answers.size() && !request.is_tentative; ++k)
-    watch_inputs(request, k, answers[k]);
-}
-
 template <class Work>
 auto Session::wait_for(const Request& request, const Work& work) {
   const Clock::time_point began = Clock::now();
@@ -113,6 +122,48 @@ auto Session::wait_for(const Request& request, const Work& work) {
   } catch (const TargetLost& lost) {
     throw CutShort{lost, witness_of(request), has_open_mismatch};
   }
+}
+
+void Session::confirm_exceptions(const Request& request, std::vector<Answer>& answers) {
+  // A compiler may give up on code after one failure, and a bad input is meant to throw.
+  if (answers.empty() || request.manner.transform || loaded_->expect.error || info().thread_safe) return;
+  if (std::ranges::none_of(answers, has_thrown)) {
+    if (!plain_calls_.contains(request.mode) && !answers[0].failure && is_plain(request))
+      plain_calls_.emplace(request.mode, witness_of(request)->request);
+    return;
+  }
+  if (!info().runs_users_op(*loaded_)) return;
+  Request again = request;
+  again.may_batch = false;
+  std::vector<std::size_t> places;
+  for (std::size_t k = 0; k < answers.size(); ++k) {
+    if (has_thrown(answers[k]) || request.manner.shares_graph) places.push_back(k);
+  }
+  again.queries.clear();
+  for (const std::size_t k : places) again.queries.push_back(request.queries[k]);
+  const auto report = [&](const Failure& failure, std::shared_ptr<Witness> witness) {
+    if (sporadic) return;
+    sporadic = assess(CallFailed{failure, std::move(witness)}).findings[0];
+    sporadic->blame(Mistake::circumstance,
+                    "it throws only now and then: the same call has also run without an exception");
+  };
+  std::vector<Answer> repeated = wait_for(again, [&] { return target_.run(again); });
+  for (std::size_t k = 0; k < places.size(); ++k) {
+    Answer& first = answers[places[k]];
+    if (!has_thrown(first) || repeated[k].failure) continue;
+    report(*first.failure, witness_of(request, places[k]));
+    first = std::move(repeated[k]);
+  }
+  const auto plain = plain_calls_.find(request.mode);
+  if (sporadic || plain == plain_calls_.end()) return;
+  const Answer answer = wait_for(plain->second, [&] { return target_.run(plain->second); })[0];
+  if (has_thrown(answer)) report(*answer.failure, witness_of(plain->second));
+}
+
+void Session::watch_answers(const Request& request, std::vector<Answer>& answers) {
+  confirm_exceptions(request, answers);
+  for (std::size_t k = 0; k < answers.size() && !request.is_tentative; ++k)
+    watch_inputs(request, k, answers[k]);
 }
 
 std::vector<Answer> Session::run(const Case& loaded, Request request) {

@@ -16,7 +16,8 @@ class Session {
 
   [[nodiscard]] const TargetInfo& info() const { return target_.info(); }
   Loaded load(const Case& loaded);
-  /// Throws CutShort, and CallFailed if an op of the user's changed its inputs.
+  /// Throws CutShort, and CallFailed if an op of the user's changed its inputs. An exception of such an op is
+  /// among the answers only if the same call throws again, and the plain one does not.
   std::vector<Answer> run(const Case& loaded, Request request);
   /// Either end may throw as `run` does.
   Later<Replies> start(const Case& loaded, Plan plan);
@@ -33,6 +34,8 @@ class Session {
 
   /// A framework's op that changes its input may have other faults too, so the check goes on.
   std::optional<CallFailed> mutation;
+  /// An exception from a call that has also run without one. The check goes on with that other answer.
+  std::optional<Finding> sporadic;
   /// Inputs that were written to, and rightly so: with the framework's knowledge, and as buffers.
   std::set<std::string> declared_writes;
   std::set<std::string> written_buffers;
@@ -52,7 +55,8 @@ class Session {
   auto wait_for(const Request& request, const Work& work);
   void watch_clock(Index calls);
   void show_progress(Clock::time_point now) const;
-  void watch_answers(const Request& request, const std::vector<Answer>& answers);
+  void confirm_exceptions(const Request& request, std::vector<Answer>& answers);
+  void watch_answers(const Request& request, std::vector<Answer>& answers);
   void watch_inputs(const Request& request, std::size_t query, const Answer& answer);
 
   Target& target_;
@@ -66,6 +70,7 @@ class Session {
   Clock::time_point deadline_;
   std::atomic<Index> overtime_calls_ = model::overtime_calls;
   const Case* loaded_ = nullptr;
+  std::map<Mode, Request> plain_calls_;  ///< One of each mode that has run on the loaded case.
 };
 
 }  // namespace gradcheck

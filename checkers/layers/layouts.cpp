@@ -66,8 +66,11 @@ Assessment check_layouts(CaseCheck& check) {
   if (!result.ends_the_check() && subject.y_sizes.all_finite &&
       have_view(subject.outputs, Layout::broadcast) &&
       !check.checked.overwrites.contains("dy")) {  // A stride-0 dy has no room to be written in.
-    vary({{}, std::vector(subject.outputs.size(), Layout::broadcast)}, "dy is broadcast (stride 0)",
-         subject.trial(Tensor::filled(subject.y.shape(), model::broadcast_dy)));
+    const Trial plain = subject.trial(Tensor::filled(subject.y.shape(), model::broadcast_dy));
+    vary({{}, std::vector(subject.outputs.size(), Layout::broadcast)}, "dy is broadcast (stride 0)", plain);
+    // No layer has verified that trial, so it may be the wrong one of the two.
+    if (!result.ends_the_check() && find_difference(subject, subject.gradient(plain.weights), plain.claims))
+      result.absorb(follow_lead(check, subject, plain));
   }
   return result;
 }

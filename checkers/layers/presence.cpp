@@ -12,7 +12,24 @@ bool is_linear(const Subject& subject, const Trial& base, const Trial& scaled, d
   return !entry || !std::isfinite(sum_at(scaled.claims, {*entry}));  // Overflow is no fault.
 }
 
-/// `outputs` come from a pass that recorded gradients, which may take another kernel.
+/// `outputs` come from a pass that recorded gradients. That may take another kernel, but training sees its
+/// values, and the gradient is checked against those of the plain one.
+std::optional<Finding> find_other_recorded_output(const CaseCheck& check, const Tensor& outputs) {
+  const Subject& subject = *check.subject;
+  const std::optional<Index> flat = find_output_difference(subject, outputs);
+  if (!flat || !subject.info().runs_users_op(check.checked) || !is_gross(check, outputs, *flat))
+    return std::nullopt;
+  const double gap = std::abs(outputs.floats()[*flat] - subject.y.floats()[*flat]);
+  if (gap <= std::max(check.checked.accuracy, check.checked.tolerance) * subject.y_sizes.largest)
+    return std::nullopt;
+  Finding finding = changed_output(subject, subject, outputs, *flat);
+  finding.source = "the plain call";
+  finding.blame(Mistake::circumstance,
+                "the output changes when a gradient is recorded, as if a forward rule did not give the "
+                "function's value");
+  return finding;
+}
+
 std::optional<Finding> find_unrepeatable_output(const Subject& subject, const Tensor& outputs) {
   if (!find_output_difference(subject, outputs)) return std::nullopt;
   const Tensor again = subject.forward({Point()})[0];
@@ -109,7 +126,10 @@ Assessment check_presence(CaseCheck& check) {
   // A scaled call that agrees has shown already that the backward pass is repeatable.
   if (!check.unrepeatable && check.not_linear)
     check.unrepeatable = find_unrepeatable_gradient(subject, check.base);
-  if (!check.unrepeatable) return check_as_called(check);
+  if (!check.unrepeatable) {
+    std::optional<Finding> finding = find_other_recorded_output(check, outputs);
+    return finding ? Assessment::of(std::move(finding)) : check_as_called(check);
+  }
   // Without a reference, differences of a function that changes between calls mean nothing.
   return check.values.follows_catalogue() ? Assessment() : Assessment::of(check.unrepeatable);
 }

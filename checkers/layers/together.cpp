@@ -1,5 +1,6 @@
-// The calls of several layers in one plan, with fewer passes. It never convicts: a layer is cleared if all
-// of its calls agree with the verified gradient, and otherwise runs on its own.
+// The calls of several layers in one plan, with fewer passes. It convicts only a call that is not repeatable:
+// a layer is cleared if all of its calls agree with the verified gradient, and otherwise runs on its own.
+#include <cmath>
 #include <numeric>
 
 #include "checkers/layers/variations.h"
@@ -36,11 +37,41 @@ class JointPlan {
     return covered_;
   }
 
+  /// A call that disagreed, and gives far other numbers when it is made again, would pass in its own layer.
+  [[nodiscard]] std::optional<Finding> find_unrepeatable() const {
+    for (const auto& [request, first] : disagreed_) {
+      const Answers again = subject_.function->run(request);
+      std::vector<int> places;
+      for (const int input : request.wrt)
+        places.push_back(static_cast<int>(std::ranges::find(subject_.wrt, input) - subject_.wrt.begin()));
+      for (std::size_t k = 0; k < first.size() && !again[k].failure; ++k) {
+        const Claims was = claims_in(first[k], places);
+        const Claims is = claims_in(again[k], places);
+        for (std::size_t i = 0; i < std::min(was.size(), is.size()); ++i) {
+          const double share = std::sqrt(model::rerun_share(subject_.precision()));
+          const double floor = share * magnitudes_of(base_.claims[places[i]].stored()).largest;
+          const std::optional<Index> index = find_difference(was[i], is[i], 1, share, floor);
+          if (!index || floor == 0) continue;
+          const std::vector<Term> entry{{static_cast<int>(i), *index}};
+          Finding finding =
+              wrong_entry(subject_, {{places[i], *index}}, subject_.flatten_weights(request.queries[k].dys),
+                          sum_at(was, entry), sum_at(is, entry), floor);
+          finding.kind = FindingKind::nondeterministic;
+          finding.message = "two backward passes on the same inputs and dy give different gradients";
+          finding.source = "the second call";
+          return finding;
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
  private:
   using Answers = std::vector<Answer>;
   struct Errand {
     std::vector<Layer> layers;
     std::function<bool(const Answers&)> agrees;
+    Request request;
   };
 
   [[nodiscard]] Request pullback(const std::vector<int>& places) const {
@@ -180,8 +211,8 @@ class JointPlan {
     if (std::ranges::all_of(layers, [&](Layer layer) { return doubted_.contains(layer); })) return;
     elements_ += elements;
     request.is_tentative = true;
-    requests_.push_back(std::move(request));
-    errands_.push_back({layers, std::move(agrees)});
+    requests_.push_back(request);
+    errands_.push_back({layers, std::move(agrees), std::move(request)});
   }
 
   [[nodiscard]] bool went_well(const Answer& answer) const {
@@ -201,9 +232,11 @@ class JointPlan {
 
   void judge(const std::vector<Errand>& errands, const Replies& replies) {
     for (std::size_t k = 0; k < replies.size(); ++k) {
-      if (!std::ranges::all_of(replies[k], [&](const Answer& answer) { return went_well(answer); }) ||
-          !errands[k].agrees(replies[k]))
-        doubted_.insert(errands[k].layers.begin(), errands[k].layers.end());
+      const bool ran =
+          std::ranges::all_of(replies[k], [&](const Answer& answer) { return went_well(answer); });
+      if (ran && errands[k].agrees(replies[k])) continue;
+      doubted_.insert(errands[k].layers.begin(), errands[k].layers.end());
+      if (ran) disagreed_.emplace_back(errands[k].request, replies[k]);
     }
   }
 
@@ -220,6 +253,7 @@ class JointPlan {
   Index elements_ = 0;
   std::set<Layer> covered_;
   std::set<Layer> doubted_;
+  std::vector<std::pair<Request, Answers>> disagreed_;
 };
 
 /// Cases with something to leave out, or with a lead already, take the layers one by one.
@@ -243,7 +277,9 @@ Assessment check_variations_together(CaseCheck& check) {
                               check.session.time_for(0, model::calls_of_a_plan) < check.options.timeout;
   if (!fits || !is_ordinary(check)) return {};
   try {
-    check.cleared = JointPlan(check).run();
+    JointPlan plan(check);
+    check.cleared = plan.run();
+    return Assessment::of(plan.find_unrepeatable());
   } catch (const CutShort& mishap) {
     if (!mishap.lost) throw;
     if (!mishap.lost->timed_out) check.lost_together = mishap.lost->what();

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "checkers/case/spellings.h"
 #include "checkers/io/files.h"
 #include "checkers/io/json.h"
 #include "checkers/io/json_writer.h"
@@ -11,6 +12,7 @@
 #include "tool/destinations.h"
 #include "tool/publish.h"
 #include "tool/targets.h"
+#include "tool/terminal.h"
 
 namespace gradcheck {
 namespace {
@@ -38,7 +40,9 @@ JsonOut read_op_options(const std::string& path) try {
   const Json json = parse_json(read_file(path));
   JsonOut options = JsonOut::object();
   for (const auto& [op, keys] : json.object("")) {
-    check_op_options(keys, op, {"domain", "note"});
+    check_op_options(keys, op, {"domain", "note", "leave_out"});
+    if (const Json* const leaves_out = keys.given("leave_out"))
+      std::ignore = leaves_out->flag(op + ".leave_out");
     options[op] = json_attribute(keys.attribute(op));
   }
   return options;
@@ -61,6 +65,7 @@ std::string settings_for_the_program(const Settings& settings) {
   }
   return dump_compact(
       {{"flags", flags},
+       {"home", (std::filesystem::current_path() / settings.op_options).parent_path().string()},
        {"options", settings.op_options.empty() ? JsonOut::object() : read_op_options(settings.op_options)}});
 }
 
@@ -99,6 +104,43 @@ std::optional<std::string> run_program(std::vector<std::string> command) {
   return std::nullopt;
 }
 
+/// A check that its process did not outlive has left a stack beside its report, unless the end came from
+/// outside. Then it stays inconclusive.
+void read_stacks(std::filesystem::path path, Outcome& outcome) {
+  for (const FindingKind kind : {FindingKind::crash, FindingKind::timeout}) {
+    path.replace_extension(name_of(kind));
+    std::error_code missing;
+    if (std::filesystem::file_size(path, missing) == 0 || missing) continue;
+    outcome.verdict = Verdict::fail;
+    outcome.reason.clear();
+    outcome.findings = {{.kind = kind,
+                         .message = kind == FindingKind::crash
+                                        ? "the process died while this was being checked"
+                                        : "the op did not return from native code, so the process was ended",
+                         .traceback = read_file(path)}};
+  }
+}
+
+/// Says which of the options' names matched no op, and which ops they left out.
+void account_for_options(const std::filesystem::path& folder, const Settings& settings) {
+  if (settings.op_options.empty()) return;
+  std::set<std::string> met;
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() == ".op") met.insert(read_file(entry.path()));
+  }
+  const std::vector<std::string_view> names(met.begin(), met.end());
+  const JsonOut options = read_op_options(settings.op_options);
+  StatusLine status;
+  for (const auto& [op, keys] : options.items()) {
+    if (op != "*" && !met.contains(op)) {
+      status.say(
+          fmt::format("{}: no op named '{}' was seen{}", settings.op_options, op, did_you_mean(op, names)));
+    } else if (keys.value("leave_out", false)) {
+      status.say(fmt::format("{}: '{}' is left out", settings.op_options, op));
+    }
+  }
+}
+
 /// Several processes may have seen one case. The verdict that says most stands.
 Report collect_reports(const std::filesystem::path& folder) {
   const auto weight = [](const Row& row) {
@@ -114,7 +156,8 @@ Report collect_reports(const std::filesystem::path& folder) {
       report.target_name = part.target_name;
       report.target_version = part.target_version;
     }
-    for (const Row& row : part.rows) {
+    for (Row& row : part.rows) {
+      if (row.outcome.verdict == Verdict::inconclusive) read_stacks(entry.path(), row.outcome);
       Row& kept = rows.try_emplace({row.outcome.name, row.outcome.file, row.outcome.line}, row).first->second;
       if (weight(row) > weight(kept)) kept = row;
     }
@@ -129,7 +172,10 @@ Report collect_reports(const std::filesystem::path& folder) {
 }  // namespace
 
 int run_watch(const Settings& settings) {
-  if (!settings.collect.empty()) return publish(collect_reports(settings.collect), settings);
+  if (!settings.collect.empty()) {
+    account_for_options(settings.collect, settings);
+    return publish(collect_reports(settings.collect), settings);
+  }
   protect({settings.op_options}, settings);
   const std::string program_settings = settings_for_the_program(settings);
   if (settings.prints_settings) {
@@ -152,6 +198,7 @@ int run_watch(const Settings& settings) {
   const std::optional<std::string> failure = run_program(settings.paths);
 
   const bool interrupted = stop_signal.exchange(0) != 0;
+  if (!interrupted) account_for_options(scratch.path / "reports", settings);
   Report report = collect_reports(scratch.path / "reports");
   report.interrupted = interrupted;
   if (failure && !interrupted) report.errors.emplace_back(*failure);

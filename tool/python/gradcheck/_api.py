@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
+import traceback
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradcheck_adapter.channel import Json
 from gradcheck_adapter.passes import flatten
+from gradcheck_adapter.tensors import Value
 
 from . import _engine
-from ._live import Live, flags_in, is_float, live, place_of_caller, tensor_spec
+from ._arguments import Arguments, is_float, is_json
+from ._live import Live, flags_in, live, place_of_caller, tensor_spec
 from ._result import Result
 
 
-def spec_writer(call: Live, wrt: Any, options: dict[str, Any]) -> Callable[[str], Json]:
+def spec_writer(call: Live, wrt: list[str], options: dict[str, Any]) -> Callable[[str], Json]:
     """A function of a path without its extension, which names the files of large tensors."""
-    parameters = call.parameters()
-    tensors = {**call.tensors, **parameters}
+    tensors = {**call.tensors, **call.parameters()}
     floats = [name for name, tensor in tensors.items() if is_float(tensor)]
-    wrt = [*call.default_wrt(), *parameters] if wrt is None else call.arguments.select(wrt, floats, "wrt")
-    if not wrt:
-        raise TypeError("there is no float argument and no trainable parameter, so there is no gradient to check")
     call.keep_as_called(wrt)
     if "overwrites" in options:
         options["overwrites"] = call.arguments.select(options["overwrites"], [*tensors, "dy"], "overwrites")
@@ -34,8 +34,11 @@ def spec_writer(call: Live, wrt: Any, options: dict[str, Any]) -> Callable[[str]
     }
     if isinstance(options.get("ways"), str):
         options["ways"] = options["ways"].split(",")
-    upstream = flatten(options.pop("dy")) if "dy" in options else options.pop("dys", None)
-    dys = [None if dy is None else call.value_of(dy) for dy in upstream or []]
+    dys: list[Any] = []
+    if "dy" in options and not is_json(options["dy"]):  # JSON is as a spec has it.
+        dys = [Value(*call.value_of(dy)) for dy in flatten(options.pop("dy"))]
+    elif not is_json(options.get("dys")):
+        dys = [dy if is_json(dy) else Value(*call.value_of(dy)) for dy in options.pop("dys")]
     head: Json = {"name": call.op, "op": call.op, "attrs": call.attributes, "wrt": wrt, **options}
     if call.unsaved:
         head["note"] = f"The call also had {', '.join(sorted(call.unsaved))}, which a spec cannot hold."
@@ -48,10 +51,65 @@ def spec_writer(call: Live, wrt: Any, options: dict[str, Any]) -> Callable[[str]
         for name in domains.keys() & values.keys():
             spec["inputs"][name]["domain"] = domains[name]
         if dys:
-            spec["dys"] = [dy and tensor_spec(*dy, f"{stem}.dy{k}.npy") for k, dy in enumerate(dys)]
+            spec["dys"] = [
+                tensor_spec(*dy, f"{stem}.dy{k}.npy") if isinstance(dy, Value) else dy for k, dy in enumerate(dys)
+            ]
         return spec
 
     return write
+
+
+def without_locals(error: BaseException | None) -> BaseException | None:
+    """Its frames, and those that called them, would keep the engine's files open."""
+    link, seen = error, set()
+    while link and id(link) not in seen:
+        seen.add(id(link))
+        for innermost, _ in traceback.walk_tb(link.__traceback__):
+            for frame, _ in traceback.walk_stack(innermost):
+                if "gradcheck" in str(frame.f_globals.get("__package__")):
+                    with contextlib.suppress(RuntimeError):  # It is still running.
+                        frame.clear()
+        link = link.__cause__ or link.__context__
+    return error
+
+
+class Checked(NamedTuple):
+    result: Result
+    error: BaseException | None  # The first exception of the function's own.
+
+
+def check_call(
+    fn: Callable[..., Any], args: tuple[Any, ...], given: dict[str, Any], originals: Mapping[int, Any] | None = None
+) -> Checked:
+    """A tensor that is given twice is checked as one first, as in the call, and then as two."""
+    given = {key: value for key, value in given.items() if value is not None}
+    kwargs, wanted, vjp, framework = (given.pop(key, None) for key in ("kwargs", "wrt", "vjp", "framework"))
+    held: set[str] = set()  # The arguments that the function also reaches as parameters.
+
+    def check_once(merges: bool) -> Checked:
+        options = dict(given)
+        order = {"order": options.pop("order")} if "order" in options else {}
+        flags = flags_in(options)
+        with live(fn, args, kwargs, vjp, framework, merges) as call, tempfile.TemporaryDirectory() as folder:
+            call.find_parameters(originals or {})
+            held.update(call.owned.parameters.keys() & call.tensors.keys())
+            call.name_counterparts(options)
+            write = spec_writer(call, call.choose_wrt(wanted), {**options, **order})
+            worker = call.worker()
+            report = _engine.report_of(["check", *flags], write(os.path.join(folder, "case")), worker.serve, folder)
+        result = Result.of(report, report["cases"][0], place_of_caller(), write)
+        return Checked(result, without_locals(worker.first_error))
+
+    arguments = Arguments(fn, args, kwargs or {}) if callable(fn) and not vjp else None
+    if not arguments or not arguments.repeats or arguments.parts_repeats(wanted):
+        return check_once(False)
+    as_one = check_once(True)
+    if held & set(arguments.repeats.values()):
+        return as_one
+    as_two = check_once(False)
+    # The function may need them to be one. Otherwise a finding names its argument more closely in the second.
+    has_fault = {finding.kind for finding in as_two.result.findings} - {"forward_throws", "wrong_forward"}
+    return as_two if has_fault or (as_one.result and as_two.result) else as_one
 
 
 def check(
@@ -67,21 +125,10 @@ def check(
     """Verifies the gradient of `fn(*args, **kwargs)` for its float arguments and trainable parameters.
 
     `options` are the flags of `gradcheck check` (order, mode, seed, dtype, timeout, max_elements) and the
-    keys of a spec (name, dy, dys, overwrites, accuracy, skip, ways). `domain` maps arguments to domains.
+    keys of a spec (name, dy, dys, overwrites, accuracy, tolerance, skip, ways). `domain` maps arguments to domains.
     `reference` is a plain function of the same arguments, which `fn` must agree with, forward and backward;
     `surrogate` is one whose gradient `fn` must have. Either may be the name of a catalogue op, or `identity`."""
-    options = {key: value for key, value in options.items() if value is not None}
-    order = {"order": options.pop("order")} if "order" in options else {}
-    flags = flags_in(options)
-    with live(fn, args, kwargs, vjp, framework) as call, tempfile.TemporaryDirectory() as folder:
-        call.find_parameters(call.tensors)
-        call.name_counterparts(options)
-        write = spec_writer(call, wrt, {**options, **order})
-        worker = call.worker()
-        report = _engine.report_of(["check", *flags], write(os.path.join(folder, "case")), worker.serve, folder)
-    result = Result.of(report, report["cases"][0], place_of_caller(), write)
-    result._error = worker.first_error
-    return result
+    return check_call(fn, args, {**options, "kwargs": kwargs, "wrt": wrt, "vjp": vjp, "framework": framework}).result
 
 
 def assert_grads(fn: Callable[..., Any], /, *args: Any, **options: Any) -> Result:

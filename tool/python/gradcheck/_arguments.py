@@ -30,11 +30,28 @@ def home_of(value: Any) -> str | None:
 
 
 def is_tensor(value: Any) -> bool:
-    return home_of(value) is not None and hasattr(value, "shape") and hasattr(value, "dtype")
+    if home_of(value) is None or isinstance(value, type):
+        return False
+    return hasattr(value, "dtype") and (hasattr(type(value), "shape") or hasattr(value, "shape"))
+
+
+def is_array(value: Any) -> bool:
+    """A tensor of a framework, or one of SciPy's sparse arrays."""
+    return is_tensor(value) or type(value).__module__.startswith("scipy.sparse.")
+
+
+def is_dense(tensor: Any) -> bool:
+    if home_of(tensor) == "torch":
+        return str(tensor.layout) == "torch.strided" and not (tensor.is_nested or tensor.is_meta)
+    return home_of(tensor) == "mlx" or hasattr(type(tensor), "__array__")
 
 
 def dtype_of(tensor: Any) -> str:
     return str(getattr(tensor.dtype, "name", tensor.dtype)).split(".")[-1]
+
+
+def is_float(tensor: Any) -> bool:
+    return "float" in dtype_of(tensor) or "complex" in dtype_of(tensor)
 
 
 def is_json(value: Any) -> bool:
@@ -51,7 +68,7 @@ def members_of(value: Any) -> tuple[list[tuple[Any, Any]], Callable[[list[Any]],
         return None
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return list(zip(value._fields, value)), lambda items: tuple.__new__(type(value), items)
-    if type(value) in (list, tuple):
+    if type(value) in (list, tuple) or type(value).__module__ == "torch.return_types":
         return list(enumerate(value)), type(value)
     if isinstance(value, dict):
 
@@ -65,6 +82,14 @@ def members_of(value: Any) -> tuple[list[tuple[Any, Any]], Callable[[list[Any]],
         children, shape = trees.tree_flatten_with_path(value, lambda node: node is not value)
         if not trees.treedef_is_leaf(shape):
             return [(trees.keystr(path).strip(".[]'<>"), child) for path, child in children], shape.unflatten
+    torch_trees = sys.modules.get("torch.utils._pytree")
+    if torch_trees and (node := torch_trees.SUPPORTED_NODES.get(type(value))) and not dataclasses.is_dataclass(value):
+        members, context = node.flatten_fn(value)
+        return list(enumerate(members)), lambda items: node.unflatten_fn(items, context)
+    if hasattr(value, "_type_spec") and home_of(value) == "tensorflow":  # An extension type.
+        nest = sys.modules["tensorflow"].nest
+        parts = nest.flatten(value, expand_composites=True)
+        return list(enumerate(parts)), lambda items: nest.pack_sequence_as(value, items, expand_composites=True)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [item.name for item in dataclasses.fields(value)]
 
@@ -79,9 +104,15 @@ def members_of(value: Any) -> tuple[list[tuple[Any, Any]], Callable[[list[Any]],
 
 
 class Arguments:
-    """A member of a container is named by its path, as in `layers.0.weight`."""
+    """A member of a container is named by its path, as in `layers.0.weight`. If it `merges`, a tensor that is given
+    twice is one leaf, under its first name."""
 
-    def __init__(self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    def __init__(
+        self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any], merges: bool = False
+    ) -> None:
+        self.merges = merges
+        self.first_names: dict[int, str] = {}
+        self.repeats: dict[str, str] = {}  # The first name of a tensor, by each later one.
         named = [p.name for p in parameters_of(function) or [] if p.kind in POSITIONAL]
         self.positions = [named[k] if k < len(named) else f"x{k}" for k in range(len(args))]
         self.leaves: dict[str, Any] = {}
@@ -99,6 +130,10 @@ class Arguments:
         if container is None:
             while name in self.leaves:
                 name += "_"
+            first = self.first_names.setdefault(id(value), name) if is_tensor(value) and is_float(value) else name
+            if first != name:
+                self.repeats[name] = first
+            name = first if self.merges else name
             self.leaves[name] = value
             return lambda values: values.get(name, value)
         parts = [self.take_apart(f"{name}.{key}".lstrip("."), member) for key, member in container[0]]
@@ -116,16 +151,28 @@ class Arguments:
         """The names that an option means: by position, by name, or by the name of their container."""
         selected = []
         for item in [wanted] if isinstance(wanted, (str, int)) else wanted:
-            key = (
-                self.positions[item]
-                if isinstance(item, int) and -len(self.positions) <= item < len(self.positions)
-                else item
-            )
-            found = [name for name in names if name == key or name.startswith(f"{key}.")]
+            key = self.key_of(item)
+            meant = {**{name: name for name in names}, **(self.repeats if self.merges else {})}
+            found = [
+                meant[name] for name in meant if (name == key or name.startswith(f"{key}.")) and meant[name] in names
+            ]
             if not found:
                 raise ValueError(f"{option}: there is no float tensor {item!r}; there are {', '.join(names) or 'none'}")
             selected += found
         return list(dict.fromkeys(selected))
+
+    def parts_repeats(self, wrt: Any) -> bool:
+        """Whether `wrt` means some of the places of a tensor that is given twice, and not the others."""
+        if wrt is None:
+            return False
+        items = [wrt] if isinstance(wrt, (str, int)) else wrt
+        keys = [self.key_of(item) for item in items]
+        meant = {name for name in self.leaves for key in keys if name == key or name.startswith(f"{key}.")}
+        return any((name in meant) != (first in meant) for name, first in self.repeats.items())
+
+    def key_of(self, item: Any) -> Any:
+        is_position = isinstance(item, int) and -len(self.positions) <= item < len(self.positions)
+        return self.positions[item] if is_position else item
 
     def framework(self, function: Function) -> str | None:
         homes = {home_of(value) for value in [*self.leaves.values(), function] if is_tensor(value) or callable(value)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from gradcheck_adapter.framework import Function
@@ -45,17 +44,4 @@ def counterpart_op(key: str, function: Function, call: Live) -> UserOp:
         values = {name: tensor for name, tensor in inputs.items() if name not in call.attributes}
         return arguments.call(values, tree._function(values))
 
-    return UserOp(forward, owned=own)
-
-
-def named_in(options: Mapping[str, Any], source: Any) -> dict[str, Function]:
-    """The functions that the options name, among the public ones that the file of `source` defines."""
-    module = getattr(source, "__globals__", {})
-    found = {key: module.get(options[key]) for key in KEYS if isinstance(options.get(key), str)}
-    return {
-        key: function
-        for key, function in found.items()
-        if callable(function)
-        and not options[key].startswith("_")
-        and getattr(function, "__module__", None) == module.get("__name__")
-    }
+    return UserOp(forward, owned=own, dress=call.framework.as_made(tensors))

@@ -9,7 +9,8 @@ import os
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gradcheck_adapter.channel import READ_AHEAD, Channel, Json
@@ -19,6 +20,36 @@ MFD_CLOEXEC, MFD_ALLOW_SEALING = 1, 2
 
 class EngineError(RuntimeError):
     """The gradcheck program could not be run, or ended without a report."""
+
+
+class Hung(BaseException):
+    """Ends a call that the engine has given up on."""
+
+
+class Listener(threading.local):
+    tell: Callable[[bool], None] | None = None
+
+
+_listener = Listener()
+
+
+@contextlib.contextmanager
+def on_each_request(tell: Callable[[bool], None]) -> Iterator[None]:
+    """`tell` learns whether this thread is at work on a request, or waits for the engine."""
+    _listener.tell = tell
+    try:
+        yield
+    finally:
+        _listener.tell = None
+
+
+class TellingChannel(Channel):
+    def receive(self) -> Any:
+        tell = _listener.tell or (lambda _: None)
+        tell(False)
+        frame = super().receive()
+        tell(frame is not None)
+        return frame
 
 
 def program() -> str:
@@ -62,11 +93,13 @@ def run(
             theirs.close()
             if serve:
                 with (
-                    contextlib.suppress(ConnectionError, json.JSONDecodeError),
+                    contextlib.suppress(ConnectionError, json.JSONDecodeError, Hung),
                     open(ours.fileno(), "rb", READ_AHEAD, closefd=False) as reader,
                     open(ours.fileno(), "wb", closefd=False) as writer,
                 ):
-                    serve(Channel(reader, writer, memory))
+                    serve((TellingChannel if _listener.tell else Channel)(reader, writer, memory))
+            if _listener.tell:
+                _listener.tell(False)
             engine.wait()
         finally:
             engine.kill()

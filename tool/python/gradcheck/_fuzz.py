@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gradcheck_adapter.binding import parameters_of
+from gradcheck_adapter.binding import parameters_of, takes_keywords
 from gradcheck_adapter.channel import Json
 
 from . import _engine, _state
@@ -68,6 +69,7 @@ def fuzz(
     given = {**dict.fromkeys(inputs), **fixed, **(kwargs or {})}
     # By position as far as the signature allows, as for a function of a file.
     order = [p.name for p in parameters_of(fn) or [] if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    order = list(itertools.takewhile(inputs.__contains__, order)) if takes_keywords(fn) else order
     args = tuple(
         given.pop(name) for name in order[: next((k for k, name in enumerate(order) if name not in given), len(order))]
     )

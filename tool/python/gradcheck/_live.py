@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 from gradcheck_adapter.channel import Json
-from gradcheck_adapter.errors import NotCheckable
+from gradcheck_adapter.errors import NotCheckable, Suppressor
 from gradcheck_adapter.framework import ALL_DTYPES, COMPLEX_DTYPES, Framework, Function
 from gradcheck_adapter.owned import Owned
-from gradcheck_adapter.passes import flatten
+from gradcheck_adapter.passes import flatten, seed_python
 from gradcheck_adapter.program import UserOp
 from gradcheck_adapter.tensors import Array
 from gradcheck_adapter.worker import Worker
 
 from . import _counterpart, _state
-from ._arguments import Arguments, dtype_of, home_of, is_json, is_tensor
+from ._arguments import Arguments, dtype_of, home_of, is_array, is_dense, is_float, is_json, is_tensor
 
 KNOWN_DTYPES = (*ALL_DTYPES, *COMPLEX_DTYPES)
 MOST_INLINE = 20_000  # Elements. A larger tensor goes to a .npy file.
@@ -58,14 +58,6 @@ def tensor_spec(array: Array, dtype: str, path: str) -> Json:
     return {"file": os.path.basename(path), "dtype": dtype}
 
 
-def is_float(tensor: Any) -> bool:
-    return "float" in dtype_of(tensor) or "complex" in dtype_of(tensor)
-
-
-def is_dense(tensor: Any) -> bool:
-    return home_of(tensor) != "torch" or (str(tensor.layout) == "torch.strided" and not tensor.is_nested)
-
-
 class Live:
     def __init__(self, framework: Framework, function: Function, arguments: Arguments, vjp: Function | None) -> None:
         self.framework, self.arguments, self.vjp = framework, arguments, vjp
@@ -74,38 +66,62 @@ class Live:
         homes = (framework.name, "numpy") if framework.name == "jax" else (framework.name,)
         own = {name: leaf for name, leaf in arguments.leaves.items() if is_tensor(leaf) and home_of(leaf) in homes}
         self.tensors = {name: leaf for name, leaf in own.items() if dtype_of(leaf) in KNOWN_DTYPES and is_dense(leaf)}
-        for name, leaf in own.items():
-            if name not in self.tensors and getattr(leaf, "requires_grad", "complex" in dtype_of(leaf)):
-                raise NotCheckable(f"{name} is not a dense tensor of a dtype that gradcheck differentiates")
+        if any(type(leaf).__name__.endswith("Tracer") for leaf in self.tensors.values()):
+            raise NotCheckable("an argument is being traced, so it has no values to check at")
+        # Float arguments that cannot be given other values.
+        self.unchecked = {
+            name: leaf
+            for name, leaf in arguments.leaves.items()
+            if is_array(leaf) and name not in self.tensors and is_float(leaf) and home_of(leaf) in (*homes, None)
+        }
+        self.detached = {name: x.detach() for name, x in self.unchecked.items() if getattr(x, "requires_grad", False)}
+        self.remarks: Json = {}
+        self.learn = framework.learn
+        self.suppressor = Suppressor()
         others = {name: leaf for name, leaf in arguments.leaves.items() if name not in own}
         self.attributes = {name: leaf for name, leaf in others.items() if is_json(leaf)}
         self.unsaved = [name for name in arguments.given - self.tensors.keys() - self.attributes.keys()]
         roots = [function, {name: leaf for name, leaf in others.items() if name not in self.attributes}]
         self.owned: Owned = (framework.owned or Owned)(roots if roots[1] else function, list(arguments.leaves))
-        self.owned.may_build = False
 
-    def find_parameters(self, tensors: dict[str, Any]) -> None:
-        """Runs the function once, to see which parameters it uses."""
+    def call(self, values: dict[str, Any]) -> Any:
+        if self.learn:
+            learn, self.learn = self.learn, None
 
-        values = {name: self.value_of(tensor) for name, tensor in tensors.items()}
+            def run() -> list[Any]:
+                seed_python(0)
+                self.owned.start({})
+                return flatten(self.arguments.call(values))
 
-        def run() -> list[Any]:
+            learn(lambda: self.suppressor(run))
+            seed_python(0)
+            self.owned.start({})
+        return self.arguments.call({**self.detached, **values})
+
+    def find_parameters(self, originals: Mapping[int, Any]) -> None:
+        """Runs the function, to see which parameters it uses. `originals` has what an argument is a copy of, by id."""
+        values = {name: self.value_of(tensor) for name, tensor in self.tensors.items()}
+        dress = self.framework.as_made(self.tensors)
+
+        def run(is_tracked: bool) -> list[Any]:
             self.owned.start({})
             fresh = {name: self.framework.tensor(*value) for name, value in values.items()}
-            return flatten(self.arguments.call(fresh))
+            fresh.update(dress(fresh, ()) if dress else {})
+            for name, x in fresh.items() if is_tracked else ():
+                fresh[name] = x.requires_grad_(self.tensors[name].requires_grad).clone()
+            return flatten(self.call(fresh))
 
-        # An op that throws will do so again in the check, which reports it.
-        try:
-            self.owned.keep_used(run)
-        except NotCheckable:
-            raise
-        except Exception:
-            pass
+        def finds_them(is_tracked: bool) -> bool:
+            self.owned.keep_used(lambda: run(is_tracked))
+            return True
+
+        # An op that throws will do so again in the check, which reports it. One may need to free its inputs, or to
+        # differentiate them itself.
+        if self.framework.owned and not self.suppressor(lambda: finds_them(False)) and self.framework.frees_storage:
+            self.suppressor(lambda: finds_them(True))
         self.owned.restore()
-        # An argument may be one of them, and the function may then reach it either way.
         for name, tensor in self.tensors.items():
-            for own_name in [key for key in self.owned.parameters if self.owned.original(key) is tensor]:
-                self.owned.parameters[name] = self.owned.parameters.pop(own_name)
+            self.owned.claim(name, originals.get(id(tensor), tensor))
 
     def name_counterparts(self, options: dict[str, Any]) -> None:
         """Makes ops of a callable `reference` and `surrogate`, and leaves their names in `options`."""
@@ -120,14 +136,33 @@ class Live:
             self.counterparts[options[key]] = _counterpart.counterpart_op(key, function, self)
 
     def value_of(self, tensor: Any) -> tuple[Array, str]:
-        return np.array(self.framework.to_numpy(tensor)), dtype_of(tensor)
+        # NumPy's view of a torch tensor would fix the size of its storage for good.
+        own = tensor.detach().clone() if home_of(tensor) == "torch" else tensor
+        return np.array(self.framework.to_numpy(own)), dtype_of(tensor)
 
     def parameters(self) -> dict[str, Any]:
         return {name: self.owned.value(name) for name in self.owned.parameters if name not in self.tensors}
 
-    def default_wrt(self) -> list[str]:
-        floats = [name for name, tensor in self.tensors.items() if is_float(tensor)]
-        return [name for name in floats if getattr(self.tensors[name], "requires_grad", False)] or floats
+    def choose_wrt(self, wanted: Any) -> list[str]:
+        """Of the arguments that cannot be checked, one that is meant becomes a doubt, and any other a note."""
+        parameters = self.parameters()
+        floats = {name: x for name, x in {**self.tensors, **self.unchecked}.items() if is_float(x)}
+        if wanted is None:
+            tracked = [name for name, x in floats.items() if getattr(x, "requires_grad", False)]
+            chosen = [*(tracked or floats), *parameters]
+        else:
+            chosen = self.arguments.select(wanted, [*floats, *parameters], "wrt")
+        kinds = {name: dtype_of(x) if is_dense(x) else "not a dense tensor" for name, x in self.unchecked.items()}
+        faults = {name: f"{name} is {kind}, which gradcheck cannot differentiate" for name, kind in kinds.items()}
+        notes = [f"{fault}, so it is a constant" for name, fault in faults.items() if name not in chosen]
+        if self.arguments.merges:
+            notes += [f"{name} is the same tensor as {first}" for name, first in self.arguments.repeats.items()]
+        self.remarks["notes"] = notes
+        if doubts := [fault for name, fault in faults.items() if name in chosen]:
+            self.remarks["doubt"] = "; ".join(doubts) + "; leave it out of wrt to check the rest alone"
+        elif not chosen and not self.owned.unchecked:
+            raise TypeError("there is no float argument and no trainable parameter, so there is no gradient to check")
+        return [name for name in chosen if name not in faults]
 
     def keep_as_called(self, wrt: list[str]) -> None:
         """In torch, a call says itself which of its tensors take a gradient."""
@@ -139,7 +174,7 @@ class Live:
 
     def worker(self) -> Worker:
         def forward(**inputs: Any) -> Any:
-            return self.arguments.call({name: tensor for name, tensor in inputs.items() if name not in self.attributes})
+            return self.call({name: tensor for name, tensor in inputs.items() if name not in self.attributes})
 
         def backward(upstream: Any, /, **inputs: Any) -> dict[str, Any]:
             floats = [name for name, tensor in inputs.items() if is_tensor(tensor) and is_float(tensor)]
@@ -161,19 +196,32 @@ class Live:
                 )
             return dict(zip(floats, found))
 
-        ops = {**self.counterparts, self.op: UserOp(forward, owned=self.owned)}
+        dress = self.framework.as_made({**self.parameters(), **self.tensors})
+        ops = {**self.counterparts, self.op: UserOp(forward, owned=self.owned, dress=dress, remarks=self.remarks)}
         if self.vjp:
             ops[f"{self.op}_vjp"] = UserOp(backward)
-        return Worker(self.framework, ops, "")
+        worker = Worker(self.framework, ops, "")
+        worker.suppressor = self.suppressor
+        return worker
+
+
+def restore(owners: list[Owned]) -> None:
+    for owned in owners:
+        owned.restore()
 
 
 @contextlib.contextmanager
 def live(
-    function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None, vjp: Function | None, name: str | None
+    function: Function,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] | None,
+    vjp: Function | None,
+    name: str | None,
+    merges: bool = False,
 ) -> Iterator[Live]:
     if not callable(function):
         raise TypeError(f"the first argument must be the function to check, not {type(function).__name__}")
-    arguments = Arguments(function, args, kwargs or {})
+    arguments = Arguments(function, args, kwargs or {}, merges)
     name = name or arguments.framework(function) or ("numpy" if vjp else None)
     if name is None and not any(map(is_tensor, arguments.leaves.values())):
         raise TypeError("there is no float tensor among the arguments; Python numbers are constants")
@@ -191,7 +239,9 @@ def live(
         try:
             yield call
         finally:
-            for op in call.counterparts.values():
-                if op.owned:
-                    op.owned.restore()
-            call.owned.restore()
+            owners = [*(op.owned for op in call.counterparts.values() if op.owned), call.owned]
+            try:
+                restore(owners)
+            except BaseException:  # A second Ctrl-C must not leave doubles in the program.
+                restore(owners)
+                raise

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import collections
 import importlib
-import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from typing import Any
+from xml.etree import ElementTree
 
 import pytest
 from gradcheck_adapter.imports import after_import
@@ -22,11 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--gradcheck-replace", action="store_true", help="use gradcheck in place of torch's and JAX's checkers"
     )
-    group.addoption("--gradcheck-options", metavar="FILE", help="for --gradcheck-watch: spec keys by op name")
-    try:
-        group.addoption("--options", dest="gradcheck_options", metavar="FILE", help="the same")
-    except ValueError:
-        pass  # Another plugin has that name.
+    group.addoption("--gradcheck-options", metavar="FILE", help="options by op name, for both of these")
 
 
 def replace_in(module: str, names: list[str], ours: str) -> None:
@@ -46,30 +42,35 @@ class Session:
         self.recorder: Any = None
         self.report = ""
         self.folder = ""
+        self.flags: list[str] = []
         namespace = config.known_args_namespace
         if namespace.gradcheck_replace:
             replace_in("torch.autograd", ["gradcheck", "gradgradcheck"], "torch")
             replace_in("jax.test_util", ["check_grads"], "jax")
-        if namespace.gradcheck_watch:
+        if namespace.gradcheck_watch or namespace.gradcheck_options:
             from . import _watch
 
             self.folder = tempfile.mkdtemp(prefix="gradcheck-")
             config.add_cleanup(lambda: shutil.rmtree(self.folder, ignore_errors=True))
-            self.recorder = _watch.start(self.folder, json.dumps({"flags": {}, "options": {}}))
+            if namespace.gradcheck_options:
+                self.flags = ["--options", os.path.join(config.invocation_params.dir, namespace.gradcheck_options)]
+            read = self.engine("--print-settings")
+            if read.returncode != 0:
+                raise pytest.UsageError(read.stderr.strip())
+            self.settings = read.stdout
+            self.recorder = _watch.start(self.folder, self.settings)
+            self.recorder.records = namespace.gradcheck_watch
 
     def engine(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         from ._engine import program
 
-        return subprocess.run([program(), "watch", *arguments], capture_output=True, text=True, check=False)
+        return subprocess.run(
+            [program(), "watch", *self.flags, *arguments], capture_output=True, text=True, check=False
+        )
 
     def pytest_sessionstart(self) -> None:
-        if path := self.recorder and self.config.option.gradcheck_options:
-            read = self.engine("--options", os.path.join(self.config.invocation_params.dir, path), "--print-settings")
-            if read.returncode != 0:
-                raise pytest.UsageError(read.stderr.strip())
-            self.recorder.settings = json.loads(read.stdout)
         if self.recorder and hasattr(self.config, "workerinput"):
-            self.recorder.folder = self.config.workerinput["gradcheck_folder"]
+            self.recorder.configure(self.config.workerinput["gradcheck_folder"], self.settings)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -81,19 +82,37 @@ class Session:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        from ._drop_in import tally
-
-        self.tally.update(tally)
+        if drop_in := sys.modules.get(f"{__package__}._drop_in"):
+            self.tally.update(drop_in.tally)
         if self.recorder and session.exitstatus != pytest.ExitCode.INTERRUPTED:
             self.recorder.check_all()
         if hasattr(self.config, "workeroutput"):
             self.config.workeroutput["gradcheck_tally"] = dict(self.tally)
         elif self.recorder:
             self.recorder.pending.clear()
-            done = self.engine("--collect", self.folder)
-            self.report = done.stdout + done.stderr
+            junit = os.path.join(self.folder, "cases.xml")
+            done = self.engine("--collect", self.folder, "--format=junit", f"--output={junit}")
+            self.report = done.stdout * self.recorder.records + done.stderr
             if done.returncode in (1, 2) and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            if done.returncode == 1:
+                self.add_failures_to_junit(junit)
+
+    def add_failures_to_junit(self, path: str) -> None:
+        """They go to that plugin alone, since the terminal has a section for them."""
+        writers = [plugin for plugin in self.config.pluginmanager.get_plugins() if type(plugin).__name__ == "LogXML"]
+        for case in ElementTree.parse(path).iter("testcase"):
+            if (failure := case.find("failure")) is None:
+                continue
+            name, text = case.attrib["name"], f"{failure.get('message')}\n{failure.text}"
+            place = (case.get("file", ""), None, name)
+            for writer in writers:
+                writer.pytest_runtest_logreport(
+                    pytest.TestReport(f"gradcheck::{name}", place, {}, "failed", text, "call")
+                )
+                writer.pytest_runtest_logreport(
+                    pytest.TestReport(f"gradcheck::{name}", place, {}, "passed", None, "teardown")
+                )
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section("gradcheck")

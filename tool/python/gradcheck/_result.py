@@ -68,7 +68,6 @@ class Result:
     timings: Json | None = field(default=None, repr=False)
     report: Json = field(default_factory=dict, repr=False)  # The JSON report of this case alone.
     _spec: Callable[[str], Json] | None = field(default=None, repr=False, compare=False)
-    _error: BaseException | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of(cls, report: Json, case: Json, place: tuple[str, int], spec: Callable[[str], Json]) -> Result:

@@ -13,13 +13,13 @@ from collections.abc import Iterator
 
 import numpy as np
 from gradcheck_adapter import triton_interpreter
+from gradcheck_adapter.errors import lent
 from gradcheck_adapter.framework import Framework
 
 NAMES = ("torch", "jax", "tensorflow", "mlx", "numpy")
 
 # The random state belongs to the whole process, so one check runs at a time.
 _lock = threading.RLock()
-_here = threading.local()
 
 
 def _forget_lock() -> None:
@@ -31,7 +31,7 @@ os.register_at_fork(after_in_child=_forget_lock)
 
 
 def is_checking() -> bool:
-    return getattr(_here, "depth", 0) > 0
+    return lent.depth > 0
 
 
 def _lend_torch(stack: contextlib.ExitStack, framework: Framework, device: str) -> Framework:
@@ -61,15 +61,9 @@ def _lend_jax(stack: contextlib.ExitStack, framework: Framework, device: str) ->
 
 
 def _lend_tensorflow(stack: contextlib.ExitStack, framework: Framework, device: str) -> Framework:
-    import tensorflow as tf
-    from tensorflow.python.eager import context
+    from ._tensorflow_draws import lend
 
-    # There is no public way to read the seed.
-    eager = context.context()
-    stack.callback(vars(eager).update, {key: value for key, value in vars(eager).items() if key in ("_seed", "_rng")})
-    generator = tf.random.get_global_generator()
-    stack.callback(generator.reset, generator.state.numpy())
-    return framework
+    return lend(stack, framework)
 
 
 def _lend_mlx(stack: contextlib.ExitStack, framework: Framework, device: str) -> Framework:
@@ -84,8 +78,8 @@ def borrowed(name: str, device: str = "cpu") -> Iterator[Framework]:
     if name not in NAMES:
         raise ValueError(f"framework: {name!r} is not one of {', '.join(NAMES)}")
     with _lock, contextlib.ExitStack() as stack:
-        stack.callback(setattr, _here, "depth", getattr(_here, "depth", 0))
-        _here.depth = getattr(_here, "depth", 0) + 1
+        stack.callback(setattr, lent, "depth", lent.depth)
+        lent.depth += 1
         stack.enter_context(warnings.catch_warnings())  # The function is called in ways that its caller never would.
         warnings.simplefilter("ignore")
         stack.callback(random.setstate, random.getstate())

@@ -10,19 +10,20 @@ import torch
 from gradcheck_adapter.errors import NotCheckable
 
 from . import _drop_in, _state
-from ._api import check
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
 
 _TORCHS = sys.modules["torch.autograd.gradcheck"]
 _ORIGINALS = {1: _TORCHS.gradcheck, 2: _TORCHS.gradgradcheck}
 GradcheckError: type[Exception] = _TORCHS.GradcheckError
+_TOLERANCES = {"atol": 1e-5, "rtol": 1e-3}  # Torch's defaults.
 _NOT_OURS = ("check_batched_forward_grad", "check_grad_dtypes", "nondet_tol")
 
 
 def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, Any]) -> bool:
     __tracebackhide__ = True
     original = _ORIGINALS[order]
+    options = {key: value for key, value in options.items() if value is not None or key not in _TOLERANCES}
     args = tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)
     wrt = [k for k, x in enumerate(args) if isinstance(x, torch.Tensor) and x.requires_grad]
     if not wrt or _drop_in.is_delegating():
@@ -39,25 +40,37 @@ def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, A
             "vmap": options["check_batched_grad"],
             "unused": options["check_undefined_grad"],
         }
+        given = {
+            "wrt": wrt,
+            "order": order,
+            # Torch batches dy alone, so an op need have no rule for the other forms of vmap.
+            "ways": ["all", "forward"] if wants_forward else ["all"],
+            "skip": ["compile", "autocast", *(way for way, is_wanted in wanted.items() if not is_wanted)],
+            "dys": dys if dys is None or isinstance(dys, (tuple, list)) else [dys],
+        }
         try:
-            result = check(
-                func,
-                *args,
-                wrt=wrt,
-                order=order,
-                # Torch batches dy alone, so an op need have no rule for the other forms of vmap.
-                ways=["all", "forward"] if wants_forward else ["all"],
-                skip=["compile", "autocast", *(way for way, is_wanted in wanted.items() if not is_wanted)],
-                dys=dys if dys is None or isinstance(dys, (tuple, list)) else [dys],
-            )
+            checked = _drop_in.check_with_options(func, args, given)
         except (NotCheckable, ValueError) as error:
             return bool(_drop_in.delegate(str(error), original, func, inputs, **options))
+        if checked.result.verdict == "fail" and options.keys() & _TOLERANCES:
+            standing = _drop_in.within_tolerance(
+                checked,
+                options.get("atol", _TOLERANCES["atol"]),
+                options.get("rtol", _TOLERANCES["rtol"]),
+                lambda: _drop_in.ask(original, func, inputs, **{**options, "raise_exception": False}),
+                lambda share: _drop_in.check_with_options(func, args, {**given, "tolerance": share}),
+            )
+            if standing is None:
+                _drop_in.tally["within the caller's tolerance"] += 1
+                return True
+            checked = standing
+        result, own_error = checked
         if result.verdict == "fail":
             _drop_in.tally["fail"] += 1
             finding = result.findings[0]
             # Torch lets the function's own exception through.
-            if result._error and finding.traceback and (finding.way == "forward" or finding.cause != "circumstance"):
-                raise result._error
+            if own_error and finding.traceback and (finding.way == "forward" or finding.cause != "circumstance"):
+                raise own_error
             if options["raise_exception"]:
                 raise GradcheckError(str(result))
             return False
@@ -68,11 +81,30 @@ def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, A
     if reason:
         return bool(_drop_in.delegate(reason, original, func, inputs, **options))
     _drop_in.tally["pass"] += 1
-    return (
-        order == 2
-        or not options["check_undefined_grad"]
-        or _takes_undefined_gradients(func, args, options["raise_exception"])
-    )
+    if not options["check_undefined_grad"]:
+        return True
+    if order == 2:
+        func, args = _gradient_of(func, args, options["grad_outputs"])
+    return _takes_undefined_gradients(func, args, options["raise_exception"])
+
+
+def _gradient_of(func: Callable[..., Any], args: tuple[Any, ...], dys: Any) -> tuple[Callable[..., Any], Any]:
+    """The backward pass as a function of the arguments and of dy, and a call of it."""
+
+    def outputs_of(*given: Any) -> Any:
+        return _TORCHS._differentiable_outputs(func(*given))
+
+    def gradient(*given: Any) -> Any:
+        xs = [x for x in given[: len(args)] if isinstance(x, torch.Tensor) and x.requires_grad]
+        outputs = outputs_of(*given[: len(args)])
+        found = torch.autograd.grad(outputs, xs, given[len(args) :], create_graph=True, allow_unused=True)
+        return tuple(g for g in found if g is not None)
+
+    if dys is None:
+        with _state.borrowed("torch"):
+            dys = [torch.randn_like(y).requires_grad_() for y in outputs_of(*args)]
+    dys = dys if isinstance(dys, (tuple, list)) else [dys]
+    return gradient if dys else func, (*args, *dys)
 
 
 def _takes_undefined_gradients(func: Callable[..., Any], args: tuple[Any, ...], raises: bool) -> bool:
@@ -92,8 +124,8 @@ def gradcheck(
     inputs: Any,
     *,
     eps: float = 1e-6,
-    atol: float = 1e-5,
-    rtol: float = 1e-3,
+    atol: float | None = None,
+    rtol: float | None = None,
     raise_exception: bool = True,
     nondet_tol: float = 0.0,
     check_undefined_grad: bool = True,
@@ -105,7 +137,7 @@ def gradcheck(
     fast_mode: bool = False,
     masked: bool | None = None,
 ) -> bool:
-    """Takes what torch's takes. The step and the tolerances count only where the call is left to torch."""
+    """Takes what torch's takes. What passes its rule under an `atol` or `rtol` that is given is no failure."""
     options = {key: value for key, value in locals().items() if key not in ("func", "inputs")}
     __tracebackhide__ = True
     return _run(1, func, inputs, options)
@@ -117,8 +149,8 @@ def gradgradcheck(
     grad_outputs: Any = None,
     *,
     eps: float = 1e-6,
-    atol: float = 1e-5,
-    rtol: float = 1e-3,
+    atol: float | None = None,
+    rtol: float | None = None,
     gen_non_contig_grad_outputs: bool = False,
     raise_exception: bool = True,
     nondet_tol: float = 0.0,

@@ -5,6 +5,7 @@ import os
 import re
 import zipfile
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from support import PROGRAM, ROOT, interpreter, must, shell
@@ -56,9 +57,31 @@ def test_torchs_own_module_tests_agree():
 )
 def test_the_pytest_plugin(tmp_path, flags, status, expected):
     (tmp_path / "test_users.py").write_text(USERS_TESTS)
-    done = run_pytest("torch", tmp_path, *flags)
+    done = run_pytest("torch", tmp_path, "--junitxml=junit.xml", *flags)
+    suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
+    assert (int(suite.get("failures")), len(suite.findall("testcase/failure"))) == (status, status)
     assert re.search(expected, done.stdout), done.stdout + done.stderr
     assert (done.returncode, "= gradcheck =" in done.stdout) == (status, bool(flags))
+
+
+OPTIONS_TESTS = (
+    USERS_TESTS
+    + """
+def test_inside(request):
+    assert request.config.getoption("--options") == "mine"
+    assert gradcheck(lambda x: Lazy.apply(x).sin(), torch.randn(3, dtype=torch.float64, requires_grad=True))
+"""
+)
+
+
+def test_options_reach_the_drop_ins_and_a_suite_keeps_its_own_flag(tmp_path):
+    (tmp_path / "test_users.py").write_text(OPTIONS_TESTS)
+    (tmp_path / "conftest.py").write_text("def pytest_addoption(parser):\n    parser.addoption('--options')\n")
+    (tmp_path / "options.json").write_text('{"Lazy": {"tolerance": 1e-3}, "Lazzy": {"leave_out": true}}')
+    done = run_pytest("torch", tmp_path, "--options=mine", "--gradcheck-replace", "--gradcheck-options=options.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "checkers: 3 pass" in done.stdout
+    assert re.search("no op named 'Lazzy' was seen.*Lazy", done.stdout)
 
 
 def test_the_wheel_holds_the_package_and_its_entry_points(tmp_path):

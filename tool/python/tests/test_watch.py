@@ -1,6 +1,7 @@
 """`gradcheck watch`, on programs that know nothing of it."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -45,6 +46,56 @@ def test_compiled_code_is_seen(tmp_path, framework):
     done, report = watch(tmp_path, "--", *command)
     assert {case["op"]: case["verdict"] for case in report["cases"]} == {"sine": "pass", "square": "fail"}
     assert done.stdout.startswith(must(*command, cwd=PROGRAMS))
+
+
+def test_options_and_ops_that_take_a_module(tmp_path):
+    options = {
+        "Rough": {"tolerance": 1e-3},
+        "Scored": {"dys": [{"shape": [3]}, None]},
+        "Floor": {"surrogate": "ramp"},
+        "Ceiling": {"surrogate": "plain.py:same"},
+        "Hopeless": {"leave_out": True},
+        "Adjont": {"order": 2},
+    }
+    (tmp_path / "options.json").write_text(json.dumps(options))
+    (tmp_path / "plain.py").write_text("def same(x):\n    return x\n")
+    command = ["--timeout", 2, "--options", tmp_path / "options.json", "--", interpreter("torch"), "torch_layers.py"]
+    done, report = watch(tmp_path, *command)
+    assert {
+        case["op"]: [finding["kind"] for finding in case["findings"]] or case["verdict"] for case in report["cases"]
+    } == {
+        **dict.fromkeys(["Adjoint", "Rough", "Scored", "Floor", "Ceiling"], "pass"),
+        "DoubledAdjoint": ["wrong_gradient"],
+        "Hanging": ["timeout"],
+    }
+    assert (done.returncode, done.stdout.splitlines()[0]) == (1, "['prim::PythonOp']")
+    assert re.search("no op named 'Adjont' was seen.*Adjoint", done.stderr)
+    assert "'Hopeless' is left out" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ("os.kill(os.getpid(), signal.SIGTERM)", "inconclusive"),
+        ("ctypes.string_at(0)", ["crash"]),
+        ("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM]), ctypes.PyDLL(None).pause()", ["timeout"]),
+    ],
+)
+def test_only_an_end_that_the_op_causes_is_a_finding(tmp_path, ending, expected):
+    (tmp_path / "train.py").write_text(f"""
+import ctypes, multiprocessing, os, signal, torch
+
+class Ending(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x * 2)
+    backward = staticmethod(lambda ctx, dy: ({ending}))
+
+worker = multiprocessing.get_context("fork").Process(target=lambda: Ending.apply(torch.ones(2, requires_grad=True)))
+torch.ones(1, requires_grad=True).backward(torch.ones(1))
+worker.start()
+worker.join()
+""")
+    case = watch(tmp_path, "--timeout", 1, "--", interpreter("torch"), tmp_path / "train.py")[1]["cases"][0]
+    assert ([finding["kind"] for finding in case["findings"]] or case["verdict"]) == expected
 
 
 def test_a_baseline_holds_from_run_to_run(tmp_path):

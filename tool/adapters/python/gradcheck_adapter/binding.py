@@ -55,6 +55,30 @@ def accepts(function: Function, name: str) -> bool:
     return parameters is None or any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
+def names_of(function: Function) -> list[str] | None:
+    parameters = parameters_of(function)
+    return parameters and [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]  # type: ignore[return-value]
+
+
+def takes_keywords(function: Function) -> bool:
+    """A Keras layer takes only its tensors by position."""
+    return not inspect.isroutine(function) and hasattr(function, "call")
+
+
+def misfit(function: Function, binding: Binding, given: list[str]) -> str | None:
+    """Why the signature does not take these arguments, if it does not."""
+    parameters = parameters_of(function)
+    if parameters is None:
+        return None
+    signature = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    unknown = [name for name in given if name not in binding.positional and not accepts(function, name)]
+    missing = [
+        p.name for p in parameters if p.default is p.empty and p.name in {*(names_of(function) or ())} - {*given}
+    ]
+    faults = [f"has no parameter '{name}'" for name in unknown] + [f"needs '{name}'" for name in missing]
+    return f"{signature} {' and '.join(faults)}" if faults else None
+
+
 def bind(function: Function, inputs: list[str], attributes: list[str], given_first: int = 0) -> Binding:
     """By position wherever the signature allows: tf.custom_gradient, jax.vmap and their like treat a keyword
     argument as a constant."""
@@ -62,7 +86,7 @@ def bind(function: Function, inputs: list[str], attributes: list[str], given_fir
     slots = [p for p in parameters if p.kind in POSITIONAL]
     last_input = max((k for k, p in enumerate(slots) if p.name in inputs), default=-1)
     binding = Binding([], {})
-    for k, parameter in enumerate(slots):
+    for k, parameter in enumerate(slots[: last_input + 1] if takes_keywords(function) else slots):
         if parameter.name not in inputs and parameter.name not in attributes:
             if k > last_input or parameter.default is Parameter.empty:
                 return binding

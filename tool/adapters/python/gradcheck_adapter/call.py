@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from . import passes
 from .channel import Json, Payload
+from .errors import Unsupported
 from .framework import Function, Native
 from .handwritten import Tape
 from .passes import Tensors
@@ -43,10 +44,15 @@ class Call:
     def native_inputs(self, values: dict[str, Value]) -> Tensors:
         # Only a caller chooses a layout, and a parameter has none.
         layouts, parameters = self.request["layouts"], self.program.owned.parameters
-        return {
+        inputs = {
             name: self.native(name, value, None if name in parameters else layouts.get(name))
             for name, value in values.items()
         }
+        if self.program.dress:
+            for name, tensor in self.program.dress(inputs, layouts.keys() - parameters.keys()).items():
+                inputs[name] = tensor
+                self.watched.append((name, tensor, values[name].array))
+        return inputs
 
     def companion_inputs(self) -> Tensors:
         shared = {name: tensor for name, tensor in self.inputs.items() if name in self.program.owned.parameters}
@@ -85,10 +91,22 @@ class Call:
             if earlier:
                 tape.backward(wrt, earlier)
             return tape.outputs, tape.backward(wrt, self.dys())
-        if request["order"] == 1:
+        replay, key = self.program.replay, (request["order"], *wrt)
+        if earlier and self.program.frees_storage:
+            raise Unsupported("a second backward pass would read storage that has been freed")
+        if earlier:
             outputs, gradients = passes.gradients(vjp, f, self.inputs, wrt, self.dys(), earlier)
-            return outputs, gradients
-        return [], passes.second_gradients(vjp, f, self.inputs, wrt, self.dys(), self.directions("ddxs"))
+        elif request["order"] == 1:
+            outputs, gradients = replay(
+                key, lambda t, dys: passes.gradients(vjp, f, t, wrt, dys), self.inputs, self.dys()
+            )
+        else:
+            given = self.inputs, self.dys(), self.directions("ddxs")
+            outputs, gradients = (
+                [],
+                replay(key, lambda t, *more: passes.second_gradients(vjp, f, t, wrt, *more), *given),
+            )
+        return outputs, gradients
 
     def interleave(self, f: Function) -> list[Native]:
         companion, wrt = self.request["companion"], self.request["wrt"]

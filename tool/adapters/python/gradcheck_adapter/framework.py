@@ -73,12 +73,21 @@ class Framework:
     seed: Callable[[int], None] | None = None
     # Where seeding is dear: (f, its outputs just now) -> whether f is the same without it
     needs_no_seed: Callable[[Function, list[Native]], bool] | None = None
+    # (a call of a live function, which gives None if it throws) -> None; comes before any other call
+    learn: Callable[[Callable[[], Any]], None] | None = None
     # (f) -> whether calling it draws random numbers
     draws_random: Callable[[Function], bool] | None = None
     # (f, inputs) -> the outputs that are marked as having no gradient
     constant_outputs: Callable[[Function, list[Native]], list[int]] | None = None
     # (f, tensor) -> whether f changes the tensor in a way that autograd follows
     follows_write: Callable[[Function, Native], bool] | None = None
+    # (f, inputs, the names of the parameters among them) -> whether f frees the storage of an input or an output
+    frees_storage: Callable[[Function, dict[str, Native], set[str]], bool] | None = None
+    # The tensors of a live call -> None, or a function that gives fresh inputs their form. It takes the inputs and
+    # the names that have been given another layout, and returns those that it replaces.
+    as_made: Callable[[dict[str, Native]], Function | None] = lambda originals: None
+    # () -> a function of (key, f, *args) that gives f(*args), at less cost where that is called many times
+    replays: Callable[[], Function] = lambda: lambda key, f, *args: f(*args)
     # (whether the case needs 64 bits) -> a statement that sets the framework up for a user's code
     setting: Callable[[bool], str] | None = None
     # Whether it is set up for 64 bits now.

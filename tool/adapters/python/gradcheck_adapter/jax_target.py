@@ -11,6 +11,7 @@ import numpy as np
 from . import jax_tools
 from .errors import CannotStart
 from .framework import Framework, Function, Native, Row, same_name
+from .jax_replays import Replays
 
 PREAMBLE = """
 import numpy as np
@@ -154,6 +155,19 @@ def vjp(
     return ys, [conjugate(gradient) for gradient in found]
 
 
+def as_made(originals: dict[str, Native]) -> Function | None:
+    """A weak type yields to the dtype of what it meets."""
+    from jax._src.lax.lax import _convert_element_type
+
+    weak = {name: x.dtype for name, x in originals.items() if getattr(x, "weak_type", False)}
+
+    def dress(inputs: dict[str, Native], relaid: Any) -> dict[str, Native]:
+        names = [name for name, dtype in weak.items() if name in inputs and inputs[name].dtype == dtype]
+        return {name: _convert_element_type(inputs[name], weak[name], weak_type=True) for name in names}
+
+    return dress if weak else None
+
+
 def create(device: str) -> Framework:
     jax.config.update("jax_platforms", device)
     try:
@@ -174,6 +188,8 @@ def describe(device: str) -> Framework:
         to_numpy=to_numpy,
         vjp=vjp,
         pullback=pullback,
+        as_made=as_made,
+        replays=Replays,
         tools=jax_tools.TOOLS,
         refuses=jax_tools.refuses,
         setting=lambda is_wide: f"jax.config.update('jax_enable_x64', {is_wide or by_environment})",

@@ -100,7 +100,8 @@ class Owned:
         self.taken = set(taken)
         self.origins: dict[str, tuple[str, str]] = {}
         self.repeats: dict[str, int] = {}
-        self.may_build = True  # Whether a layer may make its weights, which it then keeps.
+        self.is_unbuilt = False  # Whether a layer has yet to make its weights, in its first call.
+        self.tracks_all = False  # Whether every call has to take the gradients that the user's own would.
         self.unchecked: list[str] = []  # Parameters that are used, but cannot be given other values.
         # In a live call: the inputs that take a gradient there, and those of them that the case leaves out.
         self.as_called: list[str] | None = None
@@ -124,6 +125,11 @@ class Owned:
         for name, parameter in before.items():
             if id(parameter) in ids:
                 self.add(*origins[name], parameter)
+
+    def claim(self, name: str, tensor: Native) -> None:
+        """An argument may be a parameter too, and the function may then reach it either way."""
+        for own_name in [key for key, parameter in self.parameters.items() if parameter is tensor]:
+            self.parameters[name] = self.parameters.pop(own_name)
 
     def is_anything(self) -> bool:
         return bool(self.parameters)

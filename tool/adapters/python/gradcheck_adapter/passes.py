@@ -10,18 +10,40 @@ from .framework import Function, Native
 Tensors = dict[str, Native]
 
 
-def flatten(result: Any, keep_numbers: bool = False) -> list[Native]:
-    if hasattr(result, "shape") and hasattr(result, "dtype") and not isinstance(result, (dict, list, tuple)):
+def flatten(result: Any, keep_numbers: bool = False, outer: tuple[int, ...] = ()) -> list[Native]:
+    is_array = hasattr(result, "shape") and hasattr(result, "dtype") and not isinstance(result, (dict, list, tuple))
+    if is_array and type(result).__module__.partition(".")[0] in (
+        "torch",
+        "numpy",
+        "jax",
+        "jaxlib",
+        "tensorflow",
+        "mlx",
+    ):
         return [result]
+    if result is None or isinstance(result, (int, float, str)):
+        return [result] if keep_numbers and isinstance(result, (int, float)) else []
     import dataclasses
+    import sys
 
-    if dataclasses.is_dataclass(result) and not isinstance(result, dict):
-        result = [getattr(result, field.name) for field in dataclasses.fields(result)]
-    if hasattr(result, "keys") and hasattr(result, "values"):
-        result = list(result.values())
+    jax_trees, torch_trees = sys.modules.get("jax.tree_util"), sys.modules.get("torch.utils._pytree")
     if isinstance(result, (list, tuple)):
-        return [tensor for item in result for tensor in flatten(item, keep_numbers)]
-    return [result] if keep_numbers and isinstance(result, (int, float)) else []
+        members = list(result)
+    elif hasattr(result, "keys") and hasattr(result, "values"):
+        members = list(result.values())
+    elif dataclasses.is_dataclass(result) and not isinstance(result, type):
+        members = [getattr(result, field.name) for field in dataclasses.fields(result)]
+    elif jax_trees and not jax_trees.all_leaves([result]):
+        members = jax_trees.tree_leaves(result, lambda node: node is not result)
+    elif torch_trees and type(result) in torch_trees.SUPPORTED_NODES:
+        members = list(torch_trees.SUPPORTED_NODES[type(result)].flatten_fn(result)[0])
+    elif is_array:
+        return [result]
+    elif callable(result) or id(result) in outer or len(outer) > 8 or isinstance(result, type(sys)):
+        return []
+    else:  # Such as a namespace, a distribution, or an extension type of TensorFlow.
+        members, keep_numbers, outer = list(getattr(result, "__dict__", {}).values()), False, (*outer, id(result))
+    return [tensor for member in members for tensor in flatten(member, keep_numbers, outer)]
 
 
 def shaped_like(result: Any, tensors: Any) -> Any:

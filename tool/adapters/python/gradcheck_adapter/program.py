@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Any, NamedTuple
 
-from .binding import Binding, accepts, bind
+from .binding import Binding, accepts, bind, misfit, names_of
 from .channel import Json
 from .copies import Copies
 from .errors import Unsupported
@@ -23,6 +23,8 @@ class UserOp(NamedTuple):
     function: Function
     is_imported: bool = False
     owned: Owned | None = None  # Where that is known already.
+    dress: Function | None = None  # From `Framework.as_made`.
+    remarks: Json | None = None  # What the answer to a plain forward pass says besides.
 
 
 def decode_attribute(value: Any) -> Any:
@@ -62,7 +64,7 @@ class Step:
         self.nests = False
         self.in_order: list[str] | None = None  # The sources, where they are all the arguments and go by position.
         if self.row is None:
-            self.function, self.is_imported, known = user_ops[self.op]
+            self.function, self.is_imported, known = user_ops[self.op][:3]
             if known is None:
                 self.sources = {name: source for name, source in self.sources.items() if name not in owned.parameters}
             self.call = f"{self.op}({', '.join([*self.sources, *self.attributes])})"
@@ -85,6 +87,11 @@ class Step:
             [name.split(".")[0] if self.nests else name for name in names] for names in (self.sources, self.attributes)
         )
         return bind(function, list(dict.fromkeys(inputs)), attributes, given_first)
+
+    def misfit(self) -> str | None:
+        given = [name.split(".")[0] if self.nests else name for name in [*self.sources, *self.attributes]]
+        fault = None if self.row else misfit(self.function, self.binding, list(dict.fromkeys(given)))
+        return fault and f"{self.op}{fault}; name the case's inputs and attrs after its parameters"
 
     def _drop_attributes_it_lacks(self, defaults: list[str]) -> None:
         for name in [name for name in self.attributes if not accepts(self.function, name)]:
@@ -134,7 +141,12 @@ def owned_by(nodes: list[Json], framework: Framework, user_ops: dict[str, UserOp
     if not ops or not framework.owned:
         return Owned(None, [])
     # An input that is no argument of its function may name one of its parameters.
-    taken = [source for op, node in ops for name, source in node["inputs"].items() if accepts(op.function, name)]
+    taken = [
+        source
+        for op, node in ops
+        for name, source in node["inputs"].items()
+        if name.split(".")[0] in (names_of(op.function) or ()) and accepts(op.function, name)
+    ]
     owned: Owned = framework.owned(
         ops[0][0].function if len(ops) == 1 else {node["op"]: op.function for op, node in ops}, taken
     )
@@ -157,6 +169,10 @@ class Program:
         self.has_run = False
         self.has_pure_gradient = False
         self.compiled: dict[str, Function] = {}
+        self.was_unbuilt = False
+        self.frees_storage = False  # If so, it gets copies of its inputs, and its outputs are copied.
+        self.dress = next((user_ops[step.op].dress for step in self.steps if step.row is None), None)
+        self.replay = framework.replays()
         self.held: Any = None  # From `Framework.holding`, if the op has anything to hold.
 
     def start(self, inputs: Tensors, seed: int) -> Tensors:
@@ -167,21 +183,34 @@ class Program:
                 self.seed(int(seed))
             self.owned.start(inputs)
         values = inputs.copy()
-        for name in self.declared_writes:
+        for name in self.copied(inputs):
             values[name] = values[name].clone()
         return values
+
+    def copied(self, inputs: Any) -> list[str]:
+        if self.frees_storage:
+            return [name for name in inputs if name not in self.owned.parameters]
+        return self.declared_writes
+
+    def dressed(self, inputs: Tensors) -> Tensors:
+        return {**inputs, **self.dress(inputs, ())} if self.dress else inputs
+
+    def evaluate(self, inputs: Tensors) -> list[Native]:
+        """One of many forward passes."""
+        outputs: list[Native] = self.replay("forward", self, inputs)
+        return outputs
 
     def __call__(self, inputs: Tensors, seed: int = 0) -> list[Native]:
         values = self.start(inputs, seed)
         with self.held or NOTHING_HELD:
             for step in self.steps:
                 outputs = step.apply(values)[1]
-        return outputs
+        return [y * True for y in outputs] if self.frees_storage else outputs  # Unlike a clone, it copies dy too.
 
     def pure(self) -> Function:
         """For after `start`, with nothing in it that a transformation cannot trace. A compiler keeps what it
         makes with the code object, so each has its own."""
-        steps, copied = self.steps, self.declared_writes
+        steps, copied = self.steps, self.copied({source for step in self.steps for source in step.sources.values()})
         start = self.owned.start if self.owned.is_functional else None
 
         def run(inputs: Tensors) -> list[Native]:

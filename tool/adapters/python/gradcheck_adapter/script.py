@@ -59,7 +59,8 @@ class Writer:
         self.query: Json = request["queries"][0]
         self.assertion: Json = request["assertion"]
         self.helpers: list[Any] = [self.framework.tensor, self.framework.to_numpy, passes.flatten]
-        self.owns = program.owned.is_anything()
+        self.owns = program.owned.is_anything() or program.owned.tracks_all
+        self.names: list[str] = []  # Of the inputs.
         self.is_traced = way_of(request) not in (None, "forward")
 
     def use(self, helper: Any) -> str:
@@ -118,7 +119,7 @@ class Writer:
             lines += self.start()
         elif self.owns and self.program.owned.is_functional:
             lines.append("owned.start(t)")
-        lines += [f"t[{name!a}] = t[{name!a}].clone()" for name in self.program.declared_writes]
+        lines += [f"t[{name!a}] = t[{name!a}].clone()" for name in self.program.copied(self.names)]
         for k, step in enumerate(self.steps):
             lines.append(f"r{k} = {self.call(step, step.op, step.binding)}")
             if step.outs:
@@ -170,8 +171,18 @@ class Writer:
             names = list(dict.fromkeys(step.op for step in self.steps if step.row is None))
             root = f"ops[{names[0]!a}]" if len(self.steps) == 1 else f"{{name: ops[name] for name in {names!a}}}"
             taken = [name for name in values if name not in self.program.owned.parameters]
+            habits = [key for key in ("tracks_all", "hides_parameters") if getattr(self.program.owned, key, False)]
+            settings = "".join(f"owned.{key} = True\n" for key in habits)
+            if self.program.was_unbuilt:
+                narrow = {
+                    name: Value(array, "float32" if dtype == "float64" else dtype)
+                    for name, (array, dtype) in values.items()
+                }
+                data.append(
+                    f"owned = Owned(None, [])\nf({self.inputs(narrow)})  # A layer makes its weights in its first call."
+                )
             data.append(
-                f"owned = {self.use(type(self.program.owned))}({root}, {taken!a})\nt = owned.bind(t, {request['wrt']!a})"
+                f"owned = {self.use(type(self.program.owned))}({root}, {taken!a})\n{settings}t = owned.bind(t, {request['wrt']!a})"
             )
         if way_of(request):
             return self.transformed_passes(values, data)
@@ -296,6 +307,7 @@ class Writer:
 
 def write(program: Program, path: str, setting: str, values: dict[str, Value], request: Json, payload: Payload) -> str:
     writer = Writer(program, request, payload)
+    writer.names = list(values)
     function = writer.function()
     data, results = writer.passes(edited(values, writer.query["edits"], payload))
     if triton_interpreter.is_in_use():

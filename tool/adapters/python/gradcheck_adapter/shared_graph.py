@@ -3,11 +3,13 @@ way; whatever goes wrong in one is run again as a plain call."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
 
 from .call import Call
+from .errors import Unsupported
 from .framework import Function, Native
 from .passes import Tensors
 from .tensors import Value, same_bits
@@ -42,13 +44,16 @@ class SharedGraph(Call):
         """The outputs of a forward pass, and its backward pass."""
         pullback, wrt = self.framework.pullback, self.request["wrt"]
         assert pullback is not None
+        if self.program.frees_storage:
+            raise Unsupported("a second backward pass would read storage that has been freed")
 
         def forward(*xs: Native) -> list[Native]:
             inputs = t.copy()
             inputs.update(zip(wrt, xs))
             return self.program(inputs, seed)
 
-        return pullback(forward, [t[name] for name in wrt])
+        outputs, back = pullback(forward, [t[name] for name in wrt])
+        return outputs, functools.partial(self.framework.replays(), "backward", back)
 
     def results(self) -> Iterator[tuple[list[Native], list[Native], list[str]]]:
         """For each query: the outputs, the gradients, and what has been changed."""

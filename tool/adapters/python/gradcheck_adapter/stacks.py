@@ -3,13 +3,14 @@ numbers of plain calls, and otherwise one by one."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import time
 from collections.abc import Callable
 
 import numpy as np
 
 from .channel import Json, Payload
+from .errors import Suppressor
 from .framework import Native
 from .program import Program
 from .shared_graph import SharedGraph
@@ -25,8 +26,9 @@ def is_close(a: Array, b: Array) -> bool:
 class Stacks:
     """Lasts as long as its program."""
 
-    def __init__(self, program: Program, values: dict[str, Value]) -> None:
+    def __init__(self, program: Program, values: dict[str, Value], suppressor: Suppressor) -> None:
         self.program, self.framework, self.values = program, program.framework, values
+        self.suppressor = suppressor
         self.differs: set[tuple[int, str]] = set()
         self.seconds = 0.0
 
@@ -52,13 +54,16 @@ class Stacks:
     ) -> list[Array]:
         pays = self.seconds >= self.framework.seconds_to_batch
         if pays and key not in self.differs and not (self.program.owned.is_anything() or self.program.held):
-            with contextlib.suppress(Exception):
-                if is_shown(found := self.arrays(batched())):
-                    return found
+            found = self.suppressor(lambda: self.arrays(batched()))
+            if found and self.suppressor(lambda: is_shown(found)):
+                return found
             self.differs.add(key)
         stacks: list[Array] = []
         for k in range(count):
-            members = self.arrays(plain(k))
+            tensors = self.suppressor(functools.partial(plain, k))
+            if tensors is None:
+                raise ValueError("a member throws")
+            members = self.arrays(tensors)
             stacks = stacks or [np.empty((count, *member.shape), member.dtype) for member in members]
             if [(m.shape, m.dtype) for m in members] != [(stack.shape[1:], stack.dtype) for stack in stacks]:
                 raise ValueError("the results differ in form")
@@ -79,7 +84,7 @@ class Stacks:
             return {key: tensor(point, dtype) if key == name else tensor(*value) for key, value in self.values.items()}
 
         def plain(k: int) -> list[Native]:
-            return program(program.owned.bind(inputs_at(points[k, ...]), []))
+            return program.evaluate(program.owned.bind(program.dressed(inputs_at(points[k, ...])), []))
 
         def batched() -> list[Native]:
             inputs, run = program.start(inputs_at(points), 0), program.pure()

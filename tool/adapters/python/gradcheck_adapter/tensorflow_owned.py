@@ -32,6 +32,10 @@ class TensorFlowOwned(Owned):
             elif isinstance(found, tf.random.Generator):
                 self.adopt(path, "", found.state)
             else:
+                layers = found._flatten_layers() if hasattr(found, "_flatten_layers") else [found]
+                self.is_unbuilt |= not all(
+                    getattr(layer, "built", not isinstance(layer, tf.Module)) for layer in layers
+                )
                 attributes = {id(value): key for key, value in vars(found).items()}
                 for variable in getattr(found, "variables", [found] if hasattr(found, "value") else []):
                     name = attributes.get(id(variable)) or getattr(variable, "path", variable.name).split(":")[0]

@@ -53,7 +53,6 @@ class TorchOwned(Owned):
 
     def __init__(self, function: Any, taken: list[str]) -> None:
         super().__init__(function, taken)
-        self.function = function
         self.references = References()
         self.loans: dict[int, Loan] = {}  # Of what may take a gradient.
         self.buffers: dict[int, Loan] = {}
@@ -64,14 +63,12 @@ class TorchOwned(Owned):
         self.written: list[Any] = []
         self.wider: dict[Any, Any] = {}
         self.hides_parameters = False
-        self.search()
 
-    def search(self) -> None:
         def is_wanted(value: Any) -> bool:
             return isinstance(value, (torch.nn.Module, torch.Generator, torch.Tensor))
 
         holders: list[Any] = []
-        for path, found in reachable(self.function, is_wanted, holders, torch.nn.Module):
+        for path, found in reachable(function, is_wanted, holders, torch.nn.Module):
             if isinstance(found, torch.nn.Module):
                 self.adopt_module(path, found)
             elif isinstance(found, torch.Generator):
@@ -88,7 +85,7 @@ class TorchOwned(Owned):
         for name, parameter in module.named_parameters():
             self.adopt(path, name, parameter)
         for buffer in module.buffers():
-            if buffer.requires_grad:
+            if buffer.requires_grad or torch.nn.parameter.is_lazy(buffer):
                 self.adopt(path, "", buffer)
             elif is_plain(buffer) and id(buffer) not in self.buffers:
                 self.buffers[id(buffer)] = Loan(buffer)
@@ -106,6 +103,7 @@ class TorchOwned(Owned):
 
     def adopt(self, path: str, name: str, tensor: Native) -> None:
         self.paths.setdefault(id(tensor), f"{path}.{name}".strip("."))
+        self.is_unbuilt = self.is_unbuilt or torch.nn.parameter.is_lazy(tensor)
         is_trainable = tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
         if id(tensor) in self.loans or not (is_trainable and is_plain(tensor)):
             return
@@ -118,6 +116,11 @@ class TorchOwned(Owned):
     def original(self, name: str) -> Native:
         return self.parameters[name].original
 
+    def claim(self, name: str, tensor: Native) -> None:
+        if loan := self.loans.get(id(tensor)):
+            self.parameters = {key: other for key, other in self.parameters.items() if other is not loan}
+            self.parameters[name] = loan
+
     def keep_used(self, run: Function) -> None:
         from .torch_usage import Usage
 
@@ -125,22 +128,16 @@ class TorchOwned(Owned):
             self.bind({}, list(self.parameters))
             for loan in self.loans.values():
                 loan.double.requires_grad_(loan.original.requires_grad)
-            usage = Usage(self.constants, doubles, self.may_build)
+            usage = Usage(self.constants, doubles)
             try:
                 usage.watch(run)
             finally:
                 self.written = [snapshot for snapshot in self.constants.values() if snapshot.put_back()]
-                if not usage.has_built:
-                    self.restore()
+                self.restore()
             return usage, [tensor for key, tensor in usage.trainable.items() if key not in doubles]
 
         doubles = {id(loan.double) for loan in self.loans.values()}
         usage, strangers = strangers_of_a_run()
-        if usage.has_built:  # A lazy module has made its parameters, and stays as it is now.
-            self.references.restore()
-            self.modules.clear()
-            self.search()
-            return self.keep_used(run)
         if strangers:
             # A leaf that the function makes itself is another one each time.
             again = strangers_of_a_run()[0].trainable
@@ -183,22 +180,21 @@ class TorchOwned(Owned):
             self.wider = dict.fromkeys(narrow, torch.float64)
             self.wider.update({self.parameters[name].values.dtype: inputs[name].dtype for name in given.values()})
         wanted = {id(self.parameters[name]) for name in wrt if name in self.parameters}
+        tracks_all = self.tracks_all or (self.hides_parameters and bool(wrt))
         for loan in self.loans.values():
             double, name = loan.double, given.get(id(loan))
             double.grad = None
             double.data = loan.copy(self.wider) if name is None else inputs[name]
-            double.requires_grad_(
-                id(loan) in wanted or bool(wrt) and self.hides_parameters and loan.original.requires_grad
-            )
+            double.requires_grad_(id(loan) in wanted or (tracks_all and loan.original.requires_grad))
         return self.tracked({**inputs, **{name: self.parameters[name].double for name in given.values()}}, wrt)
 
     def tracked(self, inputs: dict[str, Native], wrt: list[str]) -> dict[str, Native]:
         """A reentrant checkpoint gives its parameters a gradient only if one of its arguments takes one, so there
         all that takes one in the user's call goes on doing so."""
-        names: Any = self.always_tracked
-        if self.hides_parameters:
+        names: Any = self.always_tracked if wrt else ()
+        if self.tracks_all or (self.hides_parameters and wrt):
             names = inputs.keys() - self.parameters.keys() if self.as_called is None else self.as_called
-        for name in names if wrt else ():
+        for name in names:
             if name in inputs and (inputs[name].is_floating_point() or inputs[name].is_complex()):
                 inputs[name].requires_grad_()
         return inputs

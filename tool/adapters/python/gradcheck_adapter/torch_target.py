@@ -10,7 +10,9 @@ import torch
 from . import torch_tools, triton_interpreter
 from .errors import CannotStart
 from .framework import ALL_DTYPES, Framework, Function, Native, Row, same_name, same_padding
+from .torch_as_made import as_made
 from .torch_embeddings import HeldEmbeddings
+from .torch_freeing import frees_storage
 from .torch_owned import TorchOwned
 from .torch_wide import TorchWidener
 
@@ -205,9 +207,15 @@ def to_numpy(t: Native) -> Any:
         and t.layout is torch.strided
         and t.dtype is not torch.bfloat16
         and not t._is_zerotensor()
+        and t.data_ptr()
     ):
         return t.numpy(force=True)
-    t = torch.as_tensor(t).detach().to_dense().cpu()
+    t = torch.as_tensor(t).detach().to_dense()
+    if type(t) is not torch.Tensor:
+        t = torch.empty(t.shape, dtype=t.dtype).copy_(t).as_subclass(torch.Tensor)
+    if t.numel() and not t._is_zerotensor() and not t.untyped_storage().nbytes():
+        raise RuntimeError("the tensor's storage has been freed")
+    t = t.cpu()
     t = torch.zeros(t.shape, dtype=t.dtype) if t._is_zerotensor() else t
     return (t.float() if t.dtype == torch.bfloat16 else t).resolve_conj().resolve_neg().numpy()
 
@@ -245,18 +253,22 @@ def vjp(
             found = backward(*zip(*pairs), given is earlier) if pairs else found
         return ys, [g.to_dense() if again and g is not None else g for g in found]
 
+    def runs(backward: Function) -> Any:
+        try:
+            return run(backward)
+        except RuntimeError:
+            return None
+
+    # A reentrant checkpoint runs under backward() alone, and keeps its parameters out of the graph.
     try:
         ys, found = run(by_grad)
-        is_hidden = any(g is None and isinstance(x, torch.nn.Parameter) for x, g in zip(xs, found))
-        return run(by_backward) if is_hidden and not again else (ys, found)
-    except RuntimeError as error:
-        # A reentrant checkpoint runs under backward() alone, and keeps its parameters out of the graph.
-        try:
-            if not again:
-                return run(by_backward)
-        except Exception:
-            pass
-        raise error
+    except RuntimeError:
+        if again or runs(by_grad):
+            raise
+        is_hidden = True
+    else:
+        is_hidden = not again and any(g is None and isinstance(x, torch.nn.Parameter) for x, g in zip(xs, found))
+    return run(by_backward) if is_hidden else (ys, found)
 
 
 def pullback(f: Function, xs: list[Native]) -> tuple[list[Native], Function]:
@@ -348,6 +360,8 @@ def describe(device: str) -> Framework:
         draws_random=draws_random,
         constant_outputs=constant_outputs,
         follows_write=follows_write,
+        frees_storage=frees_storage,
+        as_made=as_made,
         tools=torch_tools.TOOLS,
         refuses=torch_tools.refuses,
         seconds_to_batch=0,

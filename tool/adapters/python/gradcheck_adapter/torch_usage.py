@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from .errors import NotCheckable
 from .framework import Function, Native
+from .torch_freeing import is_freed
 from .torch_owned import is_plain
 
 
@@ -21,15 +22,18 @@ def tensors_in(value: Any) -> list[Native]:
 class Snapshot:
     """What a tensor holds now, and its count of writes. As for `Place`, slots hide it."""
 
-    __slots__ = ("counter", "tensor", "values", "version")
+    __slots__ = ("counter", "size", "tensor", "values", "version")
 
     def __init__(self, tensor: Native) -> None:
         self.tensor, self.values, self.version = tensor, tensor.detach().clone(), tensor._version
+        self.size = tensor.untyped_storage().nbytes()
         self.counter = torch.autograd._unsafe_preserve_version_counter(tensor.detach())
 
     def put_back(self) -> bool:
         """True if it had changed."""
         tensor, values = self.tensor, self.values
+        if not tensor.untyped_storage().nbytes():  # The op has freed it.
+            tensor.untyped_storage().resize_(self.size)
         is_same = tensor.shape == values.shape and (
             torch.equal(tensor, values) or torch.allclose(tensor, values, 0, 0, equal_nan=True)
         )
@@ -42,10 +46,9 @@ class Snapshot:
 
 
 class Usage(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, constants: dict[int, Snapshot], doubles: set[int], may_build: bool) -> None:
+    def __init__(self, constants: dict[int, Snapshot], doubles: set[int]) -> None:
         super().__init__()
-        self.constants, self.doubles, self.may_build = constants, doubles, may_build
-        self.has_built = False
+        self.constants, self.doubles = constants, doubles
         self.trainable: dict[int, Native] = {}
         self.in_graph: set[int] = set()
         self.seen: dict[int, Native] = {}
@@ -78,16 +81,13 @@ class Usage(TorchFunctionMode):  # type: ignore[misc]
             return
         self.seen[key] = tensor
         if torch.nn.parameter.is_lazy(tensor):
-            if not self.may_build:
-                raise NotCheckable("the module is lazy, and a check would change it: call it once first")
-            self.has_built = True
-            return
+            raise NotCheckable("the module is lazy, and a check would change it: call it once first")
         if tensor.requires_grad and (tensor.grad_fn is None or tensor.grad_fn._sequence_nr() < self.first):
             self.trainable[key] = tensor
         is_older = key in self.trainable or not tensor.requires_grad
         is_own = key in self.constants or key in self.doubles
         is_traced = tensor.is_inference() or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        if is_older and not is_own and not is_traced and is_plain(tensor):
+        if is_older and not is_own and not is_traced and is_plain(tensor) and not is_freed(tensor):
             self.constants[key] = Snapshot(tensor)
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

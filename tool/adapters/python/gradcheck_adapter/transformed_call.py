@@ -8,7 +8,7 @@ import traceback
 from . import passes, transforms
 from .call import Call
 from .channel import Json
-from .errors import Unsupported
+from .errors import Unsupported, let_through
 from .framework import Framework, Function, Native
 from .program import Program
 from .tensors import edited
@@ -56,7 +56,12 @@ class TransformedCall(Call):
     def run(self) -> tuple[list[Native], list[Native]]:
         request, program, tools = self.request, self.program, tools_of(self.framework)
         if request.get("forward"):
-            return [], transforms.tangents_of(tools, program, self.inputs, request["wrt"], self.directions("tangents"))
+            return [], program.replay(
+                ("tangents", *request["wrt"]),
+                lambda t, tangents: transforms.tangents_of(tools, program, t, request["wrt"], tangents),
+                self.inputs,
+                self.directions("tangents"),
+            )
         if request["order"] == 2:
             around, ddxs = request["transform"]["around"], self.directions("ddxs")
             return [], transforms.mixed_second_gradients(
@@ -97,6 +102,7 @@ class TransformedCall(Call):
         try:
             passes.gradients(self.framework.tools["pure_vjp"], pure, self.inputs, wrt, self.dys())
         except Exception as error:
+            let_through(error)
             raise Unsupported(str(error)) from None
         self.program.has_pure_gradient = True
         self.program.start(self.inputs, 0)

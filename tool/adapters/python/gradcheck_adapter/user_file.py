@@ -36,6 +36,11 @@ def is_standard(module: ModuleType | None) -> bool:
     return path.startswith(STANDARD_FOLDERS) and not {"site-packages", "dist-packages"} & set(path.split(os.sep))
 
 
+def is_layer(value: object) -> bool:
+    """Wherever its class comes from, it is the file that makes it an op, as a table of embeddings."""
+    return any(kind.__name__ in ("Module", "Layer") for kind in type(value).__mro__)
+
+
 def imported_files() -> list[str]:
     """Those of all modules that are not installed with Python."""
     installed = tuple(
@@ -79,5 +84,9 @@ def load(path: str, framework: Framework) -> dict[str, UserOp]:
         is_library = getattr(home, "__name__", "").split(".")[0] in (framework.name, "numpy")
         return home is module or not (is_standard(home) or (is_library and getattr(home, key, None) is value))
 
-    ops = {key: UserOp(value, home_of(value) is not module) for key, value in vars(module).items() if is_op(key, value)}
+    ops = {
+        key: UserOp(value, home_of(value) is not module and not is_layer(value))
+        for key, value in vars(module).items()
+        if is_op(key, value)
+    }
     return {**ops, **listed_ops(module)}

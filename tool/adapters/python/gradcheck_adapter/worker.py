@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import warnings
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from . import script
+from .binding import names_of
 from .call import Call
 from .channel import PROTOCOL, Channel, Json, Payload
-from .errors import Unsupported, describe
+from .errors import NotCheckable, Suppressor, Unsupported, describe, let_through
 from .framework import Framework, Native
+from .owned import Owned
 from .passes import Tensors
 from .program import Program, UserOp, namespace_of
 from .shared_graph import SharedGraph
@@ -47,11 +50,15 @@ class Worker:
         self.setting = ""
         self.values: dict[str, Value] = {}
         self.program = Program([], framework, user_ops)
-        self.stacks = Stacks(self.program, self.values)
         self.widening: Widening | None = None
-        self.has_adjusted = False
+        self.suppressor = Suppressor()
+        self.stacks = Stacks(self.program, self.values, self.suppressor)
+        self.has_adjusted = self.has_probed = False
         self.first_error: BaseException | None = None
         self.holders: set[str] = set()  # The ops that have been seen to hold something constant.
+        self.freers: set[str] = set()  # Those that free storage.
+        self.trackers: set[str] = set()  # Those that differentiate their own inputs.
+        self.built: set[str] = set()  # Those whose layers have been made to build their weights.
 
     def serve(self, channel: Channel) -> None:
         # Steps past the edge of a domain are routine here.
@@ -88,6 +95,10 @@ class Worker:
             return reply
         if "stacked" in request:
             return {"answers": [self.answer_stacked(request, payload, out)]}
+        if error := self.suppressor.sporadic:
+            # The tool repeats a call that throws, and so learns that this one does only now and then.
+            self.suppressor.sporadic = None
+            return {"answers": [{"error": self.failure(error, request["order"])}] * len(request["queries"])}
         if "share_graph" in request:
             return {"answers": self.answer_on_one_graph(request, payload, out)}
         return {"answers": [self.answer(request, query, payload, out) for query in request["queries"]]}
@@ -97,6 +108,8 @@ class Worker:
             results = [encode(array, False, out) for array in self.stacks.results(request, payload)]
         except (Exception, SystemExit) as error:
             return {"error": self.failure(error, request["order"])}
+        if self.suppressor.sporadic:
+            return {"error": self.failure(self.suppressor.sporadic, request["order"])}
         return {"gradients" if request["order"] else "outputs": results}
 
     def answer_on_one_graph(self, request: Json, payload: Payload, out: Payload) -> list[Json]:
@@ -163,19 +176,20 @@ class Worker:
     def load(self, request: Json, payload: Payload, out: Payload) -> Json:
         views = {name: decode(tensor, payload) for name, tensor in request["inputs"].items()}
         self.values = {name: Value(view.array.copy(), view.dtype) for name, view in views.items()}
-        self.has_adjusted = False
+        self.has_adjusted = self.has_probed = False
         self.program.owned.restore()
         try:
-            self.program = Program(request["nodes"], self.framework, self.user_ops)
+            self.open_program(request["nodes"])
+            if self.program.owned.is_unbuilt and not self.program.was_unbuilt and self.path:
+                self.build_layers(request["nodes"])
         except Unsupported as error:
             return {"unsupported": str(error)}
-        self.stacks = Stacks(self.program, self.values)
         narrow_dtypes = request.get("narrow_dtypes")
         self.widening = Widening(self.program, self.values, narrow_dtypes) if narrow_dtypes else None
-        if self.framework.setting:
-            is_wide = not self.program.is_users or self.file_is_wide or any(map(needs_64_bits, self.values.values()))
-            self.setting = self.framework.setting(is_wide)
-            exec(self.setting, self.namespace)
+        misfits = [misfit for step in self.program.steps if (misfit := step.misfit())]
+        # A decorator may make a signature untrue.
+        if misfits and self.suppressor(lambda: self.program(self.fresh_inputs([]))) is None:
+            return {"misuse": misfits[0]}
         steps = self.program.steps
         reply: Json = {"calls": [step.call for step in steps]}
         for accuracy in [self.framework.accuracy, *(step.row.accuracy for step in steps if step.row)]:
@@ -196,18 +210,46 @@ class Worker:
             reply["as_called"] = owned.as_called
         if any(step.op in self.holders for step in steps):
             # What is held comes from the case's own point, and the next call may be at another.
-            with contextlib.suppress(Exception):  # That call will throw too, and report it.
-                self.program.run_within_coverage(self.fresh_inputs([]))
+            self.suppressor(lambda: self.program.run_within_coverage(self.fresh_inputs([])))
         return reply
+
+    def open_program(self, nodes: list[Json]) -> None:
+        self.program = program = Program(nodes, self.framework, self.user_ops)
+        self.stacks = Stacks(program, self.values, self.suppressor)
+        program.frees_storage = any(step.op in self.freers for step in program.steps)
+        program.owned.tracks_all = any(step.op in self.trackers for step in program.steps)
+        program.was_unbuilt = any(step.op in self.built for step in program.steps)
+        if self.framework.setting:
+            is_wide = not program.is_users or self.file_is_wide or any(map(needs_64_bits, self.values.values()))
+            self.setting = self.framework.setting(is_wide)
+            exec(self.setting, self.namespace)
+
+    def build_layers(self, nodes: list[Json]) -> None:
+        """Calls the op as its author first would. Inputs that it does not take may name the weights to come."""
+        program = self.program
+        program.owned = Owned(None, [])
+        for step in program.steps:
+            names = names_of(step.function) if step.row is None and not step.nests else None
+            step.sources = {name: source for name, source in step.sources.items() if not names or name in names}
+        narrow = {
+            name: Value(array, "float32" if dtype == "float64" else dtype)
+            for name, (array, dtype) in self.values.items()
+        }
+        if self.suppressor(lambda: program({name: self.framework.tensor(*value) for name, value in narrow.items()})):
+            self.built.update(step.op for step in program.steps if step.row is None)
+        self.open_program(nodes)
 
     def offer_parameters(self, out: Payload) -> Json:
         owned, named = self.program.owned, dict(self.program.owned.parameters)
-        try:
+
+        def find_used() -> None:
             inputs = self.fresh_inputs(list(named))
             owned.keep_used(lambda: self.program(inputs))
+
+        try:
+            with contextlib.suppress(NotCheckable):
+                self.suppressor(find_used)  # If that throws, all are offered.
             return {name: self.encode(owned.bound_value(name), out) for name in owned.parameters if name in named}
-        except Exception:
-            return {}  # The forward pass that follows will say what is wrong.
         finally:
             owned.restore()
 
@@ -220,7 +262,11 @@ class Worker:
         if way_of(request):
             return self.answer_in_a_way(request, query, payload, out)
         answer = self.attempt(request, query, payload, out)
-        if "error" not in answer or request["order"] == 0 or self.has_adjusted or not self.program.is_users:
+        if "error" not in answer or not self.program.is_users:
+            return answer
+        if not query["edits"] and not self.has_probed and self.finds_a_habit(request["order"]):
+            return self.answer(request, query, payload, out)
+        if request["order"] == 0 or self.has_adjusted:
             return answer
         # The function may be meant to be called another way than its signature shows.
         self.has_adjusted = True
@@ -236,6 +282,27 @@ class Worker:
                 step.binding = binding
             return answer
         return again
+
+    def finds_a_habit(self, order: int) -> bool:
+        """After a plain call has thrown: whether the op needs what such calls do not give. It then gets that."""
+        program, frees_storage = self.program, self.framework.frees_storage
+        if not frees_storage:
+            return False
+        self.has_probed, parameters = True, list(program.owned.parameters)
+        ops = {step.op for step in program.steps}
+        if not program.frees_storage and frees_storage(program, self.fresh_inputs(parameters), set(parameters)):
+            self.freers |= ops
+            program.frees_storage, self.first_error = True, None
+            return True
+        if order > 0 or program.owned.tracks_all or not isinstance(program.owned, self.framework.owned):
+            return False
+        if self.suppressor(lambda: program(self.fresh_inputs([]))) is None:
+            program.owned.tracks_all = True
+            program.owned.tracks_all = self.suppressor(lambda: program(self.fresh_inputs([]))) is not None
+        if program.owned.tracks_all:
+            self.trackers |= ops
+            self.first_error = None
+        return program.owned.tracks_all
 
     def answer_in_a_way(self, request: Json, query: Json, payload: Payload, out: Payload) -> Json:
         try:
@@ -255,13 +322,14 @@ class Worker:
         try:
             call = Call(self.program, self.values, request, query, payload)
         except ValueError as error:
+            let_through(error)
             return {"error": {"kind": "unsupported", "message": str(error)}}
         try:
             gradients: list[Native] = []
             if request["order"] > 0:
                 outputs, gradients = call.differentiate(self.program)
             elif query["edits"]:
-                outputs = self.program(call.inputs)
+                outputs = self.program.evaluate(call.inputs)
             else:
                 outputs = self.program.run_within_coverage(call.inputs)
                 answer.update(self.remarks())
@@ -284,9 +352,13 @@ class Worker:
 
     def remarks(self) -> Json:
         program, remarks = self.program, {}
+        for step in program.steps:
+            remarks.update(step.row is None and self.user_ops[step.op].remarks or {})
+        if program.frees_storage:
+            remarks["notes"] = [*remarks.get("notes", ()), "the op frees storage, so it was given copies"]
         if program.held:
             self.holders.update(step.op for step in program.steps)
-            remarks["notes"] = program.held.notes
+            remarks["notes"] = [*remarks.get("notes", ()), *program.held.notes]
         if program.owned.unchecked:
             remarks["doubt"] = (
                 f"the gradient of {', '.join(program.owned.unchecked)} cannot be checked: only a dense tensor of"
@@ -295,9 +367,8 @@ class Worker:
         return remarks
 
     def fresh_inputs(self, wrt: list[str]) -> Tensors:
-        return self.program.owned.bind(
-            {name: self.framework.tensor(*value) for name, value in self.values.items()}, wrt
-        )
+        inputs = {name: self.framework.tensor(*value) for name, value in self.values.items()}
+        return self.program.owned.bind(self.program.dressed(inputs), wrt)
 
     def inspect(self, wrt: list[str]) -> Json:
         framework, inputs = self.framework, self.fresh_inputs(wrt)
@@ -306,33 +377,32 @@ class Worker:
                 return {"random": True}
             draws = [[framework.to_numpy(y).tobytes() for y in self.program(self.fresh_inputs([]), k)] for k in (0, 1)]
             return {"random": draws[0] != draws[1]}
+        if not (constant_outputs := framework.constant_outputs):
+            return {}
+        xs = [inputs[name] for name in wrt]
         # If recording fails, the backward pass that follows will say so.
-        with contextlib.suppress(Exception):
-            if framework.constant_outputs:
-                xs = [inputs[name] for name in wrt]
-                return {
-                    "constant_outputs": framework.constant_outputs(
-                        lambda *xs: self.program({**inputs, **dict(zip(wrt, xs))}), xs
-                    )
-                }
-        return {}
+        found = self.suppressor(
+            lambda: constant_outputs(lambda *xs: self.program({**inputs, **dict(zip(wrt, xs))}), xs)
+        )
+        return {} if found is None else {"constant_outputs": found}
 
     def find_declared_writes(self, names: list[str]) -> bool:
         """Adds those of the inputs that the op changes with the framework's knowledge. True if there are any."""
         known, follows_write = self.program.declared_writes, self.framework.follows_write
         count = len(known)
+
+        def is_followed(name: str) -> bool:
+            inputs = self.fresh_inputs([])
+            return bool(follows_write and follows_write(lambda x: self.program({**inputs, name: x}), inputs[name]))
+
         for name in dict.fromkeys(names):
             if (
                 follows_write
                 and self.program.is_users
                 and name in self.values.keys() - known - self.program.owned.parameters.keys()
             ):
-                inputs = self.fresh_inputs([])
-                with contextlib.suppress(Exception):
-                    if follows_write(
-                        lambda x, name=name, inputs=inputs: self.program({**inputs, name: x}), inputs[name]
-                    ):
-                        known.append(name)
+                if self.suppressor(functools.partial(is_followed, name)):
+                    known.append(name)
         return len(known) > count
 
     def account_for_writes(self, call: Call) -> Json:
@@ -353,15 +423,18 @@ class Worker:
                 written.extend(again.mutated())
                 return outputs
 
-            with contextlib.suppress(Exception):
+            try:
                 if self.framework.vjp is None:
                     forward(again.inputs)
                 else:
                     again.differentiate(forward)
+            except Exception as error:
+                let_through(error)  # The write is a finding either way.
             account["mutated_by_forward"] = sorted(set(written))
         return account
 
     def failure(self, error: BaseException, order: int) -> Json:
+        let_through(error)
         message = f"{type(error).__name__}: {error}".strip()
         says_so = not isinstance(error, TypeError) and NO_GRADIENT.search(message)
         is_missing = isinstance(error, NotImplementedError) or says_so
@@ -370,6 +443,7 @@ class Worker:
             "kind": kind,
             "message": message[:2000],
             "traceback": describe(error)[-6000:] if self.program.is_users else "",
+            "slip": isinstance(error, (NameError, AttributeError, ImportError)),
         }
 
     def encode(self, tensor: Native, out: Payload) -> str:

@@ -11,8 +11,9 @@ from .recorder import Recorder
 
 
 def start(folder: str, settings: str) -> Recorder:
-    """`folder` receives a JSON report for each case; `settings` is a JSON object of `flags` and `options`."""
-    recorder = Recorder(folder, settings)
+    """`folder` receives a JSON report for each case; `settings` is what `gradcheck watch --print-settings` prints."""
+    recorder = Recorder()
+    recorder.configure(folder, settings)
     for name in ("torch", "jax", "tensorflow"):
         after_import(name, lambda name=name: importlib.import_module(f".{name}_hooks", __name__).install(recorder))  # type: ignore[misc]
     return recorder

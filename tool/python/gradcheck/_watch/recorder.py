@@ -11,9 +11,12 @@ import math
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+from .._options import options
 
 MOST_CASES = 8  # For each op.
 MOST_ELEMENTS = 1 << 24  # In one case.
@@ -33,6 +36,7 @@ class Sighting:
     source: Any
     # (args, kwargs) -> None; raises NotReplayable
     vet: Callable[..., None] | None = None
+    wrt: list[str] | None = None  # Where the call shows what is differentiated, and its tensors do not.
     place: tuple[str, int] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -41,15 +45,33 @@ class Sighting:
         self.place = (code.co_filename if path.startswith("..") else path, code.co_firstlineno) if code else ("", 0)
 
 
+class Pending(NamedTuple):
+    name: str
+    sighting: Sighting
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # By the id of each copy. The op may reach the original too, as a module that it is given reaches its parameters.
+    originals: dict[int, weakref.ref[Any]]
+
+
 class Recorder:
-    def __init__(self, folder: str, settings: str) -> None:
-        self.folder = folder
-        self.settings = json.loads(settings)
+    def __init__(self) -> None:
+        self.flags: dict[str, Any] = {}
+        self.records = True  # If not, it only tells the options which ops are in use.
         self.lock = threading.Lock()
         self.names: dict[tuple[str, tuple[str, int]], set[str]] = {}
-        self.pending: list[tuple[str, Sighting, tuple[Any, ...], dict[str, Any]]] = []
+        self.pending: list[Pending] = []
         self.process = 0
         self.is_replaying = False
+
+    def configure(self, folder: str, settings: str) -> None:
+        given = json.loads(settings)
+        self.flags, options.by_op, options.home, options.folder = (
+            given["flags"],
+            given["options"],
+            given["home"],
+            folder,
+        )
 
     def name_of(self, sighting: Sighting, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, int]:
         """A name that is the same in every run, and the number of elements."""
@@ -65,9 +87,16 @@ class Recorder:
                 parts.append(f"{name}={repr(leaf) if is_json(leaf) else type(leaf).__name__}")
         return f"{sighting.op}({','.join(parts).replace(' ', '')})", elements
 
-    def is_on(self) -> bool:
+    def notices(self, op: str) -> bool:
+        """Whether a call of this op is to be recorded."""
+        options.meet(op)
         state = sys.modules.get("gradcheck._state")
-        return not self.is_replaying and not (state and state.is_checking())
+        is_ours = self.is_replaying or (state and state.is_checking())
+        return self.records and not is_ours and not options.leaves_out(op)
+
+    def wants(self, sighting: Sighting, name: str) -> bool:
+        known = self.names.get((sighting.op, sighting.place), set())
+        return name not in known and len(known) <= MOST_CASES
 
     def record(
         self, sighting: Sighting, args: tuple[Any, ...], kwargs: dict[str, Any], copy: Callable[[Any], Any]
@@ -76,19 +105,30 @@ class Recorder:
 
         name, elements = self.name_of(sighting, args, kwargs)
         with self.lock:
-            known = self.names.setdefault((sighting.op, sighting.place), set())
-            if name in known or len(known) > MOST_CASES:
+            if not self.wants(sighting, name):
                 return
+            known = self.names.setdefault((sighting.op, sighting.place), set())
             known.add(name)
             if len(known) > MOST_CASES:
                 return self.skip(sighting, f"only its first {MOST_CASES} kinds of call are checked")
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(f"{self.path_of(sighting, f'{sighting.op}(traced)')}.json")
         if elements > MOST_ELEMENTS:
             return self.skip(sighting, f"its inputs have over {MOST_ELEMENTS} elements", name)
-        arguments = Arguments(sighting.function, args, kwargs)
-        copies = {key: copy(leaf) for key, leaf in arguments.leaves.items() if is_tensor(leaf)}
+        arguments = Arguments(sighting.function, args, kwargs, merges=True)
+        tensors = {key: leaf for key, leaf in arguments.leaves.items() if is_tensor(leaf)}
+        copies = {key: copy(leaf) for key, leaf in tensors.items()}
+        originals = {
+            id(copies[key]): weakref.ref(x) for key, x in tensors.items() if getattr(x, "requires_grad", False)
+        }
         self.check_at_exit()
-        self.pending.append((name, sighting, *arguments.rebuilt(copies)))
+        self.pending.append(Pending(name, sighting, *arguments.rebuilt(copies), originals))
         self.skip(sighting, "the process ended before it could be checked", name)
+
+    def skip_traced(self, sighting: Sighting, reason: str) -> None:
+        """This is listed only if no other call of the op is."""
+        if (sighting.op, sighting.place) not in self.names:
+            self.skip(sighting, reason, f"{sighting.op}(traced)")
 
     @contextlib.contextmanager
     def harmless(self, sighting: Sighting) -> Any:
@@ -114,6 +154,10 @@ class Recorder:
             {"verdict": "inconclusive", "reason": f"seen, but not checked: {reason}"},
         )
 
+    def path_of(self, sighting: Sighting, name: str) -> str:
+        digest = hashlib.sha256(ascii((name, sighting.place)).encode()).hexdigest()
+        return os.path.join(options.folder, f"{digest[:24]}-{os.getpid()}")
+
     def write(self, sighting: Sighting, name: str, case: dict[str, Any]) -> None:
         framework = sys.modules[sighting.framework]
         report = {
@@ -122,9 +166,7 @@ class Recorder:
             "summary": {},
             "cases": [{**case, "name": name, "op": sighting.op, "file": sighting.place[0], "line": sighting.place[1]}],
         }
-        path = os.path.join(
-            self.folder, f"{hashlib.sha256(ascii((name, sighting.place)).encode()).hexdigest()[:24]}-{os.getpid()}"
-        )
+        path = self.path_of(sighting, name)
         with contextlib.suppress(FileNotFoundError):  # The process may outlive the run that watches it.
             with open(f"{path}.tmp", "w", encoding="utf-8") as file:
                 json.dump(report, file)
@@ -136,26 +178,37 @@ class Recorder:
         pending, self.pending, self.is_replaying = self.pending, [], True
         sys.stdout.flush()
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            for name, sighting, args, kwargs in pending:
-                crash = {"kind": "crash", "message": "the process died while this was being checked"}
-                self.write(sighting, name, {"verdict": "fail", "findings": [crash]})
+            for call in pending:
                 try:
-                    self.write(sighting, name, self.check(name, sighting, args, kwargs))
+                    self.write(call.sighting, call.name, self.check(call))
                 except KeyboardInterrupt:
-                    return self.skip(sighting, "the run was interrupted", name)
+                    return self.skip(call.sighting, "the run was interrupted", call.name)
                 except Exception as error:
-                    self.skip(sighting, str(error), name)
+                    self.skip(call.sighting, str(error), call.name)
         self.is_replaying = False
 
-    def check(self, name: str, sighting: Sighting, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        from .._api import check
-        from .._counterpart import named_in
+    def check(self, call: Pending) -> dict[str, Any]:
+        from .._api import check_call
+        from .._engine import Hung
+        from .watchdog import guarded
 
-        if sighting.vet:
-            sighting.vet(args, kwargs)
-        options = {**self.settings["flags"], **self.settings["options"].get(sighting.op, {})}
-        options.update(named_in(options, sighting.source))
-        result = check(sighting.function, *args, kwargs=kwargs, framework=sighting.framework, name=name, **options)
+        sighting, path = call.sighting, self.path_of(call.sighting, call.name)
+        keys = {**self.flags, "wrt": sighting.wrt, **options.of(sighting.op, sighting.source)}
+        keys.pop("leave_out", None)
+        keys.update(kwargs=call.kwargs, framework=sighting.framework, name=call.name)
+        originals = {key: original for key, held in call.originals.items() if (original := held()) is not None}
+        try:
+            with (
+                open(f"{path}.crash", "w", encoding="utf-8") as crash_file,
+                open(f"{path}.timeout", "w", encoding="utf-8") as hang_file,
+                guarded(float(keys["timeout"]), crash_file, hang_file),
+            ):
+                if sighting.vet:
+                    sighting.vet(call.args, call.kwargs)
+                result = check_call(sighting.function, call.args, keys, originals).result
+        except Hung:
+            message = f"the op did not return within {keys['timeout']:g} s"
+            return {"verdict": "fail", "findings": [{"kind": "timeout", "message": message}]}
         if result.findings and result.findings[0].kind == "forward_throws" and not result.findings[0].diagnosis:
             raise NotReplayable(f"it does not run outside the program: {result.findings[0].message}")
         case: dict[str, Any] = result.report["cases"][0]

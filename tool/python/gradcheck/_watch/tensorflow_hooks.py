@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from typing import Any
 
 import tensorflow as tf
@@ -27,10 +28,26 @@ def is_final_graph() -> bool:
 
 
 def install(recorder: Recorder) -> None:
+    here = threading.local()
+    kind = type(tf.function(lambda: None))
+    plain_trace = kind.get_concrete_function
+
+    @functools.wraps(plain_trace)
+    def get_concrete_function(*args: Any, **kwargs: Any) -> Any:
+        """A graph that the program asks for gets no call back into Python."""
+        before, here.is_asked_for = getattr(here, "is_asked_for", False), True
+        try:
+            return plain_trace(*args, **kwargs)
+        finally:
+            here.is_asked_for = before
+
+    kind.get_concrete_function = get_concrete_function
+
     def record(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not recorder.is_on() or str(getattr(f, "__module__", "")).split(".")[0] in ("tensorflow", "keras"):
+        op = getattr(f, "__name__", "custom").strip("<>")
+        if str(getattr(f, "__module__", "")).split(".")[0] in ("tensorflow", "keras") or not recorder.notices(op):
             return
-        sighting = Sighting(getattr(f, "__name__", "custom").strip("<>"), "tensorflow", tf.custom_gradient(f), f)
+        sighting = Sighting(op, "tensorflow", tf.custom_gradient(f), f)
         with recorder.harmless(sighting):
             arguments = Arguments(f, args, kwargs)
             names = [name for name, leaf in arguments.leaves.items() if tf.is_tensor(leaf)]
@@ -42,8 +59,8 @@ def install(recorder: Recorder) -> None:
 
             if tf.executing_eagerly():
                 receive(*[arguments.leaves[name] for name in names])
-            elif is_final_graph():
-                recorder.skip(sighting, "it was traced for XLA or for a saved model")
+            elif is_final_graph() or getattr(here, "is_asked_for", False):
+                recorder.skip_traced(sighting, "it was only traced, for XLA, a saved model or a concrete function")
             else:
                 recorder.check_at_exit()
                 tf.py_function(receive, [tf.stop_gradient(arguments.leaves[name]) for name in names], [])

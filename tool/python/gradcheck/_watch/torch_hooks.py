@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from gradcheck_adapter.passes import flatten
+from gradcheck_adapter.torch_as_made import as_made
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .recorder import NotReplayable, Recorder, Sighting
 
@@ -17,7 +21,29 @@ from .recorder import NotReplayable, Recorder, Sighting
 def copy(tensor: Any) -> Any:
     if not isinstance(tensor, torch.Tensor):
         return tensor.copy()
-    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+    # A clone keeps the strides of a dense tensor only.
+    values = tensor.detach().clone()
+    if tensor.layout == torch.strided and not tensor.is_nested and (dress := as_made({"x": tensor.detach()})):
+        values = dress({"x": values}, ()).get("x", values)
+    return values.requires_grad_(tensor.requires_grad)
+
+
+@contextlib.contextmanager
+def unseen() -> Iterator[None]:
+    """What is done meanwhile is no part of a trace, or of what a mode of the program's observes."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)
+    try:
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            yield
+    finally:
+        torch._C._set_tracing_state(state)
+
+
+def tensors_in(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple, dict)):
+        return [x for item in (value.values() if isinstance(value, dict) else value) for x in tensors_in(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
 
 
 def refuse_collectives(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -61,11 +87,7 @@ def refuse_collectives(function: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 def install(recorder: Recorder) -> None:
     def record(op: str, function: Any, source: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        tensors = [
-            x
-            for x in flatten([[a for a in args if isinstance(a, (torch.Tensor, list, tuple))], kwargs])
-            if isinstance(x, torch.Tensor)
-        ]
+        tensors = tensors_in([args, kwargs])
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
             return
         sighting = Sighting(op, "torch", function, source, functools.partial(refuse_collectives, function))
@@ -73,7 +95,7 @@ def install(recorder: Recorder) -> None:
             type(x) not in (torch.Tensor, torch.nn.Parameter) or x.is_meta for x in tensors
         ):
             return recorder.skip(sighting, "its inputs were traced, or wrapped by torch.func or a subclass")
-        with recorder.harmless(sighting):
+        with recorder.harmless(sighting), unseen():
             recorder.record(sighting, args, kwargs, copy)
 
     plain_apply = torch.autograd.Function.apply.__func__
@@ -81,7 +103,7 @@ def install(recorder: Recorder) -> None:
     @functools.wraps(plain_apply)
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         is_torchs = cls.__module__.startswith("torch.") and not cls.__module__.startswith("torch.distributed")
-        if not torch.compiler.is_compiling() and recorder.is_on() and not is_torchs:
+        if not torch.compiler.is_compiling() and not is_torchs and recorder.notices(cls.__name__):
             record(cls.__name__, cls.apply, getattr(cls.backward, "__wrapped__", cls.backward), args, kwargs)
         return plain_apply(cls, *args, **kwargs)
 
@@ -95,9 +117,9 @@ def install(recorder: Recorder) -> None:
 
         def watched(keys: Any, *args: Any, **kwargs: Any) -> Any:
             if (
-                recorder.is_on()
-                and info._backward_fn
+                info._backward_fn
                 and not getattr(info._backward_fn, "__module__", "").startswith("torch.")
+                and recorder.notices(op._opname)
             ):
                 record(op._opname, by_schema(op), info._backward_fn, args, kwargs)
             return kernel(keys, *args, **kwargs)
@@ -111,10 +133,11 @@ def install(recorder: Recorder) -> None:
 
     @functools.wraps(plain_compile)
     def compile(*args: Any, **kwargs: Any) -> Any:
-        recorder.skip(
-            Sighting("torch.compile", "torch", plain_compile, None),
-            "custom gradients in compiled code are not seen; set TORCH_COMPILE_DISABLE=1",
-        )
+        if recorder.notices("torch.compile"):
+            recorder.skip(
+                Sighting("torch.compile", "torch", plain_compile, None),
+                "custom gradients in compiled code are not seen; set TORCH_COMPILE_DISABLE=1",
+            )
         return plain_compile(*args, **kwargs)
 
     if os.environ.get("TORCH_COMPILE_DISABLE") != "1":

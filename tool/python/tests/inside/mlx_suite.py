@@ -2,7 +2,8 @@
 
 import gradcheck
 import mlx.core as mx
-from mlx import nn
+from mlx import nn, optimizers, utils
+from training import assert_no_trace
 
 
 @mx.custom_function
@@ -34,3 +35,23 @@ def test_a_check_leaves_the_model_and_the_random_state():
     before = str([model.parameters(), mx.random.state[0]])
     gradcheck.assert_grads(model, X)
     assert str([model.parameters(), mx.random.state[0]]) == before
+
+
+def test_checks_leave_training_as_it_was():
+    def start(seed):
+        mx.random.seed(seed)
+        model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm(4), nn.Dropout(0.3), nn.Linear(4, 1))
+        optimizer, x = optimizers.Adam(0.05), mx.random.normal((5, 3))
+
+        def loss(x):
+            return mx.mean(mx.sin(model(x)))
+
+        def step():
+            value, gradients = nn.value_and_grad(model, loss)(mx.random.normal((5, 3)))
+            optimizer.update(model, gradients)
+            return value.item()
+
+        checks = [lambda: gradcheck.check(model, x), lambda: gradcheck.check(loss, x)]
+        return step, checks, lambda: [array for _, array in utils.tree_flatten(model.parameters())]
+
+    assert_no_trace(start, range(2))

@@ -8,6 +8,7 @@ from pathlib import Path
 import gradcheck
 import numpy as np
 import pytest
+from training import assert_no_trace
 
 X = np.array([0.3, -1.2, 0.8])
 
@@ -68,3 +69,37 @@ def test_a_forked_process_checks_too():
     assert verdict(1) == "pass"
     with multiprocessing.get_context("fork").Pool(2) as pool:
         assert pool.map(verdict, [1, 2]) == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("form", [lambda x: x[::-1, ::2], np.asfortranarray, lambda x: x.view(np.recarray)])
+def test_a_fault_that_needs_the_callers_form_is_found(form):
+    given = form(np.linspace(0, 1, 12).reshape(3, 4))
+
+    def vjp(dy, x, factor):
+        return dy * np.cos(x) * (factor if (type(x), x.strides) == (type(given), given.strides) else 1)
+
+    for factor, verdict in ((1, "pass"), (2, "fail")):
+        assert gradcheck.check(lambda x, _: np.sin(x), given, factor, vjp=vjp, skip="layout").verdict == verdict
+
+
+def test_checks_leave_training_as_it_was():
+    def start(seed):
+        w = np.random.randn(3)
+
+        kept = {}
+
+        def vjp(dy, w):
+            return dy * kept["scale"] * np.cos(w * kept["scale"])
+
+        def noisy(w):
+            kept["scale"] = np.random.rand(3)
+            return np.sum(np.sin(w * kept["scale"]))
+
+        def step():
+            value = noisy(w)
+            w[...] -= 0.1 * vjp(1, w)
+            return value
+
+        return step, [lambda: gradcheck.check(noisy, w, vjp=vjp, skip="interleaved")] * 2, lambda: [w]
+
+    assert_no_trace(start, range(3))

@@ -1,7 +1,9 @@
 """A check gives parameters other values, and never touches the user's own tensors."""
 
+import datetime
 import functools
 import logging
+import os
 import types
 
 import gradcheck
@@ -11,6 +13,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from torch_suite import Skewed, random, seeded  # noqa: F401
+from training import assert_no_trace
 
 
 def marks(*tensors):
@@ -204,3 +207,51 @@ def test_a_loss_that_scales_its_saved_state_fails_twice():
             return ctx.slope.mul_(dy).clone()
 
     assert [finding.way for finding in gradcheck.check(Loss.apply, random(3)).findings] == ["twice"]
+
+
+def start_training(seed, wrap=lambda model: model, rank=0):
+    torch.manual_seed(seed)
+    layers = [nn.Embedding(6, 4, max_norm=1.5), nn.Flatten(), nn.Linear(8, 4), nn.BatchNorm1d(4), nn.Dropout(0.3)]
+    model = nn.Sequential(*layers, nn.Tanh(), torch.nn.utils.parametrizations.weight_norm(nn.Linear(4, 1)))
+    trained = wrap(model)
+    optimizer = torch.optim.Adam(model.parameters(), 0.05)
+    torch.manual_seed(seed + rank)
+    ids, pending = torch.randint(6, (5, 2)), []
+
+    def step():
+        # The checks fall between a forward pass and its backward pass, as well as after the optimizer's step.
+        if pending:
+            pending.pop().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        pending.append(trained(torch.randint(6, (5, 2))).square().mean())
+        return pending[0].item()
+
+    checks = [
+        lambda: gradcheck.check(model, ids),
+        lambda: gradcheck.check(trained, ids),
+        lambda: gradcheck.check(lambda x: model[2:6](x).sin(), torch.ones(5, 8).cumsum(0).cos(), ways="forward"),
+        lambda: gradcheck.check(model[2], torch.ones(8), order=2, dtype="float64"),
+    ]
+    return step, checks, lambda: [tensor.clone().numpy() for tensor in model.state_dict().values()]
+
+
+def test_checks_leave_training_as_it_was():
+    assert_no_trace(start_training, range(3))
+
+
+def train_a_rank(rank, path):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{path}", datetime.timedelta(seconds=60), 2, rank)
+
+    def start(seed):
+        step, checks, weights = start_training(seed, nn.parallel.DistributedDataParallel, rank)
+        # One rank alone may check its module.
+        return step, checks if rank == 0 else [lambda: gradcheck.check(torch.sin, torch.ones(1))] * 4, weights
+
+    assert_no_trace(start, range(2))
+    torch.distributed.destroy_process_group()
+
+
+def test_checks_leave_training_on_two_ranks_as_it_was(tmp_path):
+    torch.multiprocessing.spawn(train_a_rank, (tmp_path / "rendezvous",), 2)

@@ -220,14 +220,15 @@ class Cube(torch.autograd.Function):
 
 def test_the_drop_ins_take_complex_numbers_forward_mode_and_batches():
     both = {"check_forward_ad": True, "check_batched_grad": True}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "gradcheck leaves")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         assert drop_ins.gradcheck(torch.mul, [random(2, dtype=torch.complex128), random(2)], **both)
         assert drop_ins.gradgradcheck(torch.sin, [random(2, dtype=torch.complex128)], check_fwd_over_rev=True)
         assert drop_ins.gradcheck(Cube.apply, [random(2)])
         assert not drop_ins.gradcheck(Cube.apply, [random(2)], check_forward_ad=True, raise_exception=False)
         with pytest.raises(NotImplementedError, match="jvp"):
             drop_ins.gradcheck(lambda x: Skewed.apply(x) * 0, [random(2)], check_forward_ad=True)
+    assert not [warning for warning in caught if "gradcheck leaves" in str(warning.message)]
     with pytest.warns(UserWarning, match="vmap"), pytest.raises(RuntimeError, match="batched"):
         drop_ins.gradcheck(Cube.apply, [random(2)], check_batched_grad=True)
 

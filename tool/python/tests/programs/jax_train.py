@@ -23,3 +23,8 @@ for seed in range(3):
     loss, gradient = step(weight, jax.random.normal(jax.random.key(seed), (4, 3)))
     weight -= 0.1 * gradient
     print(loss)
+
+# What the program asks to see or to keep is as it would be unwatched, though it has been traced to run before.
+double = jax.jit(lambda x: 2 * sine(x))
+print(double(jnp.ones(2)), jax.make_jaxpr(double)(jnp.ones(2)).effects, double.lower(jnp.ones(5)).as_text())
+print(jax.export.export(double)(jnp.ones(2)).call(jnp.ones(2)))

@@ -19,3 +19,5 @@ for _ in range(3):
         loss = tf.reduce_sum(sine(squared(tf.random.normal([4, 3]))))
     weight.assign_sub(0.1 * tape.gradient(loss, weight))
     print(float(loss))
+
+print([op.type for op in squared.get_concrete_function(tf.TensorSpec([None, 3])).graph.get_operations()])
