@@ -1,6 +1,5 @@
-// Finds TensorFlow.js and the user's file, as Node would from the working folder.
+// Finds TensorFlow.js, as Node would from the working folder.
 'use strict';
-const fs = require('node:fs');
 const Module = require('node:module');
 const path = require('node:path');
 const { pathToFileURL } = require('node:url');
@@ -38,12 +37,12 @@ async function loadFramework(backend) {
 
 /**
  * This adapter is evaluated from memory, where `import()` is not available; in a module that Node compiles, it is.
- * @param {string} file @returns {Promise<unknown>}
+ * @param {string} url @returns {Promise<unknown>}
  */
-function importFile(file) {
+function importUrl(url) {
   const importer = /** @type {any} */ (new Module('importer'));
   importer._compile('module.exports = (url) => import(url);', path.join(process.cwd(), 'gradcheck.js'));
-  return importer.exports(pathToFileURL(file).href);
+  return importer.exports(url);
 }
 
 /** Node's module hooks for sources written for bundlers: ES modules whose imports have no extension. */
@@ -62,7 +61,7 @@ async function registerCoreGradients(tf, packages) {
     Module.register(`data:text/javascript,${encodeURIComponent(BUNDLER_HOOKS)}`);
     // Those modules expect a bundler's `require`.
     Object.assign(globalThis, { require: requireHere });
-    await importFile(requireHere.resolve(gradients));
+    await importUrl(pathToFileURL(requireHere.resolve(gradients)).href);
     // A repro script is for a bug report, so it takes the same gradients from the whole package.
     packages.push('@tensorflow/tfjs');
   }
@@ -71,39 +70,4 @@ async function registerCoreGradients(tf, packages) {
   }
 }
 
-/** @typedef {{function: Function, isImported: boolean}} UserOp */
-
-/** The functions of the language, and of those of Node's own modules that are loaded. @returns {Set<unknown>} */
-function standardFunctions() {
-  const loaded = new Set(/** @type {any} */ (process).moduleLoadList);
-  const modules = Module.builtinModules.filter((name) => loaded.has(`NativeModule ${name}`)).map((name) => requireHere(name));
-  const membersOf = (/** @type {object} */ owner) => Object.values(Object.getOwnPropertyDescriptors(owner)).map(({ value }) => value);
-  return new Set([...modules, globalThis, process, Reflect, Object, JSON, Math].flatMap((owner) => [owner, ...membersOf(owner)]));
-}
-
-/** @param {string} file @param {string} main The package that exports `tf`. @returns {Map<string, UserOp>} */
-function loadUserFile(file, main) {
-  if (!fs.existsSync(file)) throw new CannotStart(`there is no file ${file}`);
-  // Wherever the file lies, it must get the TensorFlow.js that is being checked.
-  const loader = /** @type {any} */ (Module);
-  const resolve = loader._resolveFilename;
-  const ours = requireHere.resolve(main);
-  const core = Module.createRequire(ours).resolve('@tensorflow/tfjs-core');
-  loader._resolveFilename = (/** @type {string} */ name, /** @type {unknown[]} */ ...rest) => {
-    if (name === '@tensorflow/tfjs') return ours;
-    return name === '@tensorflow/tfjs-core' ? core : resolve.call(Module, name, ...rest);
-  };
-  const exported = Object.entries(requireHere(path.resolve(file)) ?? {});
-  const source = fs.readFileSync(file, 'utf8');
-  const isImported = (/** @type {Function} */ value) => !source.includes(Function.prototype.toString.call(value));
-  const standard = standardFunctions();
-  const ops = exported.filter(([, value]) => typeof value === 'function' && !(isImported(value) && standard.has(value)));
-  return new Map(ops.map(([name, value]) => [name, { function: value, isImported: isImported(value) }]));
-}
-
-/** Those that are not of an installed package. @returns {string[]} */
-function loadedFiles() {
-  return Object.keys(requireHere.cache).filter((file) => !file.includes('/node_modules/'));
-}
-
-module.exports = { CannotStart, loadFramework, loadUserFile, loadedFiles };
+module.exports = { CannotStart, importUrl, loadFramework, requireHere };

@@ -18,11 +18,34 @@ function secondVjp(tf, f, xs, dys, ddxs) {
 }
 
 /**
- * Both forward passes come before any backward pass.
+ * The tape ends at an `await`, so a forward pass is recorded first. Each result then stands for its function in one
+ * call of `vjp`.
+ * @param {any} tf @param {(() => Promise<any[]>)[]} fs @returns {Promise<(() => any[])[]>}
+ */
+async function recorded(tf, fs) {
+  const results = [];
+  tf.engine().startTape();
+  try {
+    for (const f of fs) results.push(await f());
+  } catch (error) {
+    tf.engine().endTape();
+    throw error;
+  }
+  return results.map((outputs, k) => () => {
+    if (k === 0) tf.engine().endTape(); // By now `vjp` keeps it going.
+    return outputs;
+  });
+}
+
+/**
+ * Both forward passes come before any backward pass. The tape goes back in the order of a stack, so the later of
+ * them gets no backward pass if it is the other one. Nor does the other if they share variables.
  * @param {any} tf @param {(() => any[])[]} fs @param {any[][]} xs @param {any[][]} dys @param {number} own @returns {any[]}
  */
 function interleaved(tf, fs, xs, dys, own) {
-  const found = vjp(tf, () => fs.flatMap((f) => f()), xs.flat(), dys.flat());
+  const isAlone = own === 0 || xs[0].some((x, k) => x === xs[1][k]);
+  const upstream = dys.flatMap((list, k) => list.map((dy) => (isAlone && k !== own ? null : dy)));
+  const found = vjp(tf, () => fs.flatMap((f) => f()), xs.flat(), upstream);
   return found.slice(own * xs[0].length, (own + 1) * xs[0].length);
 }
 
@@ -42,4 +65,4 @@ function seed(number) {
   };
 }
 
-module.exports = { flatten, interleaved, secondVjp, seed, vjp };
+module.exports = { flatten, interleaved, recorded, secondVjp, seed, vjp };

@@ -13,7 +13,7 @@ function decodeAttribute(value) {
 
 /** One node of the graph. */
 class Step {
-  /** @param {any} tf @param {any} node @param {Map<string, import('./framework.js').UserOp>} userOps */
+  /** @param {any} tf @param {any} node @param {Map<string, import('./user_file.js').UserOp>} userOps */
   constructor(tf, node, userOps) {
     /** @type {string} */
     this.op = node.op;
@@ -35,11 +35,13 @@ class Step {
     this.isTaken = condition(this.row?.takes);
     this.agrees = condition(this.row?.agrees);
     this.otherMeaning = '';
+    /** In a trial call: the keys of its argument that it reads. @type {Set<string> | null} */
+    this.read = null;
     this.call = this.row?.call ?? `${node.op}(${this.parameters})`;
   }
 
-  /** @param {Map<string, any>} values @returns {any[]} */
-  run(values) {
+  /** @param {Map<string, any>} values @returns {Promise<any[]>} */
+  async run(values) {
     const inputs = this.sources.map(([name, source]) => [name, values.get(source)]);
     const args = Object.fromEntries([
       ...(this.isVariadic ? [['xs', inputs.map(([, value]) => value)]] : inputs),
@@ -53,7 +55,8 @@ class Step {
     const isTaken = this.isTaken(args);
     let result;
     try {
-      result = this.function(args);
+      const get = (/** @type {any} */ _, /** @type {any} */ key) => this.read?.add(String(key)) && args[key];
+      result = await this.function(this.read ? new Proxy(args, { get }) : args);
     } catch (error) {
       if (!isTaken) throw new Unsupported(`${this.call} needs ${this.row?.takes}`);
       throw this.otherMeaning ? new Unsupported(this.otherMeaning) : error;
@@ -68,11 +71,14 @@ class Step {
   }
 }
 
-/** @param {Step[]} steps @param {Map<string, any>} inputs @param {number} draw The seed. @returns {any[]} */
-function run(steps, inputs, draw) {
+/** @param {Step[]} steps @param {Map<string, any>} inputs @param {number} draw The seed. @returns {Promise<any[]>} */
+async function run(steps, inputs, draw) {
   seed(draw);
   const values = new Map(inputs);
-  return steps.map((step) => step.run(values)).pop() ?? [];
+  /** @type {any[]} */
+  let outputs = [];
+  for (const step of steps) outputs = await step.run(values);
+  return outputs;
 }
 
 module.exports = { Step, Unsupported, run };

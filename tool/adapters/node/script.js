@@ -2,7 +2,9 @@
 'use strict';
 const path = require('node:path');
 const { decode, edited } = require('./channel.js');
-const { flatten, interleaved, secondVjp, seed, vjp } = require('./gradients.js');
+const { flatten, interleaved, recorded, secondVjp, seed, vjp } = require('./gradients.js');
+const { loadOps } = require('./user_file.js');
+const { Variables } = require('./variables.js');
 
 /** @typedef {import('./channel.js').Value} Value */
 /** @typedef {InstanceType<typeof import('./program.js').Step>} Step */
@@ -35,7 +37,7 @@ function callOf(step) {
     ? [['xs', `[${step.sources.map(([, source]) => member(source)).join(', ')}]`]]
     : step.sources.map(([name, source]) => [name, member(source)]);
   const args = objectOf([...inputs, ...step.attributes.map(([name, value]) => [name, literal(value)])]);
-  return `flatten(${step.row ? `op_${step.op}` : `ops[${literal(step.op)}]`}(${args}))`;
+  return `flatten(await ${step.row ? `op_${step.op}` : `ops[${literal(step.op)}]`}(${args}))`;
 }
 
 /** @param {any} assertion @returns {string[]} */
@@ -44,7 +46,8 @@ function verdict({ kind, terms, shape, rejects, low, high }) {
   if (kind === 'mutates_input') return ["console.log('got:', snapshot(), 'from', before);", 'return snapshot() === before;'];
   if (kind === 'nondeterministic') {
     return [
-      `const got = Array.from({length: 20}, () => run()[${terms[0].tensor}].dataSync()[${terms[0].index}]);`,
+      'const got = [];',
+      `while (got.length < 20) got.push((await run())[${terms[0].tensor}].dataSync()[${terms[0].index}]);`,
       "console.log('got:', got);",
       `return Math.max(...got) - Math.min(...got) <= ${high - low};`,
     ];
@@ -68,11 +71,11 @@ function verdict({ kind, terms, shape, rejects, low, high }) {
 }
 
 /**
- * @param {{title: string, backend: string, packages: string[], file: string, suiteOps: string[]}} setting
+ * @param {{title: string, backend: string, packages: string[], file: string, suiteOps: string[], variableNames: Map<string, string>}} setting
  * @param {Step[]} steps @param {Map<string, Value>} values @param {any} request @param {Buffer} payload
  * @returns {string}
  */
-function write({ title, backend, packages, file, suiteOps }, steps, values, request, payload) {
+function write({ title, backend, packages, file, suiteOps, variableNames }, steps, values, request, payload) {
   const isSeeded = Boolean(file) || suiteOps.length > 0;
   const { assertion, order, wrt, unused = [], companion } = request;
   const query = request.queries[0];
@@ -81,14 +84,17 @@ function write({ title, backend, packages, file, suiteOps }, steps, values, requ
   const definitions = new Map(steps.flatMap((step) => (step.row ? [[step.op, `const op_${step.op} = (${step.parameters}) => ${step.row.call};`]] : [])));
   const own = edited(values, query.edits, payload);
   const inOrder = (/** @type {string[]} */ pair) => `[${(companion.first ? pair.reverse() : pair).join(', ')}]`;
+  const pass = "(await recorded(tf, [() => f(t, 0)]))[0]";
   const call = companion
-    ? `interleaved(tf, ${inOrder(['() => f(t, 0)', '() => f(other, 1)'])}, ${inOrder(['wanted(t)', 'wanted(other)'])}, [dys, dys], ${Number(companion.first)})`
-    : ['f(t, 0)', 'vjp(tf, () => f(t, 0), wanted(t), dys)', 'secondVjp(tf, () => f(t, 0), wanted(t), dys, ddxs)'][order];
+    ? `interleaved(tf, await recorded(tf, ${inOrder(['() => f(t, 0)', '() => f(other, 1)'])}), ${inOrder(['wanted(t)', 'wanted(other)'])}, [dys, dys], ${Number(companion.first)})`
+    : ['f(t, 0)', `vjp(tf, ${pass}, wanted(t), dys)`, `secondVjp(tf, ${pass}, wanted(t), dys, ddxs)`][order];
+  const owns = variableNames.size > 0;
+  const bind = (/** @type {string} */ name) => `Object.assign(${name}, Object.fromEntries(variables.bind(new Map(Object.entries(${name})), new Map(${literal([...variableNames])}))));`;
   const body = [
     '// Written like this, it runs both as a CommonJS and as an ES module.',
     "const require = (await import('node:module')).createRequire(process.argv[1]);",
     ...packages.map((name, k) => `${k === 0 ? 'const tf = ' : ''}require('${name}');`),
-    ...(file ? [`const ops = require(${literal(path.resolve(file))});`] : []),
+    ...(file ? [`const ops = await loadOps(require, (url) => import(url), ${literal(path.resolve(file))}, '${packages[0]}');`, 'await new Promise(setImmediate);'] : []),
     ...(isSeeded && !file ? ['const ops = {};'] : []),
     ...suiteOps,
     `await tf.setBackend('${backend}');`,
@@ -98,19 +104,23 @@ function write({ title, backend, packages, file, suiteOps }, steps, values, requ
     ...(order > 0 ? [`const dys = ${tensors(query.dys.map((/** @type {any} */ dy, /** @type {number} */ k) => (unused.includes(k) ? null : dy)))};`] : []),
     ...(order > 0 ? [`const wanted = (t) => [${wrt.map(member).join(', ')}];`] : []),
     ...(order > 1 ? [`const ddxs = ${tensors(query.ddxs)};`] : []),
-    'const f = (inputs, draw) => {',
+    ...(owns ? ['const variables = new Variables(tf);'] : []),
+    'const f = async (inputs, draw) => {',
+    ...(owns ? ['  variables.reset();'] : []),
     '  const t = Object.assign(Object.create(null), inputs);',
     ...(isSeeded ? ['  seed(draw);'] : []),
     ...steps.map((step) => (step.outs.length > 0 ? `  [${step.outs.map(member).join(', ')}] = ${callOf(step)};` : `  return ${callOf(step)};`)),
     '};',
-    `const run = () => ${call};`,
+    ...(owns ? ['variables.remember();', 'await f(t, 0).catch(() => {}); // A layer makes its weights in its first call.', 'variables.remember();'] : []),
+    ...(owns ? [...(companion ? [bind('other')] : []), bind('t')] : []),
+    `const run = async () => ${call};`,
     ...(assertion.kind === 'mutates_input'
       ? ['const inputs = Object.values(t);', 'const snapshot = () => inputs.map((x) => x.dataSync().join()).join(" ");', 'const before = snapshot();']
       : []),
     `console.log('expected:', ${literal(assertion.expectation)});`,
     'let results;',
     'try {',
-    '  results = run();',
+    '  results = await run();',
     '} catch (error) {',
     "  console.log('got:', String(error));",
     `  return ${assertion.rejects};`,
@@ -120,7 +130,7 @@ function write({ title, backend, packages, file, suiteOps }, steps, values, requ
   return [
     `// ${literal(`${title}: ${assertion.title}`).slice(1, -1).replace(/[^ -~]/g, '?')}`,
     '// Exits non-zero while the fault exists.',
-    ...[flatten, ...(isSeeded ? [seed] : []), ...[vjp, secondVjp].slice(0, order), ...(companion ? [interleaved] : [])].map((helper) => `\n${helper}`),
+    ...[flatten, ...(isSeeded ? [seed] : []), ...(file ? [loadOps] : []), ...(owns ? [Variables] : []), ...(order > 0 ? [recorded] : []), ...[vjp, secondVjp].slice(0, order), ...(companion ? [interleaved] : [])].map((helper) => `\n${helper}`),
     '',
     'async function isFixed() {',
     ...body.map((line) => `  ${line}`),
