@@ -1,9 +1,10 @@
 // Scores gradcheck beside ceres::GradientChecker. Exits with 1 unless gradcheck is right every time.
 #include <ceres/gradient_checker.h>
 #include <glog/logging.h>
+#include <sys/resource.h>
 
-#include <chrono>
 #include <cstdio>
+#include <ctime>
 #include <gradcheck/ceres.hpp>
 #include <set>
 
@@ -12,6 +13,16 @@
 namespace {
 
 constexpr int points = 10;
+
+/// With that of the copy in which gradcheck tries null Jacobians.
+double processor_seconds() {
+  rusage copies{};
+  getrusage(RUSAGE_CHILDREN, &copies);
+  timespec own{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &own);
+  return own.tv_sec + copies.ru_utime.tv_sec + copies.ru_stime.tv_sec + 1e-9 * own.tv_nsec +
+         1e-6 * (copies.ru_utime.tv_usec + copies.ru_stime.tv_usec);
+}
 
 struct Checker {
   std::string name;
@@ -22,10 +33,9 @@ struct Checker {
   std::array<std::vector<double>, 2> seconds = {};
 
   void score(const Sample& sample, const std::string& function, bool is_wrong) {
-    const auto began = std::chrono::steady_clock::now();
+    const double began = processor_seconds();
     const bool is_accepted = accepts(sample);
-    seconds[is_wrong].push_back(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    seconds[is_wrong].push_back(processor_seconds() - began);
     if (is_accepted != is_wrong) return;
     misjudged[is_wrong].insert(function);
     ++mistakes[is_wrong];
@@ -84,7 +94,7 @@ int main(int argc, char** argv) {
   std::printf("%d right and %d wrong cost functions, at %d points each\n\n", functions[0], functions[1],
               points);
   std::printf(
-      "| checker | false alarms (functions) | misses (functions) | median time, right | wrong "
+      "| checker | false alarms (functions) | misses (functions) | median CPU time, right | wrong "
       "|\n|---|--:|--:|--:|--:|\n");
   for (const Checker& checker : checkers) {
     std::printf("| %s | %d (%zu) | %d (%zu) | %.2f ms | %.2f ms |\n", checker.name.c_str(),

@@ -1,7 +1,7 @@
 // A function and its derivative as two callables, and the many forms in which they give their numbers.
 #include <fmt/ranges.h>
 
-#include <numeric>
+#include <unordered_map>
 
 #include "gradcheck/detail/codec.hpp"
 #include "tool/cpp/judge.h"
@@ -201,7 +201,10 @@ class Functions : public Callee {
   [[nodiscard]] std::vector<Partial> jacobian_in(const Arrays& arrays) const {
     std::vector<Partial> partials;
     for (const std::vector<std::size_t>& covered : coverings()) {
-      bool fits = arrays.size() == covered.size();
+      // For inputs that are plain numbers, a nested vector holds rows, even if it is square.
+      const bool are_rows = std::ssize(arrays) == rows() && !arrays[0].is_member &&
+                            std::ranges::all_of(blocks, [](const Block& b) { return b.shape.rank() == 0; });
+      bool fits = arrays.size() == covered.size() && !are_rows;
       for (std::size_t k = 0; fits && k < arrays.size(); ++k)
         fits = read_matrix(arrays[k], columns_of({covered[k]}), partials);
       if (fits) return partials;
@@ -227,19 +230,22 @@ class Functions : public Callee {
   void read_gradient(const Array& array, std::size_t k, std::vector<Partial>& partials) const {
     const Block& block = blocks[k];
     const Array& input = inputs_[k];
-    const Array dense = densified(array);
     const Shape shape = input.is_sparse ? shape_from(input.shape) : block.shape;
     if (is_matrix(array) && shape_from(array.shape) == shape) {
-      std::vector<double> by_rows(dense.values.size());
-      for_each_value(dense, [&](Index position, double value) { by_rows[position] = value; });
       const std::vector<Index> order = row_major_order(block.shape, block.is_column_major, block.offset);
-      for (Index i = 0; i < block.size(); ++i)
-        partials.push_back({0, order[i], by_rows[input.is_sparse ? input.places[i] : i]});
+      std::unordered_map<Index, Index> stored;
+      for (std::size_t i = 0; i < input.places.size(); ++i)
+        stored[static_cast<Index>(input.places[i])] = order[i];
+      for_each_value(array, [&](Index position, double value) {
+        if (!input.is_sparse || stored.contains(position))
+          partials.push_back({0, input.is_sparse ? stored[position] : order[position], value});
+      });
       return;
     }
     const auto is_wide = [](const Shape& s) { return s.rank() == 2 && s[0] > 1 && s[1] > 1; };
     if (size_of(array) != block.size() || (is_wide(shape_from(array.shape)) && is_wide(shape)))
       refuse_shape({array}, fmt::format("{} has the shape {}", block.name, shape), &block, shape);
+    const Array dense = densified(array);
     for (Index i = 0; i < block.size(); ++i) partials.push_back({0, block.offset + i, dense.values[i]});
   }
 

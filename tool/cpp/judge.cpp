@@ -133,6 +133,7 @@ class JacobianJudge {
 
   Assessment look_through(View& view) {
     Assessment result = run_engine(view, engine_, can_tabulate_ ? 0 : options_.tolerance);
+    result.doubt = view.with_callees_indices(std::move(result.doubt));
     const bool mismatches = std::ranges::any_of(result.findings, is_about_an_entry);
     for (Finding& finding : result.findings) finding = in_callees_terms(finding, view);
     if (!mismatches || !can_tabulate_ || !tabulate(view)) return result;

@@ -102,6 +102,18 @@ Case View::make_case() const {
   return made;
 }
 
+std::string View::with_callees_indices(std::string text) const {
+  for (const Input& input : inputs) {
+    for (std::size_t k = 0; k < input.columns.size() && !text.empty(); ++k) {
+      const std::string shown = fmt::format("{}[{}]", input.block->name, k);
+      if (const std::size_t at = text.find(shown); at != std::string::npos)
+        return text.replace(at, shown.size(),
+                            fmt::format("{}[{}]", input.block->name, input.columns[k] - input.block->offset));
+    }
+  }
+  return text;
+}
+
 Loaded View::load(const Case& loaded) {
   Loaded result;
   loaded_ = &loaded;

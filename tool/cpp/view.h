@@ -29,6 +29,8 @@ class View : public Target {
   [[nodiscard]] Case make_case() const;
   /// What turns one of the engine's slopes into the callee's.
   [[nodiscard]] double factor(Index row, Index column) const { return row_units_[row] / units_[column]; }
+  /// The engine numbers an element, as in `x[0]`, among those that it is shown.
+  [[nodiscard]] std::string with_callees_indices(std::string text) const;
 
   std::vector<Input> inputs;
   std::vector<Index> rows;

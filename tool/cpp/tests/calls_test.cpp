@@ -90,6 +90,19 @@ TEST(Calls, AJacobianMayBeRowsBlocksOrABuffer) {
         return std::vector<Values>{{b, 0, v[1], v[0], 0, 0}, {v[0], 0, 1}};
       },
       a, 5.0));
+  const auto of_numbers = [](double u, double v) { return Values{u * v, u}; };
+  EXPECT_GRADS(gradcheck::check_jacobian(
+      of_numbers,
+      [](double u, double v) {
+        return std::vector<Values>{{v, u}, {1, 0}};
+      },
+      2.0, 5.0));
+  EXPECT_GRADS(gradcheck::check_jacobian(
+      of_numbers,
+      [](double u, double v) {
+        return std::pair{Values{v, 1}, Values{u, 0}};
+      },
+      2.0, 5.0));
   const auto writes = [](const double* x, double* y) {
     y[0] = x[0] * x[1];
     y[1] = x[1];

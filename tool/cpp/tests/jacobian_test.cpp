@@ -122,6 +122,12 @@ TEST(Jacobian, OneInputMayNeedTwoUnits) {
   EXPECT_TRUE(says(check(1, 1.001), "fail", "row 1"));
 }
 
+TEST(Jacobian, ADoubtNamesTheUsersElement) {
+  const auto f = [](Span x) { return Values{std::log(x[0]), x[0], std::sqrt(x[1])}; };
+  const auto jacobian = [](Span x) { return Values{1 / x[0], 0, 1, 0, 0, 0.5 / std::sqrt(x[1])}; };
+  EXPECT_TRUE(says(gradcheck::check_jacobian(f, jacobian, {1e-9, 0}), "inconclusive", "x[1]"));
+}
+
 TEST(Jacobian, AFaintEntryIsSeenOrSaidToBeHidden) {
   const auto check = [](double weight, double error) {
     return gradcheck::check_gradient([&](Span x) { return weight * x[0] * x[0] + std::sin(x[1]); },

@@ -11,6 +11,12 @@
 
 namespace gradcheck::inline cpp {
 
+namespace detail {
+/// But not 0, with which GCC would take options in braces for manifolds.
+template <class T>
+concept Null = std::same_as<T, std::nullptr_t> || std::same_as<T, decltype(NULL)>;
+}  // namespace detail
+
 /// A cost function, or any pointer to one.
 struct Cost {
   Cost(const ceres::CostFunction& cost) : function(&cost) {}
@@ -43,6 +49,10 @@ class ParameterBlocks {
   template <detail::Sequence List>
   requires std::is_convertible_v<detail::ItemOf<List>, Values> ParameterBlocks(const List& blocks)
       : blocks_(std::begin(blocks), std::end(blocks)) {}
+  /// For a cost function that has one block.
+  template <detail::Sequence Block>
+  requires std::is_same_v < detail::ItemOf<Block>,
+  double > ParameterBlocks(const Block& block) : blocks_{Values(std::span(block))} {}
   template <class Pointer>
   requires std::is_pointer_v<Pointer> && std::is_convertible_v<Pointer, const double* const*> ParameterBlocks(
       const Pointer& blocks)
@@ -62,7 +72,7 @@ class ParameterBlocks {
 class Manifolds {
  public:
   struct One {
-    One(std::same_as<std::nullptr_t> auto /*none*/) {}
+    One(detail::Null auto /*none*/) {}
     template <class Pointer>
     requires requires(const Pointer& manifold, double* x) { manifold->Plus(x, x, x); }
     One(const Pointer& pointer) {
@@ -94,7 +104,7 @@ class Manifolds {
   Manifolds(const std::vector<Item>* manifolds) {
     if (manifolds != nullptr) list.assign(manifolds->begin(), manifolds->end());
   }
-  Manifolds(std::same_as<std::nullptr_t> auto /*none*/) {}
+  Manifolds(detail::Null auto /*none*/) {}
 
   std::vector<One> list;
 };

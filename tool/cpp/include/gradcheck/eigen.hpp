@@ -42,6 +42,10 @@ struct Codec<T> {
   using Owned = typename T::PlainObject;
 
   static Owned own(const T& matrix) { return matrix; }
+  /// For a parameter that is an Eigen::Map.
+  static T view(Owned& matrix) requires(!std::is_convertible_v<Owned&, T>) {
+    return T(matrix.data(), matrix.rows(), matrix.cols());
+  }
   static void read(const T& matrix, Arrays& arrays) {
     if constexpr (!is_constant<T>()) {
       const Owned& plain = matrix;

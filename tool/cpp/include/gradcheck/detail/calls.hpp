@@ -42,6 +42,8 @@ struct Storage {
       return held.data();
     } else if constexpr (Sequence<Plain> && !std::is_same_v<Plain, Held>) {
       return Plain(held.data(), held.size());
+    } else if constexpr (requires { Codec<Plain>::view(held); }) {
+      return Codec<Plain>::view(held);
     } else {
       return (held);
     }

@@ -132,6 +132,7 @@ struct MembersCodec {
   }
   static void read(const auto& whole, Arrays& arrays) {
     std::apply([&](const auto&... member) { (CodecOf<Members>::read(member, arrays), ...); }, whole);
+    for (Array& array : arrays) array.is_member = true;
   }
   static void write(Whole& whole, const double*& from) {
     std::apply([&](auto&... member) { (CodecOf<Members>::write(member, from), ...); }, whole);

@@ -18,6 +18,7 @@ struct Array {
   bool is_column_major = false;
   bool is_sparse = false;
   std::vector<std::size_t> places = {};  ///< If sparse: the row-major position of each value.
+  bool is_member = false;                ///< Of a tuple or a pair.
 };
 
 /// The parts of one argument or result, such as the members of a tuple or the rows of a nested vector.
