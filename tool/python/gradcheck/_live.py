@@ -102,13 +102,14 @@ class Live:
         """Runs the function, to see which parameters it uses. `originals` has what an argument is a copy of, by id."""
         values = {name: self.value_of(tensor) for name, tensor in self.tensors.items()}
         dress = self.framework.as_made(self.tensors)
+        tracked = {name for name, tensor in self.tensors.items() if getattr(tensor, "requires_grad", False)}
 
         def run(is_tracked: bool) -> list[Any]:
             self.owned.start({})
             fresh = {name: self.framework.tensor(*value) for name, value in values.items()}
             fresh.update(dress(fresh, ()) if dress else {})
             for name, x in fresh.items() if is_tracked else ():
-                fresh[name] = x.requires_grad_(self.tensors[name].requires_grad).clone()
+                fresh[name] = x.requires_grad_(name in tracked).clone()
             return flatten(self.call(fresh))
 
         def finds_them(is_tracked: bool) -> bool:
@@ -170,7 +171,9 @@ class Live:
             tracked = [name for name, tensor in self.tensors.items() if tensor.requires_grad]
             if tracked or self.parameters():
                 self.owned.as_called = [*tracked, *self.parameters()]
-                self.owned.always_tracked = [name for name in tracked if name not in wrt]
+                # Code that is handed a module's parameters has picked those that take a gradient.
+                held = self.owned.parameters
+                self.owned.always_tracked = [name for name in tracked if name not in wrt or name in held]
 
     def worker(self) -> Worker:
         def forward(**inputs: Any) -> Any:

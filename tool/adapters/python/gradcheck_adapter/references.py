@@ -39,6 +39,7 @@ class References:
 
     def search(self, holders: Iterable[Any]) -> None:
         """Notes where these objects refer to one that has a double."""
+        import contextlib
         import functools
         import operator
         import types
@@ -70,8 +71,9 @@ class References:
                 self.search([holder.keywords])
             elif isinstance(holder, type):
                 look(holder, setattr, vars(holder).items())
-            elif hasattr(type(holder), "__dictoffset__") and type(holder).__dictoffset__:
-                self.search([vars(holder)])
+            else:
+                with contextlib.suppress(AttributeError):  # Not through a `__getattr__` of its own.
+                    self.search([object.__getattribute__(holder, "__dict__")])
 
     def search_everywhere(self, originals: list[Any]) -> None:
         """Walks the whole heap, which takes some tens of milliseconds."""

@@ -75,7 +75,7 @@ def laid_out(inputs: Tensors, originals: Tensors) -> Tensors:
 
 
 def as_made(originals: Tensors) -> Function | None:
-    wrappers = {name: tensor for name, tensor in originals.items() if is_wrapper(tensor)}
+    wrappers = {name: tensor.detach() for name, tensor in originals.items() if is_wrapper(tensor)}
     with torch._C.DisableTorchFunctionSubclass():
         memories = [tensor.untyped_storage()._cdata for name, tensor in originals.items() if name not in wrappers]
         own = {name: tensor for name, tensor in originals.items() if name not in wrappers}
@@ -92,7 +92,7 @@ def as_made(originals: Tensors) -> Function | None:
         for name in classed.keys() & inputs.keys():
             dressed[name] = of_its_class(dressed.get(name, inputs[name]), classed[name])
         for name in wrappers.keys() & inputs.keys():
-            dressed[name] = wrappers[name].detach().to(inputs[name].dtype, copy=True).copy_(inputs[name])
+            dressed[name] = wrappers[name].to(inputs[name].dtype, copy=True).copy_(inputs[name])
         return dressed
 
     return dress if strided or classed or wrappers else None

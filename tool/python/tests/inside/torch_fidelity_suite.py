@@ -34,6 +34,18 @@ class Tagged(torch.Tensor):
     pass
 
 
+class Wrapper(torch.Tensor):
+    def __new__(cls, inner):
+        wrapper = torch.Tensor._make_wrapper_subclass(cls, inner.shape, inner.stride(), dtype=inner.dtype)
+        wrapper.inner = inner
+        return wrapper
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        result = op(*_pytree.tree_map_only(cls, lambda x: x.inner, args), **kwargs or {})
+        return args[0] if op._schema.is_mutable else _pytree.tree_map_only(torch.Tensor, cls, result)
+
+
 def tagged(x):
     x = x.as_subclass(Tagged)
     x.tag = "mine"
@@ -61,6 +73,12 @@ def test_a_fault_that_needs_the_callers_form_is_found(form, dtype):
     own = form_of(x)
     gradcheck.assert_grads(sine(torch.cos), x)
     assert gradcheck.check(sine(lambda x: x.cos() * (2 if form_of(x) == own else 1)), x).verdict == "fail"
+
+
+def test_a_subclass_that_wraps_other_tensors():
+    x = Wrapper(random(3).detach()).requires_grad_()
+    gradcheck.assert_grads(torch.sin, x)
+    assert gradcheck.check(sine(lambda x: x.cos() * (2 if type(x) is Wrapper else 1)), x).verdict == "fail"
 
 
 def test_an_op_may_need_the_callers_layout():
@@ -157,11 +175,11 @@ def test_an_op_may_free_storage(freed, factor):
                 (dy if freed == "dy" else ctx.y).untyped_storage().resize_(0)
             return dx
 
-    x = random(3).detach()
+    x = random(3)
     result = gradcheck.check(Reversible.apply, x)
     assert [finding.kind for finding in result.findings] == ["wrong_gradient"][: factor - 1]
     assert result.verdict == ["pass", "fail"][factor - 1]
-    assert x.resize_(10).shape == (10,)
+    assert x.detach().resize_(10).shape == (10,)
 
 
 def throwing(function, when):
