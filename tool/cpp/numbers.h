@@ -42,6 +42,11 @@ constexpr double visible_roundings = 2048;
 constexpr double sway_step = 0x1p-6;
 /// There, one central difference confirms an entry to this share.
 constexpr ByDtype<double> right_share{1e-4, 2e-2};
+/// An error counts as gone where other differences find no more than this share of it.
+constexpr double gone_share = 0.25;
+/// Long steps overrule short ones only up to this share of row and column. A term that is rounded away has a
+/// slope near the root of epsilon, or somewhat above; a larger one may be real, and bounded.
+constexpr double hidden_term_share = 1e-3;
 /// Roundings of its row by which two ways of computing an output may differ. Automatic differentiation
 /// divides in another order, and constants inside the function may be far larger than the row.
 constexpr ByDtype<double> value_roundings{0x1p22, 0x1p7};

@@ -4,14 +4,12 @@
 #include "checkers/function/on_target.h"
 #include "checkers/values/differences/column.h"
 #include "tool/cpp/numbers.h"
+#include "tool/cpp/second_opinion.h"
 
 namespace gradcheck::inline cpp::detail {
 
 Table::Table(Callee& measured, const Linearisation& claimed, const Scales& scales)
-    : callee(measured),
-      scales_(scales),
-      longest_(longest_scales(measured)),
-      cells_(measured.rows() * measured.columns()) {
+    : callee(measured), scales_(scales), cells_(measured.rows() * measured.columns()) {
   for (const Partial& partial : claimed.partials) cell(partial.row, partial.column).got += partial.value;
 }
 
@@ -57,37 +55,6 @@ void Table::measure(View& view, const CheckOptions& options) {
   }
 }
 
-/// A small-angle branch drops, or cancellation spoils, an entry only around this point. A term that is wrong
-/// stays wrong.
-bool Table::is_right_nearby(Index row, Index column, double gap) {
-  const DType precision = callee.precision();
-  for (const std::uint64_t seed : {1, 2, 3}) {
-    // The function's own noise near such a branch can shorten the units.
-    const Scales& scales = seed == 1 ? scales_ : longest_;
-    const std::vector<double> point = scales.nearby(callee, seed);
-    const std::optional<Linearisation> there = callee.linearise_near(point);
-    std::array<std::vector<double>, 2> ends{point, point};
-    for (const int side : {0, 1})
-      ends[side][column] =
-          round_to(point[column] + (1 - 2 * side) * model::glance_step(precision) * scales.of_columns[column],
-                   precision);
-    const auto up = callee.values_near(ends[0]);
-    const auto down = callee.values_near(ends[1]);
-    if (!there || !up || !down) continue;
-    double got = 0;
-    for (const Partial& partial : there->partials)
-      got += partial.row == row && partial.column == column ? partial.value : 0;
-    const double distance = ends[0][column] - ends[1][column];
-    const double slope = ((*up)[row] - (*down)[row]) / distance;
-    const double error =
-        std::abs(got - slope) + model::noise_margin * scales.eps * std::abs((*up)[row]) / distance;
-    const bool has_grown = gap * numbers::sway_step <= model::bias(precision) * std::abs(slope);
-    if (error <= std::max(gap / 4, has_grown ? numbers::right_share(precision) * std::abs(slope) : 0))
-      return true;
-  }
-  return false;
-}
-
 Assessment Table::excuse(double tolerance) {
   const auto in_units = [&](Index row, Index column, double value) {
     return std::abs(value) * scales_.of_columns[column] / scales_.of_rows[row];
@@ -101,11 +68,15 @@ Assessment Table::excuse(double tolerance) {
       of_columns[column] = std::max(of_columns[column], size);
     }
   }
-  const auto is_negligible = [&](Index row, Index column, double gap) {
-    return in_units(row, column, gap) <=
-               model::bias(callee.precision()) * std::min(of_rows[row], of_columns[column]) &&
-           (gap <= numbers::faint_entry_share * std::abs(at(row, column).expected) ||
-            is_right_nearby(row, column, gap));
+  SecondOpinion other(callee, scales_);
+  const auto is_negligible = [&](Index row, Index column, const Cell& entry) {
+    const double gap = entry.gap();
+    const double share = in_units(row, column, gap) / std::min(of_rows[row], of_columns[column]);
+    if (share <= numbers::hidden_term_share && other.is_right_at_long_steps(row, column, entry.got, gap))
+      return true;
+    return share <= model::bias(callee.precision()) &&
+           (gap <= numbers::faint_entry_share * std::abs(entry.expected) ||
+            other.is_right_nearby(row, column, gap));
   };
 
   Assessment result;
@@ -128,9 +99,9 @@ Assessment Table::excuse(double tolerance) {
                         "tell by how much",
                         callee.noun(), column - block.offset, block.name));
       if (entry.gap() == 0 || !std::isfinite(entry.gap() + entry.bound)) continue;
-      entry.is_excused = entry.is_excused || entry.gap() <= allowed + (tolerance > 0 ? entry.bound : 0) ||
-                         (entry.gap() > entry.bound / (2 * model::conviction_margin) &&
-                          is_negligible(row, column, entry.gap()));
+      entry.is_excused =
+          entry.is_excused || entry.gap() <= allowed + (tolerance > 0 ? entry.bound : 0) ||
+          (entry.gap() > entry.bound / (2 * model::conviction_margin) && is_negligible(row, column, entry));
       if (entry.is_excused && entry.gap() > entry.bound) worst = std::max(worst, entry.gap() / largest);
     }
     if (worst > 0)

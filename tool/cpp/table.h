@@ -36,10 +36,8 @@ class Table {
  private:
   Cell& cell(Index row, Index column) { return cells_[row * callee.columns() + column]; }
   void turn_along_domain(const Case& shown, int place, const View& view);
-  bool is_right_nearby(Index row, Index column, double gap);
 
   const Scales& scales_;
-  Scales longest_;
   std::vector<Cell> cells_;
 };
 

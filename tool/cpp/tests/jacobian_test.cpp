@@ -176,6 +176,15 @@ TEST(Jacobian, WhatRoundingLeavesOfACancellationIsNoSlope) {
   }
 }
 
+TEST(Jacobian, ATermThatIsRoundedAwayNearZeroIsStillThere) {
+  for (const double sign : {1, -1}) {
+    const auto f = [](double a) { return (1 + std::sin(a) + (1 - std::cos(a))) - 1; };
+    const auto slope = [&](double a) { return std::cos(a) + sign * std::sin(a); };
+    for (const double angle : {1e-6, 3e-6, 1e-5})
+      EXPECT_EQ(gradcheck::check_gradient(f, slope, angle).verdict(), sign > 0 ? "pass" : "fail") << angle;
+  }
+}
+
 TEST(Jacobian, AnOutputMayUnderflow) {
   for (int step = 0; step < 30; ++step) {
     const auto tail = [](std::span<const float> x) { return x[0] * std::exp(-x[1]); };
