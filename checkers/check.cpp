@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "checkers/case/family/size_expression.h"
 #include "checkers/function/on_target.h"
 #include "checkers/function/without_outputs.h"
@@ -18,6 +20,7 @@ constexpr std::array layers{
     check_forward,              // It runs, and agrees with the reference
     check_expected_outputs,     // and with the spec.
     check_constant_outputs,     // Outputs that have no gradient are set aside.
+    check_declared_values,      // The others are numbers wherever the spec says that they are.
     check_given_dy,             // There is something to differentiate, and the spec's dy goes through.
     check_presence,             // The backward pass runs, gives the right shapes, and is repeatable.
     check_values,               // The gradient is the derivative,
@@ -37,12 +40,50 @@ constexpr std::array layers{
     check_second_order,
 };
 constexpr std::array layers_of_a_bad_input{check_bad_input};
+constexpr std::array layers_for_crashes{check_survival};
+
+std::span<const Layer> layers_for(const Case& checked) {
+  if (checked.crashes_only) return layers_for_crashes;
+  if (checked.expect.error || (!checked.has_reference() && checked.broken_index_rule()))
+    return layers_of_a_bad_input;
+  return layers;
+}
+
+/// What a reader of a native kernel's failure would not guess.
+void explain_kernels_failure(const Case& checked, const TargetInfo& info, Assessment& result) {
+  constexpr Index readable = 12;
+  if (result.findings.empty() || !info.standalone_backward) return;
+  if (checked.has_reference() && info.runs_users_op(checked))
+    result.add_note(fmt::format(
+        "the kernel is held to the catalogue's op of its name, {}; if it means something else, rename it",
+        checked.nodes.back().reference->signature.text));
+  if (!costs_a_worker(result.findings[0].kind)) return;
+  if (const auto broken = checked.broken_index_rule())
+    result.add_note(describe(broken->second, checked.input_names[broken->first],
+                             checked.inputs[broken->first], checked.index_rules.at(broken->first)));
+  for (const int i : checked.float_inputs()) {
+    const std::span<const double> values = checked.inputs[i].floats();
+    const Index odd =
+        std::ranges::find_if_not(values, [](double v) { return std::isfinite(v); }) - values.begin();
+    if (checked.element_count() <= readable) {
+      result.add_note(fmt::format("{} = [{:.6g}]", checked.input_names[i], fmt::join(values, ", ")));
+    } else if (odd < std::ssize(values)) {
+      result.add_note(fmt::format("{}{} = {}", checked.input_names[i],
+                                  bracketed(checked.inputs[i].shape().coordinates(odd)), values[odd]));
+    }
+  }
+}
 
 /// Fits the case to the target and loads it there.
 Assessment prepare(Session& session, Case& checked, Loaded& loaded) {
   const TargetInfo& info = session.info();
   if (std::optional<std::string> reason = adapt_to_target(checked, info))
     return {.unsupported = std::move(*reason)};
+  const std::string wide = checked.nodes[0].op + std::string(wide_suffix);
+  if (info.ops.contains(wide) && checked.is_single_op() && !checked.has_reference() &&
+      checked.precision() != DType::float64 && checked.reference_op.empty() && checked.surrogate_op.empty() &&
+      !checked.broken_index_rule())
+    checked.reference_op = wide;
   Assessment result{.notes = checked.notes};
   if (!info.has_layouts && !checked.layouts.all_contiguous())
     result.add_note("the target has no views, so the layouts were not applied");
@@ -125,8 +166,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   CaseCheck state(session, checked, options, loaded.accuracy);
   state.not_run = skip_ways_not_offered(checked, target.info(), options);
   Assessment& result = state.so_far = std::move(prepared);
-  using Layers = std::span<const Layer>;
-  for (const Layer layer : checked.expect.error ? Layers(layers_of_a_bad_input) : Layers(layers)) {
+  for (const Layer layer : layers_for(checked)) {
     if (!result.ends_the_check() && !state.cleared.contains(layer))
       result.absorb(attempt([&] { return layer(state); }));
   }
@@ -137,6 +177,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
   if (session.sporadic) result.findings.push_back(*session.sporadic);
   if (session.mutation) result.absorb(assess(*session.mutation));
   add_closing_notes(state, result);
+  explain_kernels_failure(checked, target.info(), result);
   for (Finding& finding : result.findings) {
     if (checked.inputs.size() > inputs_given && finding.witness && !finding.witness->variant)
       finding.witness->variant = std::make_shared<Case>(checked);
@@ -144,8 +185,9 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
 
   Outcome outcome = outcome_of(checked, std::move(result), loaded);
   outcome.ways = state.ways_run;
-  outcome.is_empty = !checked.expect.error &&
-                     std::ranges::none_of(checked.wrt, [&](int i) { return checked.inputs[i].size() > 0; });
+  outcome.is_empty = checked.crashes_only ||
+                     (!checked.expect.error &&
+                      std::ranges::none_of(checked.wrt, [&](int i) { return checked.inputs[i].size() > 0; }));
   outcome.bad_index = checked.input_with_bad_index();
   outcome.was_refused = state.was_refused;
   outcome.has_gradient = !std::ranges::all_of(state.base.claims, &Claim::is_zero);

@@ -93,14 +93,15 @@ enum class Mistake {
   circumstance,  ///< The gradient is wrong only in one way of calling it.
   tail_tile,
   narrow_sum,
-  narrow_range  ///< An intermediate overflows or underflows.
+  narrow_range,     ///< An intermediate overflows or underflows.
+  undefined_inside  ///< A NaN for inputs that the spec allows.
 };
-constexpr std::array<std::string_view, 19> mistake_names{
+constexpr std::array<std::string_view, 20> mistake_names{
     "all_zeros",         "dy_ignored",          "not_linear",        "output_ignored",
     "attribute_ignored", "not_summed",          "repeats_overwrite", "sign",
     "constant_factor",   "transposed",          "shifted",           "confined",
     "straight_through",  "invalid_subgradient", "conjugate",         "circumstance",
-    "tail_tile",         "narrow_sum",          "narrow_range"};
+    "tail_tile",         "narrow_sum",          "narrow_range",      "undefined_inside"};
 
 struct Finding {
   FindingKind kind = FindingKind::wrong_gradient;
@@ -152,7 +153,7 @@ struct Outcome {
   std::vector<std::string> wrt;
   Ways ways;                  ///< The optional ones that were run.
   bool has_gradient = false;  ///< One that is not all zeros.
-  bool is_empty = false;      ///< The differentiated inputs have no element.
+  bool is_empty = false;      ///< No value was verified, as where the differentiated inputs have no element.
   std::string bad_index;      ///< The input that holds one on purpose.
   bool was_refused = false;
   /// The run was stopped while a failure was being followed up.

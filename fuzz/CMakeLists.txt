@@ -8,7 +8,7 @@ gradcheck_unit_test(shrink_test gradcheck_fuzz)
 # All that a user links with their kernels, in one archive. It is not instrumented, so that only their
 # own code steers the fuzzer, and any compiler can build it.
 gradcheck_part(harness_choices warm harness/choices.cpp)
-gradcheck_part(harness_kernels cold harness/kernels.cpp harness/family_choices.cpp harness/input_history.cpp)
+gradcheck_part(harness_kernels tepid harness/kernels.cpp harness/gradient_budget.cpp harness/family_choices.cpp harness/input_history.cpp)
 gradcheck_library(gradcheck_harness harness_kernels harness_choices checkers_function checkers_values
                   checkers_route checkers_layers checkers_process checkers_parsers
                   ops_plumbing ops_kernels ops_families)

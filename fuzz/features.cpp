@@ -123,7 +123,8 @@ Features features_of(const Case& described) {
                             [&](const Tensor& t) { return batch(t) != batch(described.inputs[0]); }))
       features.insert(Trait::broadcast);
   }
-  if (described.expect.error) features.insert(Trait::bad_index);
+  if (described.crashes_only && !described.far) features.insert(Trait::extreme);
+  if (described.expect.error || described.broken_index_rule()) features.insert(Trait::bad_index);
   if (described.nodes.size() > 1) features.insert(Trait::graph);
   if (!described.layouts.all_contiguous()) features.insert(Trait::layout);
   return features;

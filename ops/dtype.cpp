@@ -18,13 +18,17 @@ struct Format {
   int max_exponent;
 };
 
-constexpr std::array<Format, 7> formats{{{"float64", 8, 52, 1023},
-                                         {"float32", 4, 23, 127},
-                                         {"float16", 2, 10, 15},
-                                         {"bfloat16", 2, 7, 127},
-                                         {"int32", 4, 0, 0},
-                                         {"int64", 8, 0, 0},
-                                         {"bool", 1, 0, 0}}};
+constexpr std::array<Format, 11> formats{{{"float64", 8, 52, 1023},
+                                          {"float32", 4, 23, 127},
+                                          {"float16", 2, 10, 15},
+                                          {"bfloat16", 2, 7, 127},
+                                          {"int32", 4, 0, 0},
+                                          {"int64", 8, 0, 0},
+                                          {"bool", 1, 0, 0},
+                                          {"int8", 1, 0, 0},
+                                          {"uint8", 1, 0, 0},
+                                          {"int16", 2, 0, 0},
+                                          {"uint32", 4, 0, 0}}};
 
 const Format& format_of(DType dtype) { return formats[static_cast<std::size_t>(dtype)]; }
 
@@ -92,9 +96,20 @@ double largest_finite(DType dtype) { return std::ldexp(2 - epsilon(dtype), forma
 
 DType less_precise(DType a, DType b) { return std::max(a, b); }
 
+std::pair<std::int64_t, std::int64_t> limits_of(DType dtype) {
+  switch (dtype) {
+    case DType::boolean: return {0, 1};
+    case DType::int8: return {INT8_MIN, INT8_MAX};
+    case DType::uint8: return {0, UINT8_MAX};
+    case DType::int16: return {INT16_MIN, INT16_MAX};
+    case DType::int32: return {INT32_MIN, INT32_MAX};
+    case DType::uint32: return {0, UINT32_MAX};
+    default: return {INT64_MIN, INT64_MAX};
+  }
+}
+
 bool fits(std::int64_t value, DType dtype) {
-  if (dtype == DType::boolean) return value == 0 || value == 1;
-  return dtype != DType::int32 || std::in_range<std::int32_t>(value);
+  return value >= limits_of(dtype).first && value <= limits_of(dtype).second;
 }
 
 double round_to(double value, DType dtype) {

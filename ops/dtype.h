@@ -5,16 +5,29 @@
 #include <limits>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 namespace gradcheck {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// Float types come first, widest first.
-enum class DType : std::uint8_t { float64, float32, float16, bfloat16, int32, int64, boolean };
+/// Float types come first, widest first. A plugin's dtype bits follow this order.
+enum class DType : std::uint8_t {
+  float64,
+  float32,
+  float16,
+  bfloat16,
+  int32,
+  int64,
+  boolean,
+  int8,
+  uint8,
+  int16,
+  uint32
+};
 
 constexpr bool is_float(DType dtype) { return dtype <= DType::bfloat16; }
-constexpr bool is_integer(DType dtype) { return dtype == DType::int32 || dtype == DType::int64; }
+constexpr bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::boolean; }
 
 std::string_view name_of(DType dtype);
 /// Also knows the spellings of frameworks, such as `f32`, `double` and `torch.long`.
@@ -29,6 +42,8 @@ double epsilon(DType dtype);
 double smallest_normal(DType dtype);
 double largest_finite(DType dtype);
 DType less_precise(DType a, DType b);
+/// The lowest and the highest value of a dtype that is no float.
+std::pair<std::int64_t, std::int64_t> limits_of(DType dtype);
 bool fits(std::int64_t value, DType dtype);
 
 /// The nearest value of a float dtype, ties to even.

@@ -99,7 +99,7 @@ Tensor generate_indices(const Tensor& placeholder, const ValueRule& rule, ValueS
   const Shape& bounds = *rule.bounds;
   const int depth = bounds.rank();
   if (depth == 0) return tensor;
-  const Index most = placeholder.dtype() == DType::int32 ? INT32_MAX : INT64_MAX;
+  const Index most = limits_of(placeholder.dtype()).second;
   for (Index i = 0; i < tensor.size(); ++i) {
     values[i] = draw.below(std::min(most, bounds[static_cast<int>(i % depth)]));
   }

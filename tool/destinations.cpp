@@ -51,7 +51,7 @@ void collect_tensor_files(const Json& json, bool is_file, std::vector<std::strin
 
 std::vector<std::string> files_on_the_command_line(const Settings& settings) {
   std::vector<std::string> files{settings.baseline};
-  std::vector<std::string> words{settings.python, settings.node};
+  std::vector<std::string> words{settings.python, settings.node, settings.wide};
   for (const std::string& path : settings.command == "ops" ? std::vector<std::string>() : settings.paths)
     (settings.command == "watch" ? words : files).push_back(path == "-" ? "/dev/stdin" : path);
   if (const std::size_t colon = settings.target.find(':'); colon != std::string::npos) {

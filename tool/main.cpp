@@ -42,9 +42,9 @@ int run_command(const Settings& settings) {
 int main(int argc, char** argv) try {
   using namespace gradcheck;
   set_up_process();
-  if (argc == 3 && argv[1] == plugin_worker_argument) {
+  if (argc == 4 && argv[1] == plugin_worker_argument) {
     set_element_limit(UINT32_MAX);  // The tool has applied its own limit to the case.
-    return run_plugin_worker(argv[2]);
+    return run_plugin_worker(argv[2], argv[3]);
   }
   Settings settings;
   const std::optional<int> done = parse_command_line(argc, argv, settings);

@@ -6,6 +6,7 @@
 #include "checkers/io/files.h"
 #include "tool/destinations.h"
 #include "tool/report/baseline.h"
+#include "tool/report/escape.h"
 #include "tool/terminal.h"
 
 namespace gradcheck {
@@ -77,6 +78,7 @@ int publish(Report report, const Settings& settings) {
     baseline.compare(report);
   }
   for (const InputError& error : report.errors) print_error(error.located());
+  for (const std::string& note : report.notes) fmt::print(stderr, "gradcheck: note: {}\n", printable(note));
   emit(render(report, settings), settings);
   if (goes_to_file(settings)) print(render_text(report, {wants_colour(STDOUT_FILENO), settings.verbose}));
   if (settings.format == Format::github) append_step_summary(report);

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <filesystem>
 
+#include "checkers/case/family/far_members.h"
 #include "checkers/case/generator.h"
 #include "checkers/case/spellings.h"
 #include "tool/destinations.h"
@@ -107,7 +108,9 @@ std::uint64_t hash_of_run(const Settings& settings) {
                         !settings.target.starts_with("caller:");
   const std::string file =
       has_file ? std::filesystem::path(settings.target.substr(colon + 1)).filename() : "";
-  return stable_hash(file + (settings.bad_indices ? " with bad indices" : ""), hash_of(settings));
+  return stable_hash(file + (settings.bad_indices ? " with bad indices" : "") +
+                         (settings.wide.empty() ? "" : " with a wide build"),
+                     hash_of(settings));
 }
 
 Selection::Selection(const Settings& settings, Targets& targets)
@@ -222,6 +225,8 @@ void Selection::add_members(const Spec& spec, const std::vector<std::string>& pa
   try {
     const auto family = std::make_shared<const CaseFamily>(spec, read_options_);
     require_known_ops(family->example(), targets_.info());
+    if (const std::string left_out = part_left_out(*family, element_limit(), false); !left_out.empty())
+      notes.push_back(fmt::format("{}: {}", spec.name, left_out));
     const auto is_offered = [&](const Node& node) { return targets_.info().ops.contains(node.op); };
     for (const Index number : numbers) {
       found.push_back(

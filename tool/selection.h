@@ -26,6 +26,7 @@ class Selection {
 
   std::vector<Job> jobs;  ///< Of this shard.
   std::vector<InputError> errors;
+  std::vector<std::string> notes;
   Index total = 0;  ///< In all shards.
   std::string run_id;
 

@@ -52,6 +52,7 @@ std::optional<Launch> launch_for(const Settings& settings) {
     throw TargetUnavailable(
         fmt::format("it needs {} after a colon", name == "exec" ? "a command" : "a file"));
   }
+  if (!settings.wide.empty() && name != "plugin") throw TargetUnavailable("--wide is for a plugin");
   if (is_python) return python_launch(settings, name, argument);
   if (settings.device != "cpu")
     throw TargetUnavailable("it has no GPU; --device cuda is for torch, jax, tensorflow and mlx");
@@ -69,7 +70,8 @@ std::optional<Launch> launch_for(const Settings& settings) {
                   .caller = std::stoi(argument),
                   .callers_memory = comma == std::string::npos ? -1 : std::stoi(argument.substr(comma + 1))};
   }
-  if (name == "plugin") return Launch{{"/proc/self/exe", std::string(plugin_worker_argument), argument}};
+  if (name == "plugin")
+    return Launch{{"/proc/self/exe", std::string(plugin_worker_argument), argument, settings.wide}};
   if (name == "exec") {
     // A path with spaces in it is one word.
     std::error_code missing;

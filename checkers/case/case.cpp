@@ -98,11 +98,12 @@ std::vector<int> Case::float_inputs() const {
 }
 
 std::optional<std::pair<int, Violation>> Case::broken_index_rule() const {
+  std::optional<std::pair<int, Violation>> found;
   for (const auto& rule : index_rules) {
-    if (const std::optional<Violation> violation = find_violation(inputs[rule.first], rule.second))
-      return std::pair(rule.first, *violation);
+    const std::optional<Violation> violation = find_violation(inputs[rule.first], rule.second);
+    if (violation && (!found || found->second.leaves_rows_out)) found = {rule.first, *violation};
   }
-  return std::nullopt;
+  return found;
 }
 
 std::string Case::input_with_bad_index() const {
@@ -110,6 +111,30 @@ std::string Case::input_with_bad_index() const {
   if (const auto broken = broken_index_rule()) return input_names[broken->first];
   const auto first = std::ranges::find_if(inputs, is_integer, &Tensor::dtype);
   return first == inputs.end() ? "attrs" : input_names[first - inputs.begin()];
+}
+
+bool Case::holds_last_rows() const {
+  constexpr double most_elements = 0x1p38;  // Of the address space that a process has.
+  const auto place = [&](const std::string& name) {
+    return static_cast<int>(std::ranges::find(input_names, name) - input_names.begin());
+  };
+  std::set<Index> held;
+  for (const std::string& name : far->tables) {
+    if (place(name) == std::ssize(inputs) || inputs[place(name)].rank() == 0 ||
+        inputs[place(name)].size() == 0)
+      return false;
+    const Shape& shape = inputs[place(name)].shape();
+    if (static_cast<double>(shape.size(1, shape.rank())) * static_cast<double>(far->rows) > most_elements)
+      return false;
+    held.insert(shape[0]);
+  }
+  return held.size() == 1 && *held.begin() < far->rows && is_single_op() && !has_reference() &&
+         std::ranges::all_of(far->indices, [&](const std::string& name) {
+           if (place(name) == std::ssize(inputs)) return false;
+           const Tensor& values = inputs[place(name)];
+           return is_integer(values.dtype()) && fits(far->rows - 1, values.dtype()) &&
+                  !find_violation(values, {.size = *held.begin()});
+         });
 }
 
 DType Case::precision() const {
@@ -142,6 +167,7 @@ std::string describe(const Case& checked) {
                         describe(checked.inputs[i], checked.traits_of(i)));
   }
   const char* separator = "; ";
+  if (checked.far) text += fmt::format("; as the last rows of {}", checked.far->rows);
   for (const auto& attribute : checked.nodes[0].attributes) {
     if (checked.nodes.size() > 1) break;
     text +=

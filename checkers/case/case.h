@@ -60,6 +60,13 @@ struct Membership {
   bool is_guess = false;
 };
 
+/// The case's tables are the last rows of far longer ones, of which a native kernel gets the address space.
+struct FarRows {
+  Index rows = 0;
+  std::vector<std::string> tables = {};
+  std::vector<std::string> indices = {};  ///< They count from the first row that is held.
+};
+
 struct Case;
 
 /// A case that runs before another, in the same process.
@@ -85,6 +92,9 @@ struct Case {
   Layouts layouts;
   Expectation expect;
   bool numeric = true;
+  /// Only a crash, a hang or a stray access fails.
+  bool crashes_only = false;
+  std::optional<FarRows> far;
   int order = 1;
   /// The inputs, or "dy", that the op overwrites on purpose.
   std::set<std::string> overwrites;
@@ -135,6 +145,8 @@ struct Case {
   [[nodiscard]] std::optional<std::pair<int, Violation>> broken_index_rule() const;
   /// The name of the input that holds a bad index on purpose, if one does.
   [[nodiscard]] std::string input_with_bad_index() const;
+  /// Whether the inputs are what `far` says.
+  [[nodiscard]] bool holds_last_rows() const;
   /// The least precise dtype among the float inputs.
   [[nodiscard]] DType precision() const;
 };

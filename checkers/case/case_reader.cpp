@@ -32,7 +32,7 @@ class CaseReader {
     static const std::vector<std::string_view> keys = [] {
       std::vector<std::string_view> all = spec_option_names();
       all.insert(all.begin(), {"name", "note", "op", "inputs", "attrs", "graph", "dims", "member_of", "after",
-                               "probes", "sweep", "$schema"});
+                               "probes", "last_rows", "sweep", "$schema"});
       return all;
     }();
     json_.allow_only(keys, "");
@@ -54,6 +54,7 @@ class CaseReader {
     fill_and_validate();
     check_index_rules();
     if (const Json* origin = json_.given("member_of")) read_membership(*origin);
+    if (const Json* far = json_.given("last_rows")) read_far_rows(*far);
     if (const Json* probes = json_.given("probes")) case_.probes = probes->integer("probes");
     if (const Json* after = json_.given("after")) read_earlier_cases(*after);
     return std::move(case_);
@@ -392,12 +393,29 @@ class CaseReader {
       const Tensor& values = case_.inputs[input];
       if (case_.expect.error || obeys(values, rule)) continue;
       const std::optional<Violation> violation = find_violation(values, rule);
+      if (violation && violation->leaves_rows_out && !case_.has_reference()) continue;
       inputs_[input].second.fail(
           "inputs." + inputs_[input].first,
-          violation ? describe(*violation, inputs_[input].first, values, rule) +
-                          R"(; for a bad index on purpose, add "expect": {"error": "index_out_of_range"})"
-                    : fmt::format("the first offset must be 0, and the last {}", rule.size));
+          violation && !violation->leaves_rows_out
+              ? describe(*violation, inputs_[input].first, values, rule) +
+                    R"(; for a bad index on purpose, add "expect": {"error": "index_out_of_range"})"
+              : fmt::format("the first offset must be 0, and the last {}", rule.size));
     }
+  }
+
+  void read_far_rows(const Json& json) {
+    json.allow_only({"of", "tables", "indices"}, "last_rows");
+    FarRows& far = case_.far.emplace();
+    far.rows = json.at("of", "last_rows").integer("last_rows.of");
+    for (const auto& [key, names] : {std::pair("tables", &far.tables), {"indices", &far.indices}}) {
+      for (const Json& name : json.at(key, "last_rows").one_or_more("last_rows"))
+        names->push_back(case_.input_names[input_named(name.text("last_rows"), name, "last_rows")]);
+    }
+    if (!case_.holds_last_rows())
+      json.fail("last_rows",
+                "the tables need one number of rows, below \"of\", and the indices must be valid ones into "
+                "them whose dtype can count that far");
+    case_.crashes_only = true;
   }
 
   void read_earlier_cases(const Json& list) {

@@ -102,8 +102,12 @@ JsonOut json_spec(const Case& written) {
     const std::size_t i = written.is_single_op() ? written.nodes[0].arguments[k].slot : k;
     json["inputs"][written.input_names[i]] = json_tensor(written.inputs[i], written.layouts.of_input(i));
     put_traits(written.traits_of(i), written.inputs[i], json["inputs"][written.input_names[i]]);
-    if (const auto rule = written.index_rules.find(static_cast<int>(i)); rule != written.index_rules.end())
-      json["inputs"][written.input_names[i]][rule->second.key()] = rule->second.size;
+    if (const auto rule = written.index_rules.find(static_cast<int>(i)); rule != written.index_rules.end()) {
+      JsonOut& tensor = json["inputs"][written.input_names[i]];
+      tensor[rule->second.key()] = rule->second.size;
+      for (const IndexPolicy policy : rule->second.policies)
+        tensor["on_bad_index"].push_back(index_policy_names[static_cast<std::size_t>(policy)]);
+    }
   }
   if (written.is_single_op()) put_attributes(written.nodes[0], json);
   if (written.wrt != written.float_inputs() || (written.is_wrt_given && !written.has_reference())) {
@@ -123,6 +127,9 @@ JsonOut json_spec(const Case& written) {
       json[std::string(option.name)] = std::move(value);
   }
   if (written.membership) json["member_of"] = json_membership(*written.membership);
+  if (written.far)
+    json["last_rows"] = {
+        {"of", written.far->rows}, {"tables", written.far->tables}, {"indices", written.far->indices}};
   if (written.probes) json["probes"] = static_cast<Index>(*written.probes);
   for (const Earlier& earlier : written.after) json["after"].push_back(json_spec(*earlier.ran));
   return json;

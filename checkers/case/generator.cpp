@@ -62,7 +62,8 @@ bool spoil_index(Tensor& indices, const ValueRule& rule, Draw& draw) {
 bool spoil_declared_index(Case& spoiled, Draw& draw) {
   std::vector<int> candidates;
   for (const auto& rule : spoiled.index_rules) {
-    if (spoiled.inputs[rule.first].size() > 0) candidates.push_back(rule.first);
+    if (spoiled.inputs[rule.first].size() > 0 && rule.second.takes_bad_values())
+      candidates.push_back(rule.first);
   }
   if (candidates.empty()) return false;
   const int input = candidates[draw.below(std::ssize(candidates))];
@@ -145,7 +146,8 @@ bool plant_bad_index(Case& spoiled, Draw& draw) {
   const ValueRules rules = input_rules(spoiled);
   std::vector<int> candidates;
   for (int i = 0; i < std::ssize(rules); ++i) {
-    if (rules[i].bounds && rules[i].bounds->rank() > 0 && spoiled.inputs[i].size() > 0)
+    if (rules[i].bounds && rules[i].bounds->rank() > 0 && spoiled.inputs[i].size() > 0 &&
+        (!spoiled.index_rules.contains(i) || spoiled.index_rules.at(i).takes_bad_values()))
       candidates.push_back(i);
   }
   if (candidates.empty() && !spoiled.has_reference()) {

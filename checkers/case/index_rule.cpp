@@ -84,6 +84,11 @@ std::optional<Violation> find_violation(const Tensor& values, const IndexRule& r
   for (Index i = 1; rule.is_offsets() && i < std::ssize(all); ++i) {
     if (i % values.shape().last() > 0 && all[i] < all[i - 1]) return Violation{i, all[i], true};
   }
+  const Index length = values.rank() > 0 ? values.shape().last() : 1;
+  for (Index at = 0; rule.is_offsets() && at < std::ssize(all); at += length) {
+    const Index end = all[at] != 0 ? at : at + length - 1;
+    if (all[at] != 0 || all[end] != rule.size) return Violation{end, all[end], false, true};
+  }
   return std::nullopt;
 }
 
@@ -92,6 +97,7 @@ std::string describe(const Violation& violation, std::string_view name, const Te
   const std::string entry = fmt::format(
       "{}{} = {}", name, values.rank() > 0 ? bracketed(values.shape().coordinates(violation.position)) : "",
       violation.value);
+  if (violation.leaves_rows_out) return fmt::format("{} leaves some of the {} rows out", entry, rule.size);
   if (violation.falls)
     return fmt::format("{} falls below the offset before it, {}", entry,
                        values.integers()[violation.position - 1]);
@@ -99,12 +105,7 @@ std::string describe(const Violation& violation, std::string_view name, const Te
 }
 
 bool obeys(const Tensor& values, const IndexRule& rule) {
-  if (!rule.admits(values.shape()) || find_violation(values, rule)) return false;
-  for (Index at = 0; rule.is_offsets() && at < values.size(); at += values.shape().last()) {
-    if (values.integers()[at] != 0 || values.integers()[at + values.shape().last() - 1] != rule.size)
-      return false;
-  }
-  return true;
+  return rule.admits(values.shape()) && !find_violation(values, rule);
 }
 
 Tensor draw_valid(const Tensor& placeholder, const IndexRule& rule, Draw& draw) {
@@ -112,7 +113,7 @@ Tensor draw_valid(const Tensor& placeholder, const IndexRule& rule, Draw& draw) 
   if (rule.is_offsets()) {
     for_each_offset_row(values, [&](std::span<Index> row) { draw_offset_row(row, rule.size, draw); });
   } else if (values.size() > 0) {
-    draw_index_values(values.writable_integers(), rule.size, draw);
+    draw_index_values(values.writable_integers(), rule.highest_in(values.dtype()) + 1, draw);
   }
   return values;
 }
@@ -132,6 +133,7 @@ bool spoil_one(Tensor& values, const IndexRule& rule, Draw& draw) {
   bad.insert(bad.end(), {value + wraps_in_16_bits, value + wraps_in_32_bits, value - wraps_in_32_bits,
                          INT64_MAX, INT64_MIN});
   std::erase_if(bad, [&](Index v) { return (v >= 0 && v < past) || !fits(v, values.dtype()); });
+  if (bad.empty()) return false;
   value = bad[draw.below(std::ssize(bad))];
   return true;
 }
@@ -139,8 +141,8 @@ bool spoil_one(Tensor& values, const IndexRule& rule, Draw& draw) {
 Tensor repaired(const Tensor& values, const IndexRule& rule, IndexMode mode) {
   Tensor result = values.copy();
   for (Index& value : result.writable_integers()) {
-    if (mode == IndexMode::wrap && value < 0) value += rule.size;
-    value = std::max<Index>(std::min(value, rule.highest()), 0);
+    if (mode == IndexMode::wrap && rule.size > 0) value = (value % rule.size + rule.size) % rule.size;
+    value = std::max<Index>(std::min(value, rule.highest_in(values.dtype())), 0);
   }
   if (rule.is_offsets())
     for_each_offset_row(result, [&](std::span<Index> row) { pin_offsets(row, rule.size); });
@@ -159,6 +161,13 @@ Tensor refitted(const Tensor& values, const IndexRule& rule, Index new_size, boo
     }
   }
   if (!rule.is_offsets()) return result;
+  if (const std::optional<Violation> violation = find_violation(values, rule);
+      violation && violation->leaves_rows_out) {
+    const bool stops_short = violation->position % values.shape().last() > 0;
+    for (Index& value : result.writable_integers())
+      value = std::max<Index>(std::min(value, new_size - static_cast<Index>(stops_short)), 0);
+    return result;
+  }
   for_each_offset_row(result, [&](std::span<Index> row) {
     const auto is_inside = [&](Index value) { return value >= 0 && value <= new_size; };
     if (is_inside(row.back())) row.back() = new_size;

@@ -95,6 +95,10 @@ constexpr Option::Key numeric_key{
     [](const Json& value, std::string_view key, Case& read) { read.numeric = value.flag(key); },
     [](const Case& written) { return written.numeric ? JsonOut() : JsonOut(false); }};
 
+constexpr Option::Key crashes_only_key{
+    [](const Json& value, std::string_view key, Case& read) { read.crashes_only = value.flag(key); },
+    [](const Case& written) { return written.crashes_only ? JsonOut(true) : JsonOut(); }};
+
 constexpr std::array option_rows{
     Option{.name = "target",
            .effect = Option::Effect::place,
@@ -110,6 +114,10 @@ constexpr std::array option_rows{
            .effect = Option::Effect::place,
            .flag = {"EXE", "The Node.js to run (default node)", accept_text<&RunOptions::node>,
                     text_given<&RunOptions::node>}},
+    Option{.name = "wide",
+           .effect = Option::Effect::place,
+           .flag = {"LIB.so", "A float64 build of a plugin's source, as the oracle for its float32 kernels",
+                    accept_text<&RunOptions::wide>, text_given<&RunOptions::wide>}},
     Option{.name = "device",
            .effect = Option::Effect::device,
            .flag = {"cpu|cuda", "For the Python frameworks",
@@ -178,6 +186,7 @@ constexpr std::array option_rows{
     Option{.name = "expect", .key = Option::Key()},
     Option{.name = "overwrites", .key = Option::Key()},
     Option{.name = "numeric", .key = numeric_key},
+    Option{.name = "crashes_only", .key = crashes_only_key},
     Option{.name = "accuracy", .key = share_key<&Case::accuracy>},
     Option{.name = "tolerance", .key = share_key<&Case::tolerance>},
     Option{.name = "reference", .key = op_key<&Case::reference_op>},

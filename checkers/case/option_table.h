@@ -16,6 +16,7 @@ struct RunOptions {
   std::string python = "python3";
   std::string node = "node";
   std::string device = "cpu";
+  std::string wide;
   CheckOptions options;
   std::optional<double> timeout;
   std::optional<DType> dtype;

@@ -96,14 +96,18 @@ Index sweep_size(const Json& sweep) {
   return count;
 }
 
-void add_case(const Json& source, const std::shared_ptr<const std::string>& file, SpecList& list) {
+/// It stands for all the cases of its sweep, whose number is its `combination` until they are made.
+void add_source(const Json& source, const std::shared_ptr<const std::string>& file,
+                std::vector<Spec>& sources) {
   if (!source.is_object()) source.fail("", R"(a case is an object with an "op" or a "graph")");
-  const std::string name = base_name(source);
   const Json* const sweep = source.find("sweep");
-  const Index count = sweep != nullptr ? sweep_size(*sweep) : 1;
-  if (list.specs.size() + count > max_run_cases)
-    source.fail("", fmt::format("the run is over the limit of {} cases", max_run_cases));
-  for (Index combination = 0; combination < count; ++combination) {
+  sources.push_back({base_name(source), file, source, sweep != nullptr ? sweep_size(*sweep) : 1});
+}
+
+void add_cases(const Spec& unswept, SpecList& list) {
+  const std::string& name = unswept.name;
+  const Json* const sweep = unswept.source.find("sweep");
+  for (Index combination = 0; combination < unswept.combination; ++combination) {
     throw_if_interrupted();
     std::string choices;
     if (sweep != nullptr) {
@@ -115,9 +119,50 @@ void add_case(const Json& source, const std::shared_ptr<const std::string>& file
         choices += fmt::format("{}{}={}", choices.empty() ? "" : ",", path, text);
       });
     }
-    list.specs.push_back(
-        {choices.empty() ? name : fmt::format("{}[{}]", name, choices), file, source, combination});
+    list.specs.push_back({choices.empty() ? name : fmt::format("{}[{}]", name, choices), unswept.file,
+                          unswept.source, combination});
   }
+}
+
+/// Makes the cases, unless there are too many.
+void add_all(const std::vector<Spec>& sources, SpecList& list) {
+  std::size_t count = list.specs.size();
+  for (const Spec& source : sources) {
+    if ((count += source.combination) <= max_run_cases) continue;
+    list.errors.emplace_back(fmt::format("the run is over the limit of {} cases", max_run_cases),
+                             source.source.line(), "", *source.file);
+    return;
+  }
+  for (const Spec& source : sources) {
+    try {
+      add_cases(source, list);
+    } catch (const InputError& error) {
+      list.errors.push_back(error.in_file(*source.file));
+    }
+  }
+}
+
+void read_sources(std::string bytes, const std::string& file, std::vector<Spec>& sources, SpecList& list) {
+  const auto shared_file = std::make_shared<const std::string>(file);
+  const auto report = [&](const InputError& error) { list.errors.push_back(error.in_file(file)); };
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (const InputError& error) {
+      report(error);
+    }
+  };
+  attempt([&] {
+    for (const Json& value : parse_json_values(std::move(bytes), report)) {
+      const Json* const wrapped = value.find("cases");
+      if (wrapped != nullptr) value.allow_only({"cases", "$schema", "name", "note"}, "");
+      const Json::Array single{value};
+      for (const Json& source :
+           wrapped != nullptr ? wrapped->array("cases") : (value.is_array() ? value.array("") : single)) {
+        attempt([&] { add_source(source, shared_file, sources); });
+      }
+    }
+  });
 }
 
 std::vector<std::string> files_below(const std::string& folder, const std::vector<std::string>& not_specs) {
@@ -159,30 +204,14 @@ std::uint64_t Spec::content_hash() const try {
 }
 
 void add_specs(std::string bytes, const std::string& file, SpecList& list) {
-  const auto shared_file = std::make_shared<const std::string>(file);
-  const auto report = [&](const InputError& error) { list.errors.push_back(error.in_file(file)); };
-  const auto attempt = [&](const auto& action) {
-    try {
-      action();
-    } catch (const InputError& error) {
-      report(error);
-    }
-  };
-  attempt([&] {
-    for (const Json& value : parse_json_values(std::move(bytes), report)) {
-      const Json* const wrapped = value.find("cases");
-      if (wrapped != nullptr) value.allow_only({"cases", "$schema", "name", "note"}, "");
-      const Json::Array single{value};
-      for (const Json& source :
-           wrapped != nullptr ? wrapped->array("cases") : (value.is_array() ? value.array("") : single)) {
-        attempt([&] { add_case(source, shared_file, list); });
-      }
-    }
-  });
+  std::vector<Spec> sources;
+  read_sources(std::move(bytes), file, sources, list);
+  add_all(sources, list);
 }
 
 SpecList load_specs(const std::vector<std::string>& paths, const std::vector<std::string>& not_specs) {
   SpecList list;
+  std::vector<Spec> sources;
   for (const std::string& path : paths) {
     std::vector<std::string> files{path};
     try {
@@ -195,7 +224,7 @@ SpecList load_specs(const std::vector<std::string>& paths, const std::vector<std
     for (const std::string& file : files) {
       list.files.push_back(file);
       try {
-        add_specs(read_file(file), file, list);
+        read_sources(read_file(file), file, sources, list);
       } catch (const InputError& error) {
         list.errors.push_back(error);
       } catch (const std::bad_alloc&) {
@@ -203,6 +232,7 @@ SpecList load_specs(const std::vector<std::string>& paths, const std::vector<std
       }
     }
   }
+  add_all(sources, list);
   return list;
 }
 

@@ -123,6 +123,18 @@ std::optional<IndexRule> read_index_rule(const Json& json, const std::string& ke
     rule = {kind, SizeExpression(*bound, key + "." + word).value(sizes)};
     if (rule->size < 0) bound->fail(key + "." + word, "a size cannot be negative");
   }
+  const Json* const promised = json.given("on_bad_index");
+  if (promised == nullptr) return rule;
+  const std::string own_key = key + ".on_bad_index";
+  if (!rule)
+    promised->fail(own_key, R"(this needs "index_into" or "offsets_into", which say what is out of range)");
+  for (const Json& item : promised->one_or_more(own_key)) {
+    const auto* const found =
+        std::find(index_policy_names.begin() + 1, index_policy_names.end(), item.text(own_key));
+    if (found == index_policy_names.end())
+      item.fail(own_key, "this must be raise, wrap, clamp, drop or undefined");
+    rule->policies.push_back(static_cast<IndexPolicy>(found - index_policy_names.begin()));
+  }
   return rule;
 }
 
@@ -130,8 +142,8 @@ void check_index_rule(const TensorSpec& spec, const Json& json, const std::strin
   const IndexRule& rule = *spec.index_rule;
   const std::string key = tensor_key + "." + rule.key();
   const DType dtype = spec.tensor.dtype();
-  if (!is_integer(dtype)) json.fail(key, fmt::format("this needs int32 or int64, not {}", name_of(dtype)));
-  if (!fits(rule.highest(), dtype))
+  if (!is_integer(dtype)) json.fail(key, fmt::format("this needs an integer dtype, not {}", name_of(dtype)));
+  if (rule.is_offsets() && !fits(rule.highest(), dtype))
     json.fail(key, fmt::format("{} does not fit in {}", rule.highest(), name_of(dtype)));
   if (!rule.admits(spec.tensor.shape()) && (!spec.tensor || rule.is_offsets()))
     json.fail(key, fmt::format("no valid values exist for the shape {} and the size {}", spec.tensor.shape(),
@@ -153,8 +165,9 @@ void read_domain(const Json& name, const std::string& key, TensorSpec& spec) {
 
 TensorSpec read_object(const Json& json, const std::string& key, std::optional<InputKind> kind,
                        const std::filesystem::path& folder, const Sizes& sizes) {
-  json.allow_only(
-      {"shape", "dtype", "data", "range", "index_into", "offsets_into", "file", "layout", "domain"}, key);
+  json.allow_only({"shape", "dtype", "data", "range", "index_into", "offsets_into", "on_bad_index", "file",
+                   "layout", "domain"},
+                  key);
   TensorSpec spec;
   spec.index_rule = read_index_rule(json, key, sizes);
   if (spec.index_rule) kind = kind.value_or(InputKind::integer);
@@ -164,9 +177,10 @@ TensorSpec read_object(const Json& json, const std::string& key, std::optional<I
     spec.traits.is_complex = dtype.has_value();
     if (!dtype) dtype = parse_dtype(name->text(key));
     if (!dtype) {
-      name->fail(key + ".dtype", fmt::format("unknown dtype '{}'; use float64, float32, float16, bfloat16, "
-                                             "complex128, complex64, int32, int64 or bool",
-                                             name->text(key)));
+      name->fail(key + ".dtype",
+                 fmt::format("unknown dtype '{}'; use float64, float32, float16, bfloat16, "
+                             "complex128, complex64, int8, uint8, int16, int32, uint32, int64 or bool",
+                             name->text(key)));
     }
   }
   if (const Json* layout = json.find("layout")) spec.layout = read_layout(*layout, key + ".layout");

@@ -42,6 +42,10 @@ void pack(const Tensor& tensor, void* bytes) {
     case DType::float32: return store<float>(tensor.floats(), bytes, same);
     case DType::int64: return store<Index>(tensor.integers(), bytes, same);
     case DType::int32: return store<std::int32_t>(tensor.integers(), bytes, same);
+    case DType::uint32: return store<std::uint32_t>(tensor.integers(), bytes, same);
+    case DType::int16: return store<std::int16_t>(tensor.integers(), bytes, same);
+    case DType::int8:
+    case DType::uint8:
     case DType::boolean: return store<std::uint8_t>(tensor.integers(), bytes, same);
     default:
       return store<std::uint16_t>(tensor.floats(), bytes,
@@ -57,6 +61,12 @@ Tensor unpack(const void* bytes, const Shape& shape, DType dtype) {
     case DType::float32: load<float>(bytes, tensor.writable_floats(), same); break;
     case DType::int64: load<Index>(bytes, tensor.writable_integers(), same); break;
     case DType::int32: load<std::int32_t>(bytes, tensor.writable_integers(), same); break;
+    case DType::uint32: load<std::uint32_t>(bytes, tensor.writable_integers(), same); break;
+    case DType::int16: load<std::int16_t>(bytes, tensor.writable_integers(), same); break;
+    case DType::int8:
+      load<std::int8_t>(bytes, tensor.writable_integers(), [](std::int8_t v) { return Index{v}; });
+      break;
+    case DType::uint8: load<std::uint8_t>(bytes, tensor.writable_integers(), same); break;
     case DType::boolean:
       load<std::uint8_t>(bytes, tensor.writable_integers(), [](std::uint8_t v) { return v != 0; });
       break;

@@ -64,6 +64,9 @@ class RejectionCheck {
     if (negative && promises(IndexPolicy::wrap) && !reference_outputs(case_, IndexMode::wrap))
       policies_ = support.large_index;
     if (policies_.empty()) policies_ = {IndexPolicy::unspecified};
+    const auto broken = case_.broken_index_rule();
+    if (broken && !case_.index_rules.at(broken->first).policies.empty())
+      policies_ = case_.index_rules.at(broken->first).policies;
   }
 
   Assessment run() {
@@ -220,7 +223,10 @@ Assessment judge_refusal(CaseCheck& check, const Failure& failure, const Request
 
 Assessment check_bad_input(CaseCheck& check) {
   const Case& checked = check.checked;
-  if (!checked.has_reference() && checked.broken_index_rule() && !reference_refusal(checked))
+  const auto broken = checked.broken_index_rule();
+  // Offsets that leave rows out need no refusal, unless the spec expects one.
+  if (!checked.has_reference() && broken && !reference_refusal(checked) &&
+      !(broken->second.leaves_rows_out && checked.expect.error))
     return check_broken_index_rule(check);
   return RejectionCheck(check).run();
 }

@@ -1,4 +1,4 @@
-#include "checkers/layers/layers.h"
+#include "checkers/layers/index_reach.h"
 
 namespace gradcheck {
 namespace {
@@ -21,10 +21,12 @@ class BrokenRuleCheck {
     const bool is_beyond_wrapping =
         value < -rule_.size && std::ranges::count(support.negative_index, IndexPolicy::wrap) > 0;
     policies_ = value < 0 && !is_beyond_wrapping ? support.negative_index : support.large_index;
+    if (!rule_.policies.empty()) policies_ = rule_.policies;
+    if (broken_.second.leaves_rows_out) policies_.clear();
   }
 
   Assessment run() {
-    if (!check_.session.info().takes_bad_indices(case_))
+    if (!check_.session.info().takes_bad_indices(case_) || !rule_.takes_bad_values())
       return {
           .unsupported =
               "the target documents an index out of range as undefined behaviour, so the case is not run"};
@@ -115,21 +117,42 @@ class BrokenRuleCheck {
   Assessment accepted(const Answer& answer, const Request& request) {
     Finding finding{.kind = FindingKind::accepted_bad_index,
                     .message = what() + ", but the op raised no error",
-                    .diagnosis = "the target promises an error for such an index",
                     .witness = witness_of(request)};
+    if (answer.failure && broken_.second.leaves_rows_out)
+      return {.unsupported = "for offsets that leave rows out, " + answer.failure->message};
     if (answer.failure) return Assessment::of(std::move(finding));
-    // Only the op knows what a dropped index or a moved offset leaves.
+    const std::string_view promiser = rule_.policies.empty() ? "the target" : "the spec's on_bad_index";
+    finding.diagnosis = fmt::format("{} promises an error for such an index", promiser);
     const bool may_move_it = promises(IndexPolicy::wrap) || promises(IndexPolicy::clamp);
-    if (promises_nothing() || promises(IndexPolicy::drop) || (may_move_it && rule_.is_offsets()))
-      return gradient_follows_forward();
+    if (rule_.is_offsets() && (promises_nothing() || may_move_it || promises(IndexPolicy::drop)))
+      return gradient_follows_forward();  // Only the op knows what a moved offset leaves.
+    if (promises_nothing()) return reaches_no_neighbour(answer.outputs, finding.message);
     for (const IndexMode mode : {IndexMode::wrap, IndexMode::clamp}) {
       if (!promises(mode == IndexMode::wrap ? IndexPolicy::wrap : IndexPolicy::clamp)) continue;
       if (behaves_as(mode, answer.outputs, *finding.witness)) return gradient_follows_forward();
-      finding.diagnosis =
-          fmt::format("the target documents that it {} such an index, but the result is another",
-                      mode == IndexMode::wrap ? "wraps" : "clamps");
+      finding.diagnosis = fmt::format("{} says that it {} such an index, but the result is another", promiser,
+                                      mode == IndexMode::wrap ? "wraps" : "clamps");
     }
-    return Assessment::of(std::move(finding));
+    return promises(IndexPolicy::drop) ? reaches_no_neighbour(answer.outputs, finding.message)
+                                       : Assessment::of(std::move(finding));
+  }
+
+  Assessment reaches_no_neighbour(const Tensors& outputs, const std::string& message) {
+    Assessment result = gradient_follows_forward();
+    const auto [input, violation] = broken_;
+    const auto is_bad = [&](Index value) { return value < 0 || value > rule_.highest(); };
+    if (!result.findings.empty() || case_.wrt.empty() || rule_.size == 0 ||
+        std::ranges::count_if(case_.inputs[input].integers(), is_bad) > 1)
+      return result;
+    IndexReach reach(check_, input, violation.position, outputs);
+    std::optional<Finding> found = reach.find_neighbour();
+    for (const IndexMode mode : {IndexMode::wrap, IndexMode::clamp}) {
+      if (!found && !promises_nothing())
+        found = reach.find_use_as(repaired(case_.inputs[input], rule_, mode).integers()[violation.position]);
+    }
+    if (!found) return result;
+    found->message = message;
+    return Assessment::of(std::move(found));
   }
 
   Assessment gradient_follows_forward() {

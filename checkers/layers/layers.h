@@ -54,6 +54,7 @@ struct CaseCheck {
 };
 
 Assessment check_forward(CaseCheck& check);
+Assessment check_declared_values(CaseCheck& check);
 Assessment check_expected_outputs(CaseCheck& check);
 Assessment check_constant_outputs(CaseCheck& check);
 Assessment check_given_dy(CaseCheck& check);
@@ -77,6 +78,9 @@ Assessment check_second_order(CaseCheck& check);
 /// The only layer of a case that expects an error. A target is held to what it documents for a bad
 /// index; where it promises nothing, it must not silently read or write another element.
 Assessment check_bad_input(CaseCheck& check);
+
+/// The only layer of a case that is run for crashes alone.
+Assessment check_survival(CaseCheck& check);
 
 /// Whether an error from the forward pass is the refusal that the case expects.
 Assessment judge_refusal(CaseCheck& check, const Failure& failure, const Request& request);

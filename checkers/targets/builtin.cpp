@@ -10,7 +10,7 @@ const TargetInfo& BuiltinTarget::info() {
     TargetInfo info;
     info.name = "builtin";
     info.version = GRADCHECK_VERSION;
-    info.dtypes = {float64, float32, float16, bfloat16, int32, int64, boolean};
+    info.dtypes = {float64, float32, float16, bfloat16, int32, int64, boolean, int8, uint8, int16, uint32};
     info.order = 2;
     info.ways = {Way::forward};
     info.is_reference = info.thread_safe = true;

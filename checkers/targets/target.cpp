@@ -71,6 +71,7 @@ void plant_bad_index_for(const TargetInfo& info, Case& spoiled, Draw& draw) {
 }
 
 std::optional<std::string> adapt_to_target(Case& adapted, const TargetInfo& info) {
+  if (adapted.far && !info.reserves_rows) return "only a plugin can be given the last rows of a table";
   std::vector<DType> available = info.dtypes;
   for (const Node& node : adapted.nodes) {
     const auto op = info.ops.find(node.op);

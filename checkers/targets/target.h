@@ -14,9 +14,6 @@
 
 namespace gradcheck {
 
-/// What a framework documents for an index out of range. Raising an error is always allowed.
-enum class IndexPolicy { unspecified, raise, wrap, clamp, drop, undefined };
-
 struct OpSupport {
   std::string call;           ///< The native API.
   bool users_own = false;     ///< Defined by the user's file.
@@ -25,6 +22,9 @@ struct OpSupport {
   std::vector<IndexPolicy> large_index;
   std::optional<Ways> ways = {};  ///< Those of the target's that this op can run, if not all.
 };
+
+/// Ends the name of the op that is another one built in float64, and its oracle.
+constexpr std::string_view wide_suffix = " in float64";
 
 struct TargetInfo {
   std::string name;
@@ -39,6 +39,7 @@ struct TargetInfo {
   bool sees_wrt = true;              ///< Its backward knows which gradients are wanted.
   bool unsafe_memory = false;        ///< A stray access can spoil later cases.
   bool standalone_backward = false;  ///< Its backward can be called on inputs that its forward refused.
+  bool reserves_rows = false;        ///< It runs a case with `far` rows.
   bool thread_safe = false;
   bool shares_memory = false;    ///< Its worker reads and writes tensors in SharedMemory.
   bool takes_plans = false;      ///< It runs many requests in one round trip, and knows their keys.

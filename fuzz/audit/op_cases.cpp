@@ -136,6 +136,8 @@ std::optional<Attempt> OpCases::next(Task task, Target& target, Clock::time_poin
 
 std::string OpCases::excuse(const Case& failed, const Outcome& outcome, Target& target,
                             const CheckOptions& options) const {
+  if (tries_complex_ && outcome.findings[0].mistake == Mistake::undefined_inside)
+    return "it has no value at some inputs of its family";
   return convention_behind(failed, outcome, target, options);
 }
 
@@ -241,7 +243,8 @@ void OpCases::learn(const Case& tried, const Outcome& outcome) {
   if (runs_ <= plain_cases_ && failures_ == 0) {
     if (has_failed) setback = fmt::format("it fails with {}", name_of(outcome.findings[0].kind));
     if (outcome.verdict > Verdict::fail) setback = outcome.reason.substr(0, outcome.reason.find('\n'));
-    if (outcome.verdict == Verdict::pass && !outcome.has_gradient) setback = "its gradient is zero";
+    if (outcome.verdict == Verdict::pass && !outcome.has_gradient && !tried.crashes_only)
+      setback = "its gradient is zero";
   }
   failures_ += static_cast<int>(has_failed);
   if (has_failed && outcome.findings[0].way) faulty_ways_.insert(*outcome.findings[0].way);

@@ -3,7 +3,8 @@
 #include "checkers/case/family/case_family.h"
 #include "fuzz/harness/choices.h"
 
-// The input of a kernel harness for a family: `family`, a hash of its name, a newline, then the choices.
+// The input of a kernel harness for a family: `family`, a hash of its name, perhaps a word for a trigger or
+// for a far member, a newline, then the choices.
 namespace gradcheck {
 
 using CaseFamilies = std::vector<CaseFamily>;
@@ -29,9 +30,7 @@ class MemberMutator {
  private:
   double spent_on_large_ = 1e5;  ///< Small members come first.
   double spent_on_small_ = 0;
+  std::map<const CaseFamily*, double> largest_;
 };
-
-/// The elements of the inputs, with every size at its highest.
-double largest_member(const CaseFamily& family);
 
 }  // namespace gradcheck

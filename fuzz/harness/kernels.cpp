@@ -1,12 +1,16 @@
 // The harness that a user links with their own kernels: it needs only their gradcheck_get_plugin().
 #include <cstdlib>
+#include <filesystem>
 
+#include "checkers/case/family/far_members.h"
 #include "checkers/case/generator.h"
 #include "checkers/case/reference.h"
 #include "checkers/check.h"
+#include "checkers/function/claim.h"
 #include "checkers/targets/plugin/crash_report.h"
 #include "checkers/targets/plugin/kernel_target.h"
 #include "fuzz/harness/family_choices.h"
+#include "fuzz/harness/gradient_budget.h"
 #include "fuzz/harness/input_history.h"
 #include "ops/limits.h"
 
@@ -136,13 +140,53 @@ std::optional<Case> case_in(Bytes input) {
   return made && !adapt_to_target(*made, target().info()) ? std::move(made) : std::nullopt;
 }
 
+/// Whether the run was given files to replay, each of which must get its whole check.
+bool is_replaying = false;
+
+/// Nothing if the two calls under the sanitizers are all that this input gets.
+std::optional<Outcome> judge(const Case& made) {
+  static const bool wants_crashes_only = std::getenv("GRADCHECK_CRASHES_ONLY") != nullptr;
+  static GradientBudget budget;
+  CheckOptions options{.timeout = time_for(static_cast<double>(made.element_count())) / 4, .thorough = false};
+  const auto rejects = [](const Node& node) {
+    return target().kernel(node.op).index_policy == GRADCHECK_INDEX_REJECT;
+  };
+  // These checks make only a few calls.
+  const bool is_brief = made.crashes_only || (made.expect.error && std::ranges::all_of(made.nodes, rejects));
+  if (!is_brief) {
+    const Answer answer = target().exercise(made);
+    if (wants_crashes_only) return std::nullopt;
+    const bool is_finite = std::ranges::all_of(answer.outputs, [](const Tensor& y) {
+      return !y.is_float() || magnitudes_of(y.floats()).all_finite;
+    });
+    const bool lacks_backward = answer.failure && answer.failure->kind == Failure::Kind::no_gradient;
+    if (!budget.grants(made, is_finite) && !is_replaying && (!answer.failure || lacks_backward))
+      return std::nullopt;
+  }
+  const auto run = [&] { return check(made, target(), options); };
+  Outcome outcome = is_brief ? run() : budget.spend_on(run);
+  if (wants_crashes_only) return std::nullopt;
+  if (outcome.verdict != Verdict::fail || !outcome.findings[0].entry) return outcome;
+  // A numeric finding ends the run only if other probes show it too.
+  constexpr int other_seeds = 3;
+  for (options.seed = 1; options.seed <= other_seeds; ++options.seed) {
+    if (run().verdict == Verdict::fail) return outcome;
+  }
+  options.seed = 0;
+  if (run().verdict != Verdict::fail) return outcome;  // The same calls gave other numbers.
+  outcome.verdict = Verdict::inconclusive;
+  outcome.reason = "a mismatch showed with one seed of four";
+  return outcome;
+}
+
 void fuzz_one(Bytes input) {
   const CaseFamily* const family = named_family(input, families());
   const std::optional<Case> made = case_in(input);
   if (!made) return;
   const LeaksExcused excuse(*made);
-  const Seconds timeout = time_for(static_cast<double>(made->element_count())) / 4;
-  const Outcome outcome = check(*made, target(), {.timeout = timeout, .thorough = false});
+  const std::optional<Outcome> judged = judge(*made);
+  if (!judged) return;
+  const Outcome& outcome = *judged;
   if (outcome.verdict != Verdict::fail) {
     if (family != nullptr && outcome.verdict != Verdict::pass) mention_once(*family, outcome, outcome.reason);
     return;
@@ -190,7 +234,13 @@ void fuzz_all(Bytes input) {
 std::vector<std::string> default_limits() {
   constexpr double megabytes_for_each_element = 4e-4;
   double elements = 0;
-  for (const CaseFamily& family : families()) elements = std::max(elements, largest_member(family));
+  for (const CaseFamily& family : families()) {
+    const Index most = most_searched_elements(family.sizes());
+    elements = std::max({elements, std::min(largest_member(family.sizes()), static_cast<double>(most)),
+                         static_cast<double>(family.example().element_count())});
+    if (const std::string left_out = part_left_out(family, most, true); !left_out.empty())
+      fmt::print(stderr, "gradcheck: {}: {}\n", family.name(), left_out);
+  }
   return {fmt::format("-timeout={:.0f}", time_for(elements).count()),
           fmt::format("-rss_limit_mb={:.0f}", 2048 + elements * megabytes_for_each_element)};
 }
@@ -232,6 +282,11 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   *argv = arguments.data();
   *argc += static_cast<int>(limits.size());
   gradcheck::ops();
+  gradcheck::is_replaying = std::getenv("GRADCHECK_RECALL") != nullptr ||
+                            std::any_of(*argv + 1, *argv + *argc, [](const char* word) {
+                              std::error_code missing;
+                              return std::filesystem::is_regular_file(word, missing);
+                            });
   if (const char* const artifact = std::getenv("GRADCHECK_RECALL")) {
     gradcheck::recall_inputs(artifact, gradcheck::fuzz_all);
     std::_Exit(0);

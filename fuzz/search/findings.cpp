@@ -104,9 +104,4 @@ bool Findings::explain(const Failing& unshrunk) const {
   return std::ranges::any_of(entries_, [&](const Entry& known) { return known.cause.explains(raw); });
 }
 
-std::size_t Findings::size() const {
-  const std::lock_guard lock(mutex_);
-  return entries_.size();
-}
-
 }  // namespace gradcheck

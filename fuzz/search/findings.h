@@ -37,7 +37,10 @@ class Findings {
   [[nodiscard]] bool has(const Cause& cause) const;
   /// Whether the case has all that some finding needs.
   [[nodiscard]] bool explain(const Failing& unshrunk) const;
-  [[nodiscard]] std::size_t size() const;
+  [[nodiscard]] std::size_t size() const {
+    const std::lock_guard lock(mutex_);
+    return entries_.size();
+  }
   /// Only for use while no other thread adds.
   std::list<Entry>& entries() { return entries_; }
 

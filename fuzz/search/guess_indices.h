@@ -1,8 +1,14 @@
 #pragma once
 
-#include "fuzz/search/forward_probe.h"
+#include <functional>
+
+#include "checkers/case/case.h"
 
 namespace gradcheck {
+
+/// What the forward pass does with a case. It breaks if it crashes, hangs, or leaves an output unwritten.
+enum class Response { runs, refuses, breaks };
+using ForwardProbe = std::function<Response(const Case&)>;
 
 /// The rule that an integer input seems to follow, from its values and from what the forward pass takes.
 std::optional<IndexRule> guess_index_rule(const Case& seed, int input, const ForwardProbe& probe);

@@ -89,18 +89,13 @@ Tensor new_values(const Tensor& old, const Tensor& shown, ValueStyle style, Draw
 
 }  // namespace
 
-void draw_layouts(Case& changed, Draw& draw) {
-  changed.layouts.inputs.resize(changed.inputs.size());
-  for (Layout& layout : changed.layouts.inputs)
-    layout = draw.pick({Layout::contiguous, Layout::transposed, Layout::strided});
-}
-
 std::optional<Case> mutate(const Case& seed, Index most_elements, Draw& draw) {
   Case changed = seed;
   changed.expect = {};
   changed.layouts = {};
   changed.after.clear();
   changed.probes.reset();
+  if (seed.far) return seed;
   if (!seed.membership || seed.membership->is_guess) changed.dys.reset();
   if (seed.membership) {
     std::optional<Case> other = change_sizes(changed, most_elements, draw);
@@ -123,7 +118,9 @@ std::optional<Case> mutate(const Case& seed, Index most_elements, Draw& draw) {
     }
   }
   if (changed.broken_index_rule() || !changed.settle_in_domains()) return std::nullopt;
-  if (draw.one_in(4)) draw_layouts(changed, draw);
+  changed.layouts.inputs.resize(draw.one_in(4) ? changed.inputs.size() : 0);
+  for (Layout& layout : changed.layouts.inputs)
+    layout = draw.pick({Layout::contiguous, Layout::transposed, Layout::strided});
   return changed;
 }
 

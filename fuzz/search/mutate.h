@@ -10,6 +10,4 @@ namespace gradcheck {
 /// valid. Nothing if the sizes that were drawn are no member.
 std::optional<Case> mutate(const Case& seed, Index most_elements, Draw& draw);
 
-void draw_layouts(Case& changed, Draw& draw);
-
 }  // namespace gradcheck

@@ -1,5 +1,6 @@
 #include "fuzz/search/source.h"
 
+#include "checkers/case/family/far_members.h"
 #include "checkers/case/generator.h"
 #include "checkers/case/reference.h"
 #include "checkers/targets/history.h"
@@ -22,10 +23,6 @@ std::vector<std::pair<Feature, Feature>> combinations(const Features& features) 
 Features emptiness(Features features) {
   std::erase_if(features, [](const Feature& feature) { return feature.trait != Trait::empty_tensor; });
   return features;
-}
-
-bool is_about_emptiness(const Feature& feature) {
-  return feature.trait == Trait::empty || feature.trait == Trait::empty_tensor;
 }
 
 /// Given matrices that are symmetric, and not just diagonal, are so on purpose.
@@ -85,6 +82,9 @@ std::set<std::string> Source::ops() const {
 }
 
 void Source::survey(Target& target, Clock::time_point deadline) {
+  const std::string left_out =
+      family_ ? part_left_out(*family_, most_searched_elements(family_->sizes()), info_.reserves_rows) : "";
+  if (!left_out.empty()) doubts.push_back(family_->name() + ": " + left_out);
   if (!seed_ || seed_->has_reference() || seed_->membership || adapt_to_target(*seed_, info_)) return;
   keep_symmetry(*seed_);
   const ForwardProbe probe = [&](const Case& tried) {
@@ -130,6 +130,20 @@ bool Source::wants_special_values() const {
   return op_ != nullptr ? produced_ % 16 == 12 : produced_ > 2 && produced_ % 2 == 0;
 }
 
+/// After the members with one size at its highest, which must stay plain.
+std::optional<Trigger> Source::trigger_for(const Case& made) const {
+  using enum Trigger;
+  constexpr std::array turns{sentinel, non_finite, uncovered, sentinel, tiny};
+  const Index period = op_ != nullptr ? 8 : 2;
+  if (produced_ % period != 1 || produced_ < 3 + (family_ ? std::ssize(family_->sizes().dims) * 3 / 2 : 0))
+    return std::nullopt;
+  const Trigger trigger = turns[produced_ / period % turns.size()];
+  if (trigger == non_finite) return info_.runs_users_op(made) ? std::optional(trigger) : std::nullopt;
+  const bool may_spoil =
+      info_.takes_bad_indices(made) && !settings_.skipped.classes.contains(Trait::bad_index);
+  return trigger == tiny || may_spoil ? std::optional(trigger) : std::nullopt;
+}
+
 std::optional<Case> Source::generated() {
   Case made = generate_case(*op_, draw_, produced_ > 0, reach());
   run_reference(made, made.inputs);
@@ -161,19 +175,26 @@ std::optional<Case> Source::candidate(bool is_first_try) {
     std::optional<Case> made;
     if (family_) {
       const bool is_spoilt = produced_ % 3 == 2;
-      made = is_first_try && !is_spoilt ? family_->numbered(produced_ - produced_ / 3, draw_, true)
-                                        : family_->drawn(draw_, true);
+      const Index most = most_searched_elements(family_->sizes());
+      if (info_.reserves_rows && is_first_try && produced_ % 24 == 8 && (made = far_member(*family_, draw_)))
+        return made;
+      made = is_first_try && !is_spoilt ? family_->numbered(produced_ - produced_ / 3, draw_, true, most)
+                                        : family_->drawn(draw_, true, most);
       if (is_spoilt && !settings_.skipped.classes.contains(Trait::bad_index))
         plant_bad_index_for(info_, *made, draw_);
     } else {
       made = seed_ ? mutated() : generated();
     }
     if (!made || adapt_to_target(*made, info_)) return std::nullopt;
+    Draw own(random_bits(settings_.seed + stable_hash(made->op_label()), special_draws_));
     if (wants_special_values() && !made->expect.error && !made->expect.outputs &&
         made->expect.gradients.empty()) {
-      Draw own(random_bits(settings_.seed + stable_hash(made->op_label()), special_draws_++));
+      ++special_draws_;
       if (plant_special_values(*made, produced_ / 2, own) && made->has_reference())
         run_reference(*made, made->inputs);
+    } else if (const std::optional<Trigger> trigger = trigger_for(*made)) {
+      Draw apart(random_bits(own.seed(), produced_));
+      plant(*trigger, *made, apart);
     }
     if (op_ != nullptr) allow_for_long_sums(*made);
     made->notes.clear();
@@ -220,7 +241,8 @@ std::optional<Attempt> Source::next(Task /*task*/, Target& target, Clock::time_p
   }
   const bool is_filled = !best_features.contains(Trait::empty);
   for (const auto& key : combinations(best_features)) {
-    if (is_filled || is_about_emptiness(key.first) || is_about_emptiness(key.second)) ++seen_[key];
+    const Features pair{key.first, key.second};
+    if (is_filled || pair.contains(Trait::empty) || !emptiness(pair).empty()) ++seen_[key];
   }
   has_filled_case_ = has_filled_case_ || is_filled;
   emptiness_seen_.insert(emptiness(best_features));

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "checkers/case/family/case_family.h"
+#include "checkers/case/triggers.h"
 #include "fuzz/search/case_source.h"
 #include "fuzz/search/refusals.h"
 
@@ -40,6 +41,7 @@ class Source : public CaseSource {
   std::optional<Case> mutated();
   [[nodiscard]] Reach reach() const;
   [[nodiscard]] bool wants_special_values() const;
+  [[nodiscard]] std::optional<Trigger> trigger_for(const Case& made) const;
 
   const Op* op_ = nullptr;
   std::shared_ptr<const CaseFamily> family_;

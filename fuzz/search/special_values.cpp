@@ -85,7 +85,7 @@ Tensor with_special(Special special, const Tensor& input, const InputTraits& tra
 }
 
 /// Where the values must stay, if anywhere.
-std::optional<std::pair<double, double>> limits_of(const Tensor& input, const InputTraits& traits) {
+std::optional<std::pair<double, double>> bounds_of(const Tensor& input, const InputTraits& traits) {
   if (!input.is_float() || traits.range || traits.is_drawn || traits.domain) return traits.range;
   // Given data of one sign may be all that the op takes.
   const auto [low, high] = std::ranges::minmax(input.floats());
@@ -116,7 +116,7 @@ bool plant(Special special, Case& changed, Draw& draw) {
       continue;
     Tensor values = with_special(special, input, traits, draw);
     if (values) values = values.converted_to(input.dtype());
-    const auto limits = limits_of(input, traits);
+    const auto limits = bounds_of(input, traits);
     if (!values || (limits && !lies_in(values, *limits)) || !traits.is_in_domain(values)) continue;
     input = values;
     has_changed = true;

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "checkers/case/family/size_family.h"
-#include "fuzz/search/guess_indices.h"
 #include "fuzz/shrink/reductions.h"
 
 namespace gradcheck {

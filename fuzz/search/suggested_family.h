@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fuzz/search/forward_probe.h"
+#include "fuzz/search/guess_indices.h"
 
 namespace gradcheck {
 

@@ -56,7 +56,7 @@ std::optional<Case> resized_member(const Case& current, const Sizes& sizes, Inde
     if (rule->bound) {
       const IndexRule& before = current.index_rules.at(i);
       const Index bound = edited.index_rules.at(i).size = rule->bound->value(sizes);
-      if (!fits(bound, input.dtype())) return std::nullopt;
+      if (before.is_offsets() && !fits(bound, input.dtype())) return std::nullopt;
       if (!rule->has_data) input = refitted(input, before, bound, find_violation(old, before).has_value());
     } else if (membership.is_guess && is_integer(old.dtype()) && old.size() > 0 &&
                !keep_below_sizes(input, std::ranges::max(old.integers()), membership.sizes, sizes)) {

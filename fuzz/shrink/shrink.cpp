@@ -18,6 +18,7 @@ bool is_consistent(const Case& candidate) {
   for (const auto& gradient : candidate.expect.gradients) {
     if (gradient.second.shape() != candidate.inputs[gradient.first].shape()) return false;
   }
+  if (candidate.far && !candidate.holds_last_rows()) return false;
   if (!candidate.has_reference()) return true;
   try {
     const Tensors outputs = run_reference(candidate, candidate.inputs);
@@ -32,7 +33,11 @@ bool is_consistent(const Case& candidate) {
 
 /// Whether each declared index input is valid, except that a case with a bad one keeps a bad one.
 bool keeps_index_rules(const Case& candidate, const Case& current) {
-  return candidate.broken_index_rule().has_value() == current.broken_index_rule().has_value() &&
+  const auto breach = [](const Case& any) {
+    const auto broken = any.broken_index_rule();
+    return broken ? std::optional(broken->second.leaves_rows_out) : std::nullopt;
+  };
+  return breach(candidate) == breach(current) &&
          std::ranges::all_of(candidate.index_rules, [&](const auto& rule) {
            const Tensor& values = candidate.inputs[rule.first];
            return rule.second.admits(values.shape()) &&
@@ -87,6 +92,10 @@ class Shrinker {
         return attempt(std::move(candidate));
       };
       if (!best_.failed.after.empty() && !shows_after({})) fewest(best_.failed.after, shows_after);
+      if (best_.failed.far) {  // Its sizes are a family's, and it has few rows already.
+        repeat({offer_rounder_values}, offer);
+        return std::move(best_);
+      }
       if (best_.failed.membership) {
         repeat({offer_fewer_parts, offer_smaller_members, offer_rounder_values}, offer);
         // A guessed family need bind only native code, which may not refuse shapes that do not fit together.

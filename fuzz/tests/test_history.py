@@ -54,7 +54,7 @@ def test_check_and_fuzz_name_the_cases_that_must_run_first(tmp_path, op):
     assert (checked["exit"], fuzzed["exit"], len(fuzzed["cases"]), sum(fuzzed["summary"].values())) == (1, 1, 1, 40)
     for case in [failures(checked)[0], fuzzed["cases"][0]]:
         after = case["findings"][0]["after"]
-        assert kinds(case) == [KINDS[op]]
+        assert set(kinds(case)) == {KINDS[op]}
         assert len(after) == 1 if op == "stale" else len(after) > 1
         assert fails_again(case)
     assert c_repro_fails(tmp_path, fuzzed["cases"][0]["file"], flags)

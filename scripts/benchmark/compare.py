@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import harness
+
 ROOT = Path(__file__).resolve().parents[2]
 CORES = len(os.sched_getaffinity(0))
 REPEATS = 3
@@ -203,6 +205,7 @@ def main(python: str, *parts: str) -> None:
     version = output_of([python, "-c", "import torch; print(torch.__version__)"]).stdout.strip()
     print(f"{processor[0]}, {CORES} cores, float64, torch {version}")
     steps = {
+        "harness": harness.main,
         "own": lambda: own(python),
         "full": lambda: compare(python, "full", "--mode", "full"),
         "large": lambda: compare(python, "large"),

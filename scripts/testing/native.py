@@ -20,11 +20,11 @@ def fuzz_linked(folder, source, defines="", specs="", runs=20000):
     return shell(ROOT / "scripts/fuzz", source, "-seed=1", f"-runs={runs}", "-timeout=2", env=environment)
 
 
-def repro_fails_only_with_the_fault(folder, spec, flags, source, defines):
+def repro_fails_only_with_the_fault(folder, spec, flags, source, defines, right="-DFAULT=none"):
     (folder / "repro.c").write_text(gradcheck("repro", spec, *flags).stdout)
     sanitize = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     failed = []
-    for define in [defines, "-DFAULT=none"]:
+    for define in [defines, right]:
         must("clang", *sanitize, "-I", INCLUDE, define, source, folder / "repro.c", "-lm", "-o", folder / "repro")
         failed.append(shell(folder / "repro").returncode != 0)
     return failed == [True, False]

@@ -72,6 +72,7 @@ int run_check(const Settings& settings) {
   report.paths = settings.paths;
   report.shard = settings.shard;
   report.errors = selection.errors;
+  report.notes = selection.notes;
   check_all(selection, targets, settings, report);
   return publish(std::move(report), settings);
 }

@@ -69,7 +69,7 @@ int run_fuzz(const Settings& settings) {
   }
   search(plan, settings, targets, report);
   for (const Source& source : sources) {
-    for (const std::string& doubt : source.doubts) print_error(doubt);
+    for (const std::string& doubt : source.doubts) report.notes.push_back(doubt);
   }
   return publish(std::move(report), settings);
 }

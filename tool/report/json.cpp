@@ -226,6 +226,7 @@ std::string render_json(const Report& report) {
   if (!report.paths.empty()) head["run"]["paths"] = report.paths;
   for (const Way way : report.unlisted_ways) head["run"]["ways"].push_back(name_of(way));
   if (report.shard) head["shard"] = {{"index", report.shard->index}, {"count", report.shard->count}};
+  if (!report.notes.empty()) head["notes"] = report.notes;
   if (report.coverage) report.coverage->write(head);
   JsonOut& errors = head["errors"] = JsonOut::array();
   for (const InputError& error : report.errors)
@@ -263,6 +264,7 @@ Report parse_report(std::string bytes) {
       shard->fail("shard", fmt::format("there is no shard {}/{}", index, count));
     report.shard = Shard{static_cast<int>(index), static_cast<int>(count)};
   }
+  report.notes = texts_in(json, "notes");
   report.coverage = Coverage::read(json);
   for (const Json& error : items_in(json, "errors")) {
     report.errors.emplace_back(text_in(error, "message"), static_cast<int>(integer_in(error, "line")),

@@ -52,6 +52,7 @@ struct Report {
   bool has_timings = false;
   std::vector<Row> rows;
   std::vector<InputError> errors;
+  std::vector<std::string> notes;  ///< What the run as a whole left untried.
   /// The cases that have no row, as most of a search's.
   Ledger unlisted;
   Ways unlisted_ways;  ///< The optional ways that were asked of those.

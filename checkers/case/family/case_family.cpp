@@ -96,7 +96,7 @@ Case CaseFamily::first_member(std::optional<Sizes> wished, Draw& draw, bool awkw
   Draw again(seed);
   for (int attempt = 0; attempt < most_redraws; ++attempt) {
     try {
-      if (wished) return read({*wished, seed, style});
+      if (wished) return read({std::move(*wished), seed, style});
     } catch (const InputError&) {
       wished.reset();  // The op, or the spec's own data, does not take these sizes.
     }
@@ -105,15 +105,21 @@ Case CaseFamily::first_member(std::optional<Sizes> wished, Draw& draw, bool awkw
   return example_;
 }
 
-Case CaseFamily::drawn(Draw& draw, bool awkward_values) const {
-  std::optional<Sizes> sizes = draw_sizes(*sizes_, draw, element_limit());
+std::optional<Case> CaseFamily::with_sizes(const Sizes& sizes, std::uint64_t seed) const try {
+  return read({sizes, seed});
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+Case CaseFamily::drawn(Draw& draw, bool awkward_values, Index most_elements) const {
+  std::optional<Sizes> sizes = draw_sizes(*sizes_, draw, most_elements);
   return first_member(std::move(sizes), draw, awkward_values);
 }
 
-Case CaseFamily::numbered(Index number, Draw& draw, bool awkward_values) const {
+Case CaseFamily::numbered(Index number, Draw& draw, bool awkward_values, Index most_elements) const {
   if (number == 0) return example_;
-  if (number > std::ssize(sizes_->dims)) return drawn(draw, awkward_values);
-  std::optional<Sizes> sizes = sizes_with_highest(*sizes_, number - 1, draw);
+  if (number > std::ssize(sizes_->dims)) return drawn(draw, awkward_values, most_elements);
+  std::optional<Sizes> sizes = sizes_with_highest(*sizes_, number - 1, draw, most_elements);
   Case member = first_member(std::move(sizes), draw, false);
   // A long axis shows little unless an index reaches its end.
   for (const auto& [input, rule] : member.index_rules) {
@@ -122,7 +128,7 @@ Case CaseFamily::numbered(Index number, Draw& draw, bool awkward_values) const {
         member.layouts.of_input(input) == Layout::broadcast)
       continue;
     values = values.copy();
-    values.writable_integers().back() = rule.highest();
+    values.writable_integers().back() = rule.highest_in(values.dtype());
   }
   return member;
 }

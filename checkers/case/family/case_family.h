@@ -2,6 +2,7 @@
 
 #include "checkers/case/case_reader.h"
 #include "checkers/case/family/size_family.h"
+#include "ops/limits.h"
 
 namespace gradcheck {
 
@@ -19,8 +20,11 @@ class CaseFamily {
 
   /// The first has small sizes that all differ, the next few have one size at its highest, and the rest are
   /// drawn. With `awkward_values`, some have zeros or ties.
-  [[nodiscard]] Case numbered(Index number, Draw& draw, bool awkward_values) const;
-  [[nodiscard]] Case drawn(Draw& draw, bool awkward_values) const;
+  [[nodiscard]] Case numbered(Index number, Draw& draw, bool awkward_values,
+                              Index most_elements = element_limit()) const;
+  [[nodiscard]] Case drawn(Draw& draw, bool awkward_values, Index most_elements = element_limit()) const;
+  /// Nothing if the op or the spec's own data does not take these sizes.
+  [[nodiscard]] std::optional<Case> with_sizes(const Sizes& sizes, std::uint64_t seed) const;
   /// The member that the constructor found.
   [[nodiscard]] const Case& example() const { return example_; }
   [[nodiscard]] const SizeFamily& sizes() const { return *sizes_; }

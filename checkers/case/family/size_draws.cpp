@@ -75,11 +75,14 @@ Index untaken_size(Index wish, const SizeOptions& options, std::set<Index>& take
 std::optional<Sizes> fit_into(const SizeFamily& family, std::optional<Sizes> sizes, double budget,
                               std::size_t kept, double budget_for_kept, Draw& draw) {
   const std::size_t count = family.dims.size();
-  const std::optional<Sizes> lowest =
-      family.settle([](std::size_t, const SizeOptions& options) { return options.at_least(1); });
-  const double unavoidable = lowest ? 4 * family.elements_at(*lowest).value_or(0) : 0;
+  const auto unavoidable = [&] {
+    const std::optional<Sizes> lowest =
+        family.settle([](std::size_t, const SizeOptions& options) { return options.at_least(1); });
+    return lowest ? 4 * family.elements_at(*lowest).value_or(0) : 0;
+  };
   const auto is_over = [&](double limit) {
-    return sizes && family.elements_at(*sizes).value_or(0) > limit + unavoidable;
+    const double elements = sizes ? family.elements_at(*sizes).value_or(0) : 0;
+    return elements > limit && elements > limit + unavoidable();
   };
   const std::size_t first = draw.below(static_cast<Index>(count));
   Draw lowering(draw.seed());
@@ -93,7 +96,7 @@ std::optional<Sizes> fit_into(const SizeFamily& family, std::optional<Sizes> siz
     sizes->at(family.dims[kept].name) /= 2;
     sizes = family.nearest(*sizes);
   }
-  return sizes && family.elements_at(*sizes) ? sizes : std::nullopt;
+  return sizes && family.elements_at(*sizes) ? std::move(sizes) : std::nullopt;
 }
 
 }  // namespace
@@ -107,8 +110,8 @@ std::optional<Sizes> distinct_sizes(const SizeFamily& family) {
   return fit_into(family, std::move(sizes), large_case, family.dims.size(), 0, draw);
 }
 
-std::optional<Sizes> sizes_with_highest(const SizeFamily& family, std::size_t dim, Draw& draw) {
-  constexpr double longest_check = 0x1p22;
+std::optional<Sizes> sizes_with_highest(const SizeFamily& family, std::size_t dim, Draw& draw, Index most) {
+  const double longest_check = std::min(0x1p22, static_cast<double>(most));
   std::optional<Sizes> sizes = family.settle([&](std::size_t k, const SizeOptions& options) {
     return k == dim ? options.high : options.at_most(std::max(draw.between(2, 5), options.at_least(1)));
   });

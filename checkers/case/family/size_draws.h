@@ -9,7 +9,7 @@ namespace gradcheck {
 std::optional<Sizes> distinct_sizes(const SizeFamily& family);
 
 /// One size at its highest, and the others small.
-std::optional<Sizes> sizes_with_highest(const SizeFamily& family, std::size_t dim, Draw& draw);
+std::optional<Sizes> sizes_with_highest(const SizeFamily& family, std::size_t dim, Draw& draw, Index most);
 
 /// The first choice of `draw_sizes` is a byte. From this value on, it asks for one long size.
 constexpr int lowest_large_effort = 220;

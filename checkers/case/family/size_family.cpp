@@ -34,14 +34,16 @@ SizeFamily::Dim read_dim(const std::string& name, const Json* json) {
 }
 
 std::optional<SizeOptions> options_of(const SizeFamily::Dim& dim, const Sizes& sizes) {
+  if (dim.is_range) {
+    const std::optional<Index> low = dim.values[0].evaluate(sizes);
+    const std::optional<Index> high = dim.values[1].evaluate(sizes);
+    if (!low || !high || *high < std::max<Index>(*low, 0)) return std::nullopt;
+    return SizeOptions{std::max<Index>(*low, 0), *high};
+  }
   std::vector<Index> values;
   for (const SizeExpression& expression : dim.values) {
     const std::optional<Index> value = expression.evaluate(sizes);
-    if (value && (*value >= 0 || dim.is_range)) values.push_back(*value);
-  }
-  if (dim.is_range) {
-    if (values.size() < 2 || values[1] < std::max<Index>(values[0], 0)) return std::nullopt;
-    return SizeOptions{std::max<Index>(values[0], 0), values[1]};
+    if (value && *value >= 0) values.push_back(*value);
   }
   if (values.empty()) return std::nullopt;
   std::sort(values.begin(), values.end());

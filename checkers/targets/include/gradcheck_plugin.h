@@ -27,7 +27,11 @@ enum {
   GRADCHECK_BFLOAT16 = 8,
   GRADCHECK_INT32 = 16,
   GRADCHECK_INT64 = 32,
-  GRADCHECK_BOOL = 64
+  GRADCHECK_BOOL = 64,
+  GRADCHECK_INT8 = 128,
+  GRADCHECK_UINT8 = 256,
+  GRADCHECK_INT16 = 512,
+  GRADCHECK_UINT32 = 1024
 };
 
 /* What a kernel returns. */
@@ -125,7 +129,9 @@ enum {
   /* These should give the same gradient, and are checked: */
   GRADCHECK_WAY_TWICE = 8,        /* a second backward after one forward, */
   GRADCHECK_WAY_INTERLEAVED = 16, /* two calls of forward before their two of backward, */
-  GRADCHECK_WAY_ALIAS = 32        /* and one buffer for two inputs. */
+  GRADCHECK_WAY_ALIAS = 32,       /* and one buffer for two inputs. */
+  /* backward writes the gradient of every float input, so none has null for its data. */
+  GRADCHECK_WRITES_ALL_GRADIENTS = 64
 };
 
 /* How one kernel is really written. Optional. */
@@ -207,6 +213,56 @@ static inline int64_t gradcheck_int_attr(const gradcheck_call* call, const char*
 
 #ifdef __cplusplus
 }
+#endif
+/* With `-DGRADCHECK_WIDE -include gradcheck_plugin.h`, float32 source builds in float64, for `--wide`. */
+#ifdef GRADCHECK_WIDE
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <tgmath.h>
+#undef I
+#define float double
+#define GRADCHECK_FLOAT32 GRADCHECK_FLOAT64
+#define expf(...) (exp)(__VA_ARGS__)
+#define exp2f(...) (exp2)(__VA_ARGS__)
+#define expm1f(...) (expm1)(__VA_ARGS__)
+#define logf(...) (log)(__VA_ARGS__)
+#define log2f(...) (log2)(__VA_ARGS__)
+#define log10f(...) (log10)(__VA_ARGS__)
+#define log1pf(...) (log1p)(__VA_ARGS__)
+#define sqrtf(...) (sqrt)(__VA_ARGS__)
+#define cbrtf(...) (cbrt)(__VA_ARGS__)
+#define powf(...) (pow)(__VA_ARGS__)
+#define sinf(...) (sin)(__VA_ARGS__)
+#define cosf(...) (cos)(__VA_ARGS__)
+#define tanf(...) (tan)(__VA_ARGS__)
+#define asinf(...) (asin)(__VA_ARGS__)
+#define acosf(...) (acos)(__VA_ARGS__)
+#define atanf(...) (atan)(__VA_ARGS__)
+#define atan2f(...) (atan2)(__VA_ARGS__)
+#define sinhf(...) (sinh)(__VA_ARGS__)
+#define coshf(...) (cosh)(__VA_ARGS__)
+#define tanhf(...) (tanh)(__VA_ARGS__)
+#define asinhf(...) (asinh)(__VA_ARGS__)
+#define acoshf(...) (acosh)(__VA_ARGS__)
+#define atanhf(...) (atanh)(__VA_ARGS__)
+#define erff(...) (erf)(__VA_ARGS__)
+#define erfcf(...) (erfc)(__VA_ARGS__)
+#define lgammaf(...) (lgamma)(__VA_ARGS__)
+#define tgammaf(...) (tgamma)(__VA_ARGS__)
+#define fabsf(...) (fabs)(__VA_ARGS__)
+#define fmaxf(...) (fmax)(__VA_ARGS__)
+#define fminf(...) (fmin)(__VA_ARGS__)
+#define fmaf(...) (fma)(__VA_ARGS__)
+#define fmodf(...) (fmod)(__VA_ARGS__)
+#define floorf(...) (floor)(__VA_ARGS__)
+#define ceilf(...) (ceil)(__VA_ARGS__)
+#define roundf(...) (round)(__VA_ARGS__)
+#define rintf(...) (rint)(__VA_ARGS__)
+#define truncf(...) (trunc)(__VA_ARGS__)
+#define hypotf(...) (hypot)(__VA_ARGS__)
+#define copysignf(...) (copysign)(__VA_ARGS__)
 #endif
 /* NOLINTEND(modernize-*, readability-identifier-naming) */
 

@@ -35,6 +35,7 @@ struct WatchedLibrary {
 WatchedLibrary watched_library;
 std::atomic<const char*> running_kernel = nullptr;
 std::atomic<const char*> running_function = nullptr;
+std::atomic<bool> lacks_a_gradient = false;
 
 /// Takes no memory, since the heap may be what the kernel broke.
 template <class... Args>
@@ -104,7 +105,7 @@ _Unwind_Reason_Code print_frame(_Unwind_Context* context, void* frames_left) {
 
 void on_fatal_signal(int signal, siginfo_t* details, void* /*context*/) {
   const bool has_address = (signal == SIGSEGV || signal == SIGBUS) && details->si_code != SI_KERNEL;
-  report_stray_access(has_address ? details->si_addr : nullptr);
+  report_stray_access(has_address ? details->si_addr : nullptr, has_address);
   int frames_left = 12;
   _Unwind_Backtrace(print_frame, &frames_left);
   raise(signal);
@@ -112,20 +113,31 @@ void on_fatal_signal(int signal, siginfo_t* details, void* /*context*/) {
 
 }  // namespace
 
-RunningKernel::RunningKernel(const char* kernel, const char* function) {
+RunningKernel::RunningKernel(const char* kernel, const char* function, bool has_null_gradient) {
+  lacks_a_gradient = has_null_gradient;
   running_function = function;
   running_kernel = kernel;
 }
 
 RunningKernel::~RunningKernel() { running_kernel = nullptr; }
 
-void report_stray_access(const void* address) {
+void report_stray_access(const void* address, bool has_address) {
   const char* const kernel = running_kernel;
   if (kernel == nullptr) return;
   print_last_words("in the {} function of the kernel {}", running_function.load(), kernel);
+  if (lacks_a_gradient && reinterpret_cast<std::uintptr_t>(address) < std::uintptr_t{1} << 30 && has_address)
+    print_last_words(
+        "it used a null pointer: a gradient that is not wanted has null for its data; test for that, or "
+        "declare GRADCHECK_WRITES_ALL_GRADIENTS");
   const auto* const at = static_cast<const char*>(address);
   const KernelBuffer* const buffer = at != nullptr ? KernelBuffer::nearest_to(at) : nullptr;
   if (buffer == nullptr) return;
+  if (buffer->lead > 0) {
+    return print_last_words(
+        "it missed the rows that the indices name in {}{}: byte {}, where they start at byte {}, as when an "
+        "offset is kept in 32 bits",
+        buffer->label.role, buffer->label.name, at - (buffer->data() - buffer->lead), buffer->lead);
+  }
   const bool is_before = at < buffer->data();
   print_last_words("it {} {}{}: byte {} of a buffer of {} bytes", is_before ? "underran" : "overran",
                    buffer->label.role, buffer->label.name, at - buffer->data(), buffer->size());

@@ -19,7 +19,7 @@ constexpr std::size_t guard_bytes = std::size_t{1} << 20;  // Wide, since a bad 
 constexpr std::array<char, 8> poison_bytes{'\xfd', '\x7f', '\xfd', '\x7f', '\xfd', '\x7f', '\xfd', '\x7f'};
 
 std::mutex live_buffers_mutex;
-std::list<const KernelBuffer*> live_buffers;
+std::vector<const KernelBuffer*> live_buffers;
 
 /// Mapping and unmapping would take most of a call's time, so a few are kept for the next one.
 constexpr std::size_t most_spare_mappings = 64;
@@ -57,16 +57,34 @@ void fill_with_poison(char* memory, std::size_t count) {
 
 }  // namespace
 
-KernelBuffer::KernelBuffer(Label named, std::size_t bytes, Placement placement, std::size_t alignment)
-    : label(named), size_(bytes) {
-  if (placement == Placement::heap) {
+KernelBuffer::KernelBuffer(Label named, std::size_t bytes, Placement placement, std::size_t alignment,
+                           std::size_t lead_bytes)
+    : label(named), lead(lead_bytes), size_(bytes), reach_(guard_bytes) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t usable = (bytes + page - 1) / page * page;
+  if (lead > 0) {
+    // Wide enough for an offset that has wrapped in 32 bits.
+    constexpr std::size_t far_guard = std::size_t{1} << 35;
+    is_watched_ = placement == Placement::after_watched_rows;
+    const std::size_t before = (lead + page - 1) / page * page;
+    reach_ = before + far_guard;
+    mapped_ = reach_ + usable + guard_bytes;
+    void* const memory =
+        mmap(nullptr, mapped_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc();  // NOLINT(performance-no-int-to-ptr)
+    start_ = static_cast<char*>(memory);
+    data_ = start_ + reach_;
+    const std::size_t open = is_watched_ ? before : 0;
+    mprotect(data_ - open, open + usable, PROT_READ | PROT_WRITE);
+    madvise(data_ - open, open + usable, MADV_NOHUGEPAGE);
+  } else if (placement == Placement::heap) {
+    // On the heap, what lies further away may as well be the kernel's own memory.
+    reach_ = 16;
     void* memory = nullptr;
     if (posix_memalign(&memory, std::max(alignment, alignof(std::max_align_t)), bytes > 0 ? bytes : 1) != 0)
       throw std::bad_alloc();
     data_ = start_ = static_cast<char*>(memory);
   } else {
-    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-    const std::size_t usable = (bytes + page - 1) / page * page;
     mapped_ = usable + 2 * guard_bytes;
     start_ = take_mapping(mapped_);
     data_ = start_ + guard_bytes;
@@ -79,7 +97,7 @@ KernelBuffer::KernelBuffer(Label named, std::size_t bytes, Placement placement, 
     }
   }
   const std::lock_guard lock(live_buffers_mutex);
-  listed_ = live_buffers.insert(live_buffers.end(), this);
+  live_buffers.push_back(this);
 }
 
 KernelBuffer::~KernelBuffer() {
@@ -89,7 +107,7 @@ KernelBuffer::~KernelBuffer() {
     std::free(start_);
   }
   const std::lock_guard lock(live_buffers_mutex);
-  live_buffers.erase(listed_);
+  std::erase(live_buffers, this);
 }
 
 void KernelBuffer::poison() const { fill_with_poison(data_, size_); }
@@ -112,16 +130,22 @@ const char* KernelBuffer::find_overrun() const {
   return nullptr;
 }
 
+bool KernelBuffer::is_lead_touched() const {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  std::vector<unsigned char> present(is_watched_ ? (lead + page - 1) / page : 0);
+  return !present.empty() &&
+         (mincore(data_ - present.size() * page, present.size() * page, present.data()) != 0 ||
+          std::ranges::any_of(present, [](unsigned char bits) { return (bits & 1) != 0; }));
+}
+
 const KernelBuffer* KernelBuffer::nearest_to(const char* address) {
-  // On the heap, what lies further away may as well be the kernel's own memory.
-  constexpr std::uintptr_t heap_reach = 16;
   const auto at = reinterpret_cast<std::uintptr_t>(address);
   const KernelBuffer* nearest = nullptr;
   std::uintptr_t least = UINTPTR_MAX;
   for (const KernelBuffer* buffer : live_buffers) {
     const auto first = reinterpret_cast<std::uintptr_t>(buffer->data_);
     const std::uintptr_t distance = at < first ? first - at : at - std::min(at, first + buffer->size_);
-    if (distance >= least || distance > (buffer->mapped_ > 0 ? guard_bytes : heap_reach)) continue;
+    if (distance >= least || distance > buffer->reach_) continue;
     least = distance;
     nearest = buffer;
   }

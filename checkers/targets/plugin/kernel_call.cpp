@@ -14,7 +14,7 @@ namespace gradcheck {
 namespace {
 
 DType dtype_of(const gradcheck_tensor& tensor) {
-  require(tensor.dtype > 0 && tensor.dtype <= GRADCHECK_BOOL &&
+  require(tensor.dtype > 0 && tensor.dtype <= GRADCHECK_UINT32 &&
               std::has_single_bit(static_cast<unsigned>(tensor.dtype)),
           "{} is not a dtype", tensor.dtype);
   return static_cast<DType>(std::countr_zero(static_cast<unsigned>(tensor.dtype)));
@@ -49,8 +49,21 @@ void flatten(const Attribute& attribute, bool nested, std::vector<std::int64_t>&
 
 }  // namespace
 
-KernelCall::KernelCall(const Kernel& kernel, const Node& node, Tensors arguments, Placement placement)
-    : kernel_(kernel), node_(node), arguments_(std::move(arguments)), placement_(placement) {
+KernelCall::KernelCall(const Kernel& kernel, const Node& node, Tensors arguments, Placement placement,
+                       const FarRows* far)
+    : kernel_(kernel), node_(node), arguments_(std::move(arguments)), placement_(placement), far_(far) {
+  for (std::size_t k = 0; far != nullptr && k < arguments_.size(); ++k) {
+    if (std::ranges::count(far->tables, node.arguments[k].parameter) == 0) continue;
+    constexpr Index watched_rows = 256;
+    skipped_rows_ = far->rows - arguments_[k].shape()[0];
+    if (placement == Placement::after_watched_rows) skipped_rows_ = std::min(skipped_rows_, watched_rows);
+  }
+  for (std::size_t k = 0; far != nullptr && k < arguments_.size(); ++k) {
+    if (std::ranges::count(far->indices, node.arguments[k].parameter) == 0) continue;
+    arguments_[k] = arguments_[k].copy();
+    for (Index& index : arguments_[k].writable_integers()) index += skipped_rows_;
+  }
+  inputs_.reserve(arguments_.size());
   for (std::size_t k = 0; k < arguments_.size(); ++k) {
     const char* const name = node.arguments[k].parameter.c_str();
     const std::size_t first =
@@ -96,11 +109,33 @@ void* KernelCall::allocate_saved(gradcheck_call_state* state, std::size_t bytes)
   return buffer.data();
 }
 
+Index KernelCall::rows_before(std::string_view name) const {
+  return far_ != nullptr && std::ranges::count(far_->tables, name) > 0 ? skipped_rows_ : 0;
+}
+
+void KernelCall::extend_tables(Index direction) {
+  if (far_ == nullptr) return;
+  for (std::vector<gradcheck_tensor>* const tensors : {&inputs_, &gradients_}) {
+    for (gradcheck_tensor& table : *tensors) {
+      const Index rows = direction * rows_before(table.name);
+      if (rows == 0) continue;
+      const Index elements = table.size / table.shape[0] * rows;
+      table.shape[0] += rows;
+      table.size += elements;
+      if (table.data != nullptr)
+        table.data =
+            static_cast<char*>(table.data) - elements * static_cast<Index>(byte_size(dtype_of(table)));
+    }
+  }
+}
+
 gradcheck_tensor KernelCall::unset(const char* role, const char* name, const Shape& shape, DType dtype) {
   charge_elements(shape);
+  const Index lead =
+      rows_before(name) > 0 && shape.rank() > 0 ? rows_before(name) * shape.size(1, shape.rank()) : 0;
   const KernelBuffer& buffer =
       buffers_.emplace_back(KernelBuffer::Label{role, name}, shape.size() * byte_size(dtype), placement_,
-                            std::max<std::size_t>(kernel_.traits.alignment, 1));
+                            std::max<std::size_t>(kernel_.traits.alignment, 1), lead * byte_size(dtype));
   gradcheck_tensor tensor{name, buffer.data(), plugin_dtype(dtype), shape.rank(), {}, shape.size()};
   std::ranges::copy(shape, tensor.shape);
   return tensor;
@@ -121,7 +156,7 @@ gradcheck_tensor KernelCall::holding(const char* role, const char* name, const T
 std::optional<Failure> KernelCall::find_unwritten(const std::vector<gradcheck_tensor>& tensors,
                                                   Failure::Kind kind, std::string_view prefix) const {
   for (const gradcheck_tensor& tensor : tensors) {
-    if (tensor.data == nullptr || dtype_of(tensor) == DType::boolean) continue;
+    if (tensor.data == nullptr || (!is_float(dtype_of(tensor)) && byte_size(dtype_of(tensor)) < 4)) continue;
     const auto buffer = std::ranges::find(buffers_, tensor.data, &KernelBuffer::data);
     const Index element = buffer != buffers_.end() ? buffer->find_poison(byte_size(dtype_of(tensor))) : -1;
     if (element < 0) continue;
@@ -134,9 +169,15 @@ std::optional<Failure> KernelCall::find_unwritten(const std::vector<gradcheck_te
 
 std::optional<Failure> KernelCall::invoke(gradcheck_function function, const char* function_name,
                                           Failure::Kind kind) {
-  const RunningKernel running(kernel_.name, function_name);
+  bool lacks_a_gradient = false;
+  for (std::size_t k = 0; k < gradients_.size(); ++k)
+    lacks_a_gradient = lacks_a_gradient || (arguments_[k].is_float() && gradients_[k].data == nullptr);
+  const RunningKernel running(kernel_.name, function_name, lacks_a_gradient);
   state_.call.error = nullptr;
   std::optional<int> status;
+  extend_tables(1);
+  const auto retract = [](KernelCall* call) { call->extend_tables(-1); };
+  const std::unique_ptr<KernelCall, decltype(retract)> undo(this);
   try {
     status = kernel_.has(GRADCHECK_ABORTS_TO_REJECT) ? call_trapping_abort(function, &state_.call)
                                                      : function(&state_.call);
@@ -182,6 +223,14 @@ std::optional<Failure> KernelCall::describe_outputs() {
       if (failure) return failure;
       require(state_.call.output_count >= 0 && state_.call.output_count <= GRADCHECK_MAX_OUTPUTS,
               "{} is not a number of outputs", state_.call.output_count);
+      // An output as long as a far table would have to be written whole.
+      for (int k = 0; far_ != nullptr && k < state_.call.output_count; ++k) {
+        const bool is_a_table = rows_before(described[k].name != nullptr ? described[k].name : "") > 0 &&
+                                kernel_.describe_outputs == nullptr;
+        if (is_a_table || std::ranges::count(shape_of(described[k]), far_->rows) > 0)
+          return Failure{Failure::Kind::unsupported,
+                         "offsets past 2^31 were not tried, as an output is as long as the table"};
+      }
       for (int k = 0; k < state_.call.output_count; ++k)
         outputs_.push_back(poisoned("the output ", "y", shape_of(described[k]), dtype_of(described[k])));
     }
@@ -214,6 +263,7 @@ std::optional<Failure> KernelCall::backward(const Tensors& dys, const std::vecto
   if (kernel_.backward == nullptr)
     return Failure{Failure::Kind::no_gradient,
                    fmt::format("the kernel {} has no backward function", kernel_.name)};
+  gradients_.reserve(inputs_.size());
   dy_values_.clear();
   dys_.clear();
   gradients_.clear();
@@ -227,7 +277,7 @@ std::optional<Failure> KernelCall::backward(const Tensors& dys, const std::vecto
   for (std::size_t k = 0; k < inputs_.size(); ++k) {
     const char* const role = "the gradient of ";
     const Tensor& input = arguments_[k];
-    if (!wanted[k]) {
+    if (!wanted[k] && !(input.is_float() && kernel_.has(GRADCHECK_WRITES_ALL_GRADIENTS))) {
       gradients_.emplace_back(inputs_[k]).data = nullptr;
     } else if (kernel_.has(GRADCHECK_ADDS_GRADIENTS)) {
       gradients_.push_back(

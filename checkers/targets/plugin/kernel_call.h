@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <list>
 
 #include "checkers/targets/include/gradcheck_plugin.h"
 #include "checkers/targets/plugin/kernel_buffer.h"
@@ -20,7 +20,8 @@ struct Kernel : gradcheck_kernel {
 /// One node's arguments as a plugin sees them, in buffers of their own.
 class KernelCall {
  public:
-  KernelCall(const Kernel& kernel, const Node& node, Tensors arguments, Placement placement);
+  KernelCall(const Kernel& kernel, const Node& node, Tensors arguments, Placement placement,
+             const FarRows* far = nullptr);
   ~KernelCall();
   KernelCall(const KernelCall&) = delete;
   KernelCall& operator=(const KernelCall&) = delete;
@@ -42,6 +43,9 @@ class KernelCall {
   [[nodiscard]] Tensor gradient(std::size_t argument) const;
   /// The parameters, and `dy`, whose memory the kernel changed.
   [[nodiscard]] std::vector<std::string> mutated() const;
+  [[nodiscard]] bool has_touched_other_rows() const {
+    return std::ranges::any_of(buffers_, &KernelBuffer::is_lead_touched);
+  }
   [[nodiscard]] const gradcheck_call& raw() const { return state_.call; }
 
  private:
@@ -49,6 +53,10 @@ class KernelCall {
   gradcheck_tensor unset(const char* role, const char* name, const Shape& shape, DType dtype);
   gradcheck_tensor holding(const char* role, const char* name, const Tensor& values);
   gradcheck_tensor poisoned(const char* role, const char* name, const Shape& shape, DType dtype);
+  /// The rows before those that are held, if the name is that of a far table.
+  [[nodiscard]] Index rows_before(std::string_view name) const;
+  /// Shows the kernel each far table whole, or with -1, undoes that.
+  void extend_tables(Index direction);
   std::optional<Failure> invoke(gradcheck_function function, const char* function_name, Failure::Kind kind);
   [[nodiscard]] std::optional<Failure> find_unwritten(const std::vector<gradcheck_tensor>& tensors,
                                                       Failure::Kind kind, std::string_view prefix) const;
@@ -58,8 +66,10 @@ class KernelCall {
   Tensors arguments_;
   Tensors dy_values_;
   Placement placement_;
-  std::deque<KernelBuffer> buffers_;
-  std::deque<std::vector<std::int64_t>> attribute_integers_;
+  const FarRows* far_;
+  Index skipped_rows_ = 0;
+  std::list<KernelBuffer> buffers_;
+  std::list<std::vector<std::int64_t>> attribute_integers_;
   std::vector<gradcheck_attr> attributes_;
   std::vector<gradcheck_tensor> inputs_, outputs_, dys_, gradients_, output_tangents_;
   gradcheck_call_state state_{};

@@ -30,7 +30,8 @@ void KernelPass::forward(const Point& point) {
           Failure{Failure::Kind::unsupported, "its backward pass needs what the forward pass saves"};
       return;
     }
-    KernelCall& call = calls_.emplace_back(*step.kernel, node, step.arguments, placement_);
+    KernelCall& call = *calls_.emplace_back(std::make_unique<KernelCall>(
+        *step.kernel, node, step.arguments, placement_, case_.far ? &*case_.far : nullptr));
     if ((answer.failure = call.describe_outputs())) return;
     if (request_.skips_forward) {
       call.skip_forward();
@@ -60,14 +61,14 @@ void KernelPass::backward(const Tensors& dys) {
   for (std::size_t n = calls_.size(); n-- > 0;) {
     const std::vector<Node::Argument>& arguments = case_.nodes[n].arguments;
     Step& step = steps_[n];
-    step.dys.assign(sums.end() - calls_[n].raw().output_count, sums.end());
+    step.dys.assign(sums.end() - calls_[n]->raw().output_count, sums.end());
     sums.resize(sums.size() - step.dys.size());
     step.wanted.resize(arguments.size());
     for (std::size_t k = 0; k < arguments.size(); ++k) step.wanted[k] = needed_[arguments[k].slot];
-    if ((answer.failure = calls_[n].backward(step.dys, step.wanted))) return;
+    if ((answer.failure = calls_[n]->backward(step.dys, step.wanted))) return;
     for (std::size_t k = 0; k < arguments.size(); ++k) {
       Tensor& sum = sums[arguments[k].slot];
-      if (step.wanted[k]) sum = sum ? sum + calls_[n].gradient(k) : calls_[n].gradient(k);
+      if (step.wanted[k]) sum = sum ? sum + calls_[n]->gradient(k) : calls_[n]->gradient(k);
     }
   }
   answer.gradients.clear();
@@ -79,10 +80,10 @@ void KernelPass::push_forward(const Tensors& tangents) {
   Tensors slots(case_.inputs.size());
   for (std::size_t place = 0; place < tangents.size(); ++place) slots[request_.wrt[place]] = tangents[place];
   for (std::size_t n = 0; n < calls_.size(); ++n) {
-    if ((answer.failure = calls_[n].push_forward(arguments_of(case_.nodes[n], slots)))) return;
-    std::ranges::copy(calls_[n].output_tangents(), std::back_inserter(slots));
+    if ((answer.failure = calls_[n]->push_forward(arguments_of(case_.nodes[n], slots)))) return;
+    std::ranges::copy(calls_[n]->output_tangents(), std::back_inserter(slots));
   }
-  for (const Tensor& tangent : calls_.back().output_tangents()) answer.gradients.emplace_back(tangent);
+  for (const Tensor& tangent : calls_.back()->output_tangents()) answer.gradients.emplace_back(tangent);
 }
 
 void KernelPass::check_accumulation() {
@@ -96,7 +97,7 @@ std::optional<Failure> KernelPass::find_overwritten_gradient(std::size_t node) c
   Tensors from_zero;
   double largest = 1;
   for (std::size_t k = 0; k < step.arguments.size(); ++k)
-    largest = std::max(largest, largest_term(from_zero.emplace_back(calls_[node].gradient(k))));
+    largest = std::max(largest, largest_term(from_zero.emplace_back(calls_[node]->gradient(k))));
   for (const Tensor& dy : step.dys) largest = std::max(largest, largest_term(dy));
   const double start = std::exp2(std::ceil(std::log2(model::start_over_largest_term * largest)));
   if (!(2 * start < largest_finite(case_.precision()))) return std::nullopt;
@@ -127,7 +128,7 @@ std::optional<Failure> KernelPass::find_overwritten_gradient(std::size_t node) c
 
 std::vector<std::string> KernelPass::mutated() const {
   std::vector<std::string> names;
-  for (const KernelCall& call : calls_) std::ranges::copy(call.mutated(), std::back_inserter(names));
+  for (const auto& call : calls_) std::ranges::copy(call->mutated(), std::back_inserter(names));
   return names;
 }
 

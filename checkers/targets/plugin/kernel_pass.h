@@ -19,6 +19,9 @@ class KernelPass {
   /// After a backward pass: whether each kernel that says so really adds into its gradients.
   void check_accumulation();
   [[nodiscard]] std::vector<std::string> mutated() const;
+  [[nodiscard]] bool has_touched_other_rows() const {
+    return std::ranges::any_of(calls_, &KernelCall::has_touched_other_rows);
+  }
 
   Answer answer;
 
@@ -36,7 +39,7 @@ class KernelPass {
   const Case& case_;
   const Request& request_;
   Placement placement_;
-  std::deque<KernelCall> calls_;
+  std::vector<std::unique_ptr<KernelCall>> calls_;
   std::vector<Step> steps_;
   std::vector<bool> needed_;  ///< By slot: whether its gradient is.
 };

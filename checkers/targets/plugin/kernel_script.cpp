@@ -12,8 +12,9 @@
 namespace gradcheck {
 namespace {
 
-constexpr std::array<std::string_view, 7> c_types{"double",  "float",   "uint16_t", "uint16_t",
-                                                  "int32_t", "int64_t", "uint8_t"};
+constexpr std::array<std::string_view, 11> c_types{"double",  "float",   "uint16_t", "uint16_t",
+                                                   "int32_t", "int64_t", "uint8_t",  "int8_t",
+                                                   "uint8_t", "int16_t", "uint32_t"};
 
 constexpr std::string_view helpers = R"(#include <gradcheck_plugin.h>
 #include <math.h>
@@ -35,7 +36,10 @@ static double at(const gradcheck_tensor* t, int64_t i) {
   if (t->dtype == GRADCHECK_FLOAT32) return ((const float*)t->data)[i];
   if (t->dtype == GRADCHECK_INT32) return ((const int32_t*)t->data)[i];
   if (t->dtype == GRADCHECK_INT64) return (double)((const int64_t*)t->data)[i];
-  if (t->dtype == GRADCHECK_BOOL) return ((const uint8_t*)t->data)[i];
+  if (t->dtype & (GRADCHECK_BOOL | GRADCHECK_UINT8)) return ((const uint8_t*)t->data)[i];
+  if (t->dtype == GRADCHECK_INT8) return ((const int8_t*)t->data)[i];
+  if (t->dtype == GRADCHECK_INT16) return ((const int16_t*)t->data)[i];
+  if (t->dtype == GRADCHECK_UINT32) return ((const uint32_t*)t->data)[i];
   const int bits = ((const uint16_t*)t->data)[i], width = t->dtype == GRADCHECK_FLOAT16 ? 10 : 7;
   const int exponent = (bits & 0x7fff) >> width, bias = (1 << (14 - width)) - 1;
   if (exponent == 2 * bias + 1) return NAN;
@@ -67,6 +71,24 @@ static inline void fill(gradcheck_call* call, int byte) {
     const int width = t->dtype == GRADCHECK_FLOAT64 ? 8 : t->dtype == GRADCHECK_FLOAT32 ? 4 : 2;
     if (t->data) memset(t->data, byte, t->size * width);
   }
+}
+)";
+
+constexpr std::string_view far_helper = R"(
+#include <fcntl.h>
+#include <sys/mman.h>
+
+/* Makes the tensor the last rows of a table. The rows before them are address space that must not be touched. */
+static inline void extend(gradcheck_tensor* t, int64_t rows, size_t element, const void* data) {
+  const size_t row = t->size / t->shape[0] * element, held = t->shape[0] * row, lead = (rows - t->shape[0]) * row;
+  const size_t before = ((lead >> 16) + 1 + (1 << 19)) << 16;
+  t->size = t->size / t->shape[0] * rows;
+  t->shape[0] = rows;
+  if (!t->data) return;
+  char* memory = mmap(NULL, before + held, PROT_NONE, MAP_PRIVATE, open("/dev/zero", O_RDWR), 0);
+  if (memory == MAP_FAILED || mprotect(memory + before, held, PROT_READ | PROT_WRITE) != 0) exit(2);
+  if (data) memcpy(memory + before, data, held);
+  t->data = memory + before - lead;
 }
 )";
 
@@ -143,7 +165,21 @@ std::string c_tensor(const gradcheck_tensor& like, std::string_view name, const 
 std::string c_tensors(const Case& loaded, const Kernel& kernel, const gradcheck_call& call,
                       const Request& request, const Point& point, std::string_view suffix) {
   const Node& node = loaded.nodes[0];
-  const Tensors arguments = arguments_of(node, edited(loaded.inputs, point));
+  Tensors arguments = arguments_of(node, edited(loaded.inputs, point));
+  std::string extending;
+  Index skipped_rows = 0;
+  for (int k = 0; loaded.far && k < call.input_count; ++k) {
+    if (std::ranges::count(loaded.far->tables, node.arguments[k].parameter) == 0) continue;
+    skipped_rows = loaded.far->rows - arguments[k].shape()[0];
+    extending += fmt::format(
+        "  extend(&inputs[{0}], {1}, {2}, inputs[{0}].data);\n  extend(&grads[{0}], {1}, {2}, NULL);\n", k,
+        loaded.far->rows, byte_size(arguments[k].dtype()));
+  }
+  for (int k = 0; loaded.far && k < call.input_count; ++k) {
+    if (std::ranges::count(loaded.far->indices, node.arguments[k].parameter) == 0) continue;
+    arguments[k] = arguments[k].copy();
+    for (Index& index : arguments[k].writable_integers()) index += skipped_rows;
+  }
   std::string inputs, gradients, outputs, dys, attributes, sharing;
   for (int k = 0; k < call.input_count; ++k) {
     inputs += c_tensor(call.inputs[k], call.inputs[k].name, arguments[k]);
@@ -155,7 +191,9 @@ std::string c_tensors(const Case& loaded, const Kernel& kernel, const gradcheck_
                                       : Tensor::zeros(arguments[k].shape(), arguments[k].dtype()),
                             arguments[k].is_float());
     } else {
-      gradients += c_tensor(call.inputs[k], call.inputs[k].name, {}, is_wanted);
+      gradients +=
+          c_tensor(call.inputs[k], call.inputs[k].name, {},
+                   is_wanted || (arguments[k].is_float() && kernel.has(GRADCHECK_WRITES_ALL_GRADIENTS)));
     }
     const auto first = std::ranges::find(node.arguments, node.arguments[k].slot, &Node::Argument::slot) -
                        node.arguments.begin();
@@ -190,12 +228,12 @@ std::string c_tensors(const Case& loaded, const Kernel& kernel, const gradcheck_
           : "(gradcheck_call)" + members;
   return array("tensor", "inputs", inputs) + array("attr", "attrs", attributes) +
          array("tensor", "outputs", outputs) + array("tensor", "dys", dys) +
-         array("tensor", "grads", gradients) + sharing +
+         array("tensor", "grads", gradients) + sharing + extending +
          fmt::format("  gradcheck_call* call{} = &{};\n", suffix, whole);
 }
 
 /// The passes, in the order in which the request runs them.
-std::string c_passes(const Kernel& kernel, const Request& request) {
+std::string c_passes(const Kernel& kernel, const Request& request, bool is_far) {
   const Manner& manner = request.manner;
   const std::string_view next = "  if (status == GRADCHECK_OK) status = ";
   std::vector<std::string_view> calls{"call"};
@@ -213,7 +251,7 @@ std::string c_passes(const Kernel& kernel, const Request& request) {
   }
   if (manner.twice) calls.emplace_back("call");
   for (const std::string_view call : calls) {
-    if (kernel.has(GRADCHECK_ADDS_GRADIENTS)) code += fmt::format("  fill({}, 0);\n", call);
+    if (kernel.has(GRADCHECK_ADDS_GRADIENTS) && !is_far) code += fmt::format("  fill({}, 0);\n", call);
     code += fmt::format(
         "{0}kernel->backward ? kernel->backward({1}) : gradcheck_unsupported({1}, \"no backward\");\n", next,
         call);
@@ -225,6 +263,13 @@ std::string c_test(const Case& loaded, const Kernel& kernel, const Request& requ
   const std::string& kind = assertion.at("kind").text("kind");
   const Json::Array& terms = assertion.at("terms").array("terms");
   std::string code;
+  if (loaded.far) return "  return status != GRADCHECK_OK;\n";
+  // With NaN among the inputs, only a crash or a hang is a fault.
+  const auto holds_no_number = [](const Tensor& x) {
+    return x.is_float() && !std::ranges::all_of(x.floats(), [](double v) { return std::isfinite(v); });
+  };
+  if ((kind == "crash" || kind == "timeout") && std::ranges::any_of(loaded.inputs, holds_no_number))
+    return "  return 0;\n";
   const bool wants_error = assertion.at("rejects").flag("rejects");
   if (wants_error) code += "  if (status == GRADCHECK_REJECTED) return 0;\n";
   if (wants_error && terms.empty())
@@ -274,9 +319,9 @@ constexpr std::string_view snapshot = R"(  const gradcheck_tensor* watched[64];
   int count = 0;
   for (int k = 0; k < call->input_count + (int)(sizeof dys / sizeof *dys) && count < 64; ++k) {
     const gradcheck_tensor* t = k < call->input_count ? &inputs[k] : &dys[k - call->input_count];
-    const int wide = GRADCHECK_FLOAT64 | GRADCHECK_INT64, word = GRADCHECK_FLOAT32 | GRADCHECK_INT32;
+    const int wide = GRADCHECK_FLOAT64 | GRADCHECK_INT64, word = GRADCHECK_FLOAT32 | GRADCHECK_INT32 | GRADCHECK_UINT32;
     if (!t->data) continue;
-    bytes[count] = t->size * (t->dtype & wide ? 8 : t->dtype & word ? 4 : t->dtype == GRADCHECK_BOOL ? 1 : 2);
+    bytes[count] = t->size * (t->dtype & wide ? 8 : t->dtype & word ? 4 : t->dtype & (GRADCHECK_BOOL | GRADCHECK_INT8 | GRADCHECK_UINT8) ? 1 : 2);
     before[count] = buffer(t->data, bytes[count]);
     watched[count++] = t;
   }
@@ -297,7 +342,7 @@ std::string write_kernel_script(const Case& loaded, const Kernel& kernel, const 
   if (parsed.at("kind").text("kind") == "mutates_input") body += snapshot;
   body += "  alarm(10); /* A hang ends here. */\n";
   if (may_abort) body += "  signal(SIGABRT, on_abort);\n";
-  body += c_passes(kernel, request);
+  body += c_passes(kernel, request, loaded.far.has_value());
   // The function for an earlier case, which comes back below as part of the program.
   if (const Json* part = parsed.find("part"))
     return fmt::format("static int earlier_{}(void) {{\n{}  return status;\n}}\n\n", part->integer("part"),
@@ -315,6 +360,7 @@ std::string write_kernel_script(const Case& loaded, const Kernel& kernel, const 
   if (kernel.has(GRADCHECK_SAVES_STATE) || earlier != nullptr) code += saving_helper;
   if (kernel.has(GRADCHECK_ADDS_GRADIENTS) || earlier != nullptr) code += filling_helper;
   if (may_abort) code += abort_helper;
+  if (loaded.far || earlier != nullptr) code += far_helper;
   code += "\nconst char* __asan_default_options(void) { return \"detect_leaks=0\"; }\n\n";
   if (earlier == nullptr) return code + "int main(void) {\n" + body + "}\n";
   std::string calls;

@@ -17,7 +17,7 @@ OpSupport support_of(const gradcheck_kernel& kernel) {
   }
   const IndexPolicy policy = policies[kernel.index_policy];
   OpSupport support{kernel.name, true, {}, {policy}, {policy == wrap ? raise : policy}, Ways()};
-  for (int bit = 0; bit <= static_cast<int>(DType::boolean); ++bit) {
+  for (int bit = 0; bit <= static_cast<int>(DType::uint32); ++bit) {
     if ((kernel.dtypes >> bit & 1) != 0) support.dtypes.push_back(static_cast<DType>(bit));
   }
   if (support.dtypes.empty())
@@ -40,8 +40,8 @@ KernelTarget::KernelTarget(const Plugin& plugin, std::vector<Placement> placemen
   using enum DType;
   info_.name = "plugin";
   info_.version = listed->version != nullptr && *listed->version != 0 ? listed->version : file_name_;
-  info_.dtypes = {float64, float32, float16, bfloat16, int32, int64, boolean};
-  info_.unsafe_memory = info_.standalone_backward = true;
+  info_.dtypes = {float64, float32, float16, bfloat16, int32, int64, boolean, int8, uint8, int16, uint32};
+  info_.unsafe_memory = info_.standalone_backward = info_.reserves_rows = true;
   for (int k = 0; k < listed->kernel_count; ++k) {
     const gradcheck_kernel& kernel = listed->kernels[k];
     if (kernel.name == nullptr || kernel.forward == nullptr)
@@ -54,7 +54,7 @@ KernelTarget::KernelTarget(const Plugin& plugin, std::vector<Placement> placemen
 }
 
 void KernelTarget::adopt(const gradcheck_traits& traits) {
-  constexpr std::uint32_t known_flags = 2 * GRADCHECK_WAY_ALIAS - 1;
+  constexpr std::uint32_t known_flags = 2 * GRADCHECK_WRITES_ALL_GRADIENTS - 1;
   const std::string name = traits.kernel != nullptr ? traits.kernel : "";
   const auto refuse = [&](const std::string& cause) {
     throw TargetUnavailable(fmt::format("the traits of '{}' {}", name, cause));
@@ -74,6 +74,22 @@ void KernelTarget::adopt(const gradcheck_traits& traits) {
   if (kernel.has(GRADCHECK_WAY_ALIAS)) ways.insert(Way::alias);
   if (traits.jvp != nullptr) ways.insert(Way::forward);
   info_.ways.insert(ways.begin(), ways.end());
+}
+
+void KernelTarget::add_oracles(const KernelTarget& wide) {
+  bool has_any = false;
+  for (auto [name, kernel] : wide.kernels_) {
+    if (!kernels_.contains(name) || (kernel.dtypes & GRADCHECK_FLOAT64) == 0) continue;
+    // Its backward pass has the faults of the one that is checked, so differences stand in for it.
+    kernel.backward = nullptr;
+    kernels_.emplace(name + std::string(wide_suffix), kernel);
+    info_.ops[name + std::string(wide_suffix)] = wide.info_.ops.at(name);
+    has_any = true;
+  }
+  if (!has_any)
+    throw TargetUnavailable(
+        wide.file_name_ +
+        " has none of its kernels in float64; build it with -DGRADCHECK_WIDE -include gradcheck_plugin.h");
 }
 
 Loaded KernelTarget::load(const Case& loaded) {
@@ -108,7 +124,52 @@ Answer KernelTarget::answer(const Request& request, const Query& query, Placemen
   return std::move(own.answer);
 }
 
+Answer KernelTarget::exercise(const Case& made) const {
+  const auto ones_like = [](Tensors outputs) {
+    for (Tensor& y : outputs) y = y.is_float() ? Tensor::filled(y.shape(), 1, y.dtype()) : Tensor();
+    return outputs;
+  };
+  if (made.nodes.size() == 1) {
+    const Node& node = made.nodes[0];
+    KernelCall call(kernels_.at(node.op), node, arguments_of(node, made.inputs), placements_.back());
+    Answer answer;
+    if ((answer.failure = call.describe_outputs()) || (answer.failure = call.forward())) return answer;
+    answer.outputs = call.outputs();
+    std::vector<bool> wanted;
+    for (const Node::Argument& argument : node.arguments)
+      wanted.push_back(std::ranges::count(made.wrt, argument.slot) > 0);
+    if (!made.wrt.empty()) answer.failure = call.backward(ones_like(answer.outputs), wanted);
+    return answer;
+  }
+  const Request request{.mode = Mode::pullback, .wrt = made.wrt};
+  KernelPass pass(kernels_, made, request, placements_.back());
+  pass.forward({});
+  if (!made.wrt.empty()) pass.backward(ones_like(pass.answer.outputs));
+  return std::move(pass.answer);
+}
+
+/// First on a table that is only a little longer, and all there, to see whether the kernel keeps to the rows
+/// that the indices name. Only then is an access to another row a stray one.
+Answer KernelTarget::answer_for_far_rows(const Request& request, const Query& query) const {
+  for (const Placement placement : {Placement::after_watched_rows, Placement::after_reserved_rows}) {
+    KernelPass pass(kernels_, *case_, request, placement);
+    pass.forward(query.point);
+    if (request.order() > 0) pass.backward(query.dys);
+    if (pass.has_touched_other_rows()) {
+      pass.answer.failure = {
+          Failure::Kind::unsupported,
+          request.order() > 0
+              ? "offsets past 2^31 were tried in the forward pass alone, as the backward pass touches rows "
+                "that no index names"
+              : "offsets past 2^31 were not tried, as the kernel touches rows that no index names"};
+    }
+    if (pass.answer.failure || placement == Placement::after_reserved_rows) return std::move(pass.answer);
+  }
+  return {};
+}
+
 std::vector<Answer> KernelTarget::run(const Request& request) {
+  if (case_->far) return {answer_for_far_rows(request, request.queries[0])};
   std::vector<Answer> answers(request.queries.size());
   for (std::size_t k = 0; k < answers.size(); ++k) {
     for (const Placement placement : placements_) answers[k] = answer(request, request.queries[k], placement);

@@ -22,11 +22,17 @@ class KernelTarget : public Target {
   std::vector<Answer> run(const Request& request) override;
   std::optional<std::string> script(const Request& request, const std::string& assertion) override;
 
+  /// Takes the forward passes of a float64 build of the same source.
+  void add_oracles(const KernelTarget& wide);
+  /// One forward and one backward pass, which is all that a sanitizer needs.
+  /// The answer has the outputs and any failure.
+  [[nodiscard]] Answer exercise(const Case& made) const;
   [[nodiscard]] const Kernel& kernel(const std::string& name) const { return kernels_.at(name); }
 
  private:
   void adopt(const gradcheck_traits& traits);
   [[nodiscard]] Answer answer(const Request& request, const Query& query, Placement placement) const;
+  [[nodiscard]] Answer answer_for_far_rows(const Request& request, const Query& query) const;
 
   std::vector<Placement> placements_;
   Kernels kernels_;

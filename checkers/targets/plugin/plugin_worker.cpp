@@ -54,12 +54,16 @@ Plugin open_plugin(const std::string& library) {
 
 }  // namespace
 
-int run_plugin_worker(const std::string& library) {
+int run_plugin_worker(const std::string& library, const std::string& wide_library) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // A kernel that hangs would never notice the tool's end.
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   try {
+    // First, so that crash reports name the functions of the other.
+    const std::optional<Plugin> wide =
+        wide_library.empty() ? std::nullopt : std::optional(open_plugin(wide_library));
     KernelTarget target(open_plugin(library), {Placement::after_guard, Placement::before_guard});
+    if (wide) target.add_oracles(KernelTarget(*wide, {}));
     send(wire::encode_hello(target.info()));
     Case loaded;
     while (const std::optional<wire::Frame> request = receive()) send(wire::serve(*request, target, loaded));

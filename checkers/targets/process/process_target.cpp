@@ -81,7 +81,7 @@ auto ProcessTarget::converse(const Work& work) {
   std::unique_ptr<ChildProcess> child = std::move(child_);
   std::exception_ptr loss;
   try {
-    auto result = work(*child, from_now(timeout_));
+    auto result = work(*child, from_now(timeout_ + time_for_size_));
     child_ = std::move(child);
     return result;
   } catch (const wire::Malformed& error) {
@@ -127,6 +127,8 @@ Loaded ProcessTarget::load(const Case& loaded) {
   child_->clear_output();
   ++cases_served_;
   case_ = &loaded;
+  constexpr Seconds for_an_element(2e-6);
+  time_for_size_ = for_an_element * loaded.element_count();
   seconds_per_query_ = {};
   bytes_per_answer_ = {};
   return exchange(wire::encode_load(loaded, ChildProcess::has_cores_to_spare(), room()), wire::decode_loaded);

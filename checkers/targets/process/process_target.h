@@ -49,6 +49,7 @@ class ProcessTarget : public Target {
 
   Launch launch_;
   Seconds timeout_;
+  Seconds time_for_size_{0};  ///< Added to it, so that a large case does not pass for a hang.
   std::unique_ptr<ChildProcess> child_;
   std::deque<std::shared_ptr<Errand>> under_way_;
   std::optional<TargetInfo> info_;

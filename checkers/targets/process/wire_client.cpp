@@ -41,7 +41,7 @@ std::vector<DType> complex_dtypes_in(const JsonOut& json) {
 std::vector<IndexPolicy> policies_in(const JsonOut& json, const char* key) {
   std::vector<IndexPolicy> policies;
   for (const JsonOut& name : member_or_null(json, key))
-    policies.push_back(enum_named<IndexPolicy>(name, policy_names));
+    policies.push_back(enum_named<IndexPolicy>(name, index_policy_names));
   return policies;
 }
 
@@ -53,7 +53,8 @@ Ways ways_in(const JsonOut& json) {
   return ways;
 }
 
-Gradient take_gradient(const JsonOut& json, const Payload& payload) {
+/// Sets `failure` for a row that the gradient does not have.
+Gradient take_gradient(const JsonOut& json, const Payload& payload, std::optional<Failure>& failure) {
   const bool sparse = json.contains("rows");
   const Tensor values = take_tensor(sparse ? json.at("values") : json, payload);
   if (!sparse)
@@ -64,10 +65,16 @@ Gradient take_gradient(const JsonOut& json, const Payload& payload) {
     throw Malformed("a sparse gradient needs float values, integer rows and a shape");
   }
   // Slices that fit no tensor of that shape are the target's fault; their own shape shows it.
-  const auto inside = [&](Index row) { return row >= 0 && row < shape[0]; };
   const Index width = shape.size(1, shape.rank());
-  if (values.size() != checked_multiply(rows.size(), width) ||
-      !std::ranges::all_of(rows.integers(), inside)) {
+  const auto stray =
+      std::ranges::find_if(rows.integers(), [&](Index row) { return row < 0 || row >= shape[0]; });
+  if (stray != rows.integers().end()) {
+    failure = {
+        Failure::Kind::unwritten_gradient,
+        fmt::format("the row-sparse gradient names the row {}, which is not in [0, {})", *stray, shape[0])};
+    return {};
+  }
+  if (values.size() != checked_multiply(rows.size(), width)) {
     return values.viewed_as(values.shape() == shape ? Shape{1} + shape : values.shape());
   }
   return {values, rows, width, shape};
@@ -161,7 +168,7 @@ std::vector<Answer> answers_in(const JsonOut& reply, const Payload& payload) {
       if (is_complex(json.at("outputs").at(k))) answer.complex_outputs.push_back(k);
     }
     for (const JsonOut& gradient : member_or_null(json, "gradients"))
-      answer.gradients.push_back(take_gradient(gradient, payload));
+      answer.gradients.push_back(take_gradient(gradient, payload, answer.failure));
     for (const JsonOut& name : member_or_null(json, "mutated"))
       answer.mutated.push_back(name.get<std::string>());
     for (const JsonOut& name : member_or_null(json, "mutated_by_forward"))
@@ -203,6 +210,7 @@ TargetInfo decode_hello(const Frame& frame) {
     info.has_layouts = hello.value("layouts", false);
     info.sees_wrt = hello.value("sees_wrt", true);
     info.unsafe_memory = hello.value("unsafe_memory", false);
+    info.reserves_rows = hello.value("reserves_rows", false);
     info.standalone_backward = hello.value("standalone_backward", false);
     for (const JsonOut& file : member_or_null(hello, "files")) info.files.push_back(file.get<std::string>());
     info.prefers_float32 = hello.value("prefers_float32", false);
@@ -226,6 +234,9 @@ Frame encode_load(const Case& loaded, bool is_brisk, Payload room) {
   for (std::size_t i = 0; i < loaded.inputs.size(); ++i)
     header["inputs"][loaded.input_names[i]] =
         put_tensor(loaded.inputs[i], frame.payload, loaded.traits_of(i).is_complex);
+  if (loaded.far)
+    header["last_rows"] = {
+        {"of", loaded.far->rows}, {"tables", loaded.far->tables}, {"indices", loaded.far->indices}};
   if (is_brisk) header["brisk"] = true;
   for (std::size_t i = 0; i < loaded.narrow_dtypes.size(); ++i) {
     const DType dtype = loaded.narrow_dtypes[i];

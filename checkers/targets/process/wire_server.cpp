@@ -32,6 +32,8 @@ Case decode_case(const JsonOut& header, const Payload& payload) {
     for (const auto& attribute : json.at("attrs").items())
       node.attributes[attribute.key()] = parse_json(dump_compact(attribute.value())).attribute("");
   }
+  if (const auto far = header.find("last_rows"); far != header.end())
+    loaded.far = {far->at("of"), far->at("tables"), far->at("indices")};
   return loaded;
 }
 
@@ -81,7 +83,9 @@ JsonOut encode_answer(const Answer& answer, bool with_outputs, Payload& payload)
 
 Frame encode_hello(const TargetInfo& info) {
   const auto dtype_name = [](DType dtype) { return name_of(dtype); };
-  const auto policy_name = [](IndexPolicy policy) { return policy_names[static_cast<std::size_t>(policy)]; };
+  const auto policy_name = [](IndexPolicy policy) {
+    return index_policy_names[static_cast<std::size_t>(policy)];
+  };
   const auto way_name = [](Way way) { return name_of(way); };
   JsonOut hello{{"protocol", protocol_version},
                 {"name", info.name},
@@ -89,6 +93,7 @@ Frame encode_hello(const TargetInfo& info) {
                 {"dtypes", names_of(info.dtypes, dtype_name)},
                 {"unsafe_memory", info.unsafe_memory},
                 {"standalone_backward", info.standalone_backward},
+                {"reserves_rows", info.reserves_rows},
                 {"ways", names_of(info.ways, way_name)},
                 {"ops", JsonOut::object()}};
   for (const auto& op : info.ops) {

@@ -9,6 +9,7 @@ from typing import Any
 Native = Any  # A tensor of the framework.
 Function = Callable[..., Any]
 ALL_DTYPES = ("float64", "float32", "float16", "bfloat16", "int32", "int64", "bool")
+NARROW_INTEGERS = ("int8", "uint8", "int16", "uint32")
 COMPLEX_DTYPES = ("complex128", "complex64")
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .channel import Json, Payload
-from .framework import ALL_DTYPES, COMPLEX_DTYPES
+from .framework import ALL_DTYPES, COMPLEX_DTYPES, NARROW_INTEGERS
 
 Array = NDArray[Any]
-WIRE_NAMES = {np.dtype(name): name for name in (*ALL_DTYPES, *COMPLEX_DTYPES) if name != "bfloat16"}
+WIRE_NAMES = {np.dtype(name): name for name in (*ALL_DTYPES, *NARROW_INTEGERS, *COMPLEX_DTYPES) if name != "bfloat16"}
 STORED_AS = {"bfloat16": np.dtype("uint16"), **{name: dtype for dtype, name in WIRE_NAMES.items()}}
 WORTH_SHARING = 4096  # Bytes.
 

@@ -15,7 +15,7 @@ from .binding import names_of
 from .call import Call
 from .channel import PROTOCOL, Channel, Json, Payload
 from .errors import NotCheckable, Suppressor, Unsupported, describe, let_through
-from .framework import Framework, Native
+from .framework import NARROW_INTEGERS, Framework, Native
 from .owned import Owned
 from .passes import Tensors
 from .program import Program, UserOp, namespace_of
@@ -139,7 +139,7 @@ class Worker:
         ops: Json = {
             name: {
                 "call": row.call,
-                "dtypes": framework.row_dtypes,
+                "dtypes": framework.row_dtypes or framework.dtypes,
                 "negative_index": row.negative,
                 "large_index": row.large,
             }
@@ -161,7 +161,7 @@ class Worker:
             "protocol": PROTOCOL,
             "name": framework.name,
             "version": framework.version,
-            "dtypes": [*framework.dtypes, *framework.complex_dtypes],
+            "dtypes": [*framework.dtypes, *NARROW_INTEGERS, *framework.complex_dtypes],
             "order": 2 if framework.vjp else 1,
             "layouts": framework.view is not None,
             "ways": [*framework.ways, *(way for way, tool in TOOL_OF_WAY.items() if tool in framework.tools)],
