@@ -2,7 +2,7 @@ import os
 import shutil
 
 import pytest
-from support import ROOT, must, on, shell
+from support import ROOT, gradcheck, must, on, shell
 
 PROJECT = """
 cmake_minimum_required(VERSION 3.22)
@@ -72,3 +72,27 @@ def test_nothing_leaks_into_a_project_that_fetches_this_one(tmp_path):
     assert "libgradcheck.a" in commands[-1] and "blas" not in commands[-1]
     assert "Total Tests: 2" in must("ctest", "--test-dir", tmp_path, "-N")
     assert must("cmake", "--install", tmp_path, "--prefix", tmp_path / "prefix") and not (tmp_path / "prefix").exists()
+
+
+# Stands before OpenBLAS, says which build that is, and exits if two threads factorise at once.
+WATCHED_BLAS = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <unistd.h>
+int openblas_get_parallel(void) { return PARALLEL; }
+void dgetrf_(int* m, int* n, double* a, int* lda, int* pivots, int* info) {
+  static _Atomic int inside, calls;
+  if (inside++ > 0) _exit(42);
+  if (calls++ < 500) usleep(1000);
+  ((__typeof__(dgetrf_)*)dlsym(RTLD_NEXT, "dgetrf_"))(m, n, a, lda, pivots, info);
+  inside--;
+}
+"""
+
+
+@pytest.mark.parametrize(("parallel", "exit_code"), [(0, 0), (1, 42)])
+def test_threads_take_turns_only_in_a_serial_openblas(tmp_path, parallel, exit_code):
+    (tmp_path / "blas.c").write_text(WATCHED_BLAS)
+    must("cc", "-shared", "-fPIC", f"-DPARALLEL={parallel}", "blas.c", "-o", "blas.so", cwd=tmp_path)
+    environment = {**os.environ, "LD_PRELOAD": str(tmp_path / "blas.so")}
+    assert gradcheck("check", "--op", "det", "--runs", "20", "-j", "2", env=environment).returncode == exit_code
