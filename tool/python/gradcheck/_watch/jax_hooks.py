@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from .._arguments import Arguments, is_float
+from .jax_usage import Usage
 from .recorder import Recorder, Sighting
 
 
@@ -28,7 +29,7 @@ def copy(leaf: Any) -> Any:
 
 
 def is_jaxs(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).split(".")[0] == "jax"
+    return str(getattr(function, "__module__", "")).split(".")[0] in ("jax", "gradcheck")
 
 
 def keep_traces_clean() -> Callable[[], bool]:
@@ -53,39 +54,53 @@ def keep_traces_clean() -> Callable[[], bool]:
 def install(recorder: Recorder) -> None:
     is_clean_trace = keep_traces_clean()
 
-    def record(custom: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    usages: dict[tuple[str, Any], Usage] = {}
+
+    def record(custom: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[Any], Any] | None:
+        """Returns what the result is to pass through."""
         inner = getattr(custom.fun, "func", custom.fun)
         op = getattr(inner, "__name__", "custom").strip("<>")
         if is_jaxs(inner) or not recorder.notices(op):
-            return
+            return None
         rule = getattr(custom, "bwd", None) or getattr(custom, "jvp", None)
         sighting = Sighting(op, "jax", custom, inner if is_jaxs(rule) else rule)
         with recorder.harmless(sighting):
             arguments = Arguments(custom, args, kwargs)
             traced = {name: leaf for name, leaf in arguments.leaves.items() if isinstance(leaf, jax.core.Tracer)}
             # What has no tracer is not differentiated.
-            sighting.wrt = [name for name, leaf in traced.items() if is_float(leaf)]
-            if not sighting.wrt or not recorder.wants(sighting, recorder.name_of(sighting, args, kwargs)[0]):
-                return
+            floats = {name: leaf for name, leaf in traced.items() if is_float(leaf)}
+            if not floats:
+                return None
             if is_clean_trace():
-                return recorder.skip_traced(sighting, "it was only traced, for export, lowering or its shapes")
-            weak = {name for name, leaf in traced.items() if leaf.weak_type}
+                recorder.skip_traced(sighting, "it was only traced, for export, lowering or its shapes")
+                return None
+            sighting.wrt, key = list(floats), (recorder.name_of(sighting, args, kwargs)[0], sighting.place)
+            if recorder.wants(sighting, key[0]):
+                if isinstance(custom, jax.custom_vjp):
+                    sighting.narrow = usages.setdefault(key, Usage()).narrowed
+                send_values(sighting, arguments, traced)
+            return functools.partial(usages[key].observe, floats) if key in usages else None
+        return None
 
-            def receive(values: dict[str, Any]) -> None:
-                with recorder.harmless(sighting):
-                    arrays = {name: np.asarray(value) for name, value in values.items()}
-                    arrays.update({name: arrays[name].view(Weak) for name in weak})
-                    recorder.record(sighting, *arguments.rebuilt(arrays), copy)
+    def send_values(sighting: Sighting, arguments: Arguments, traced: dict[str, Any]) -> None:
+        weak = {name for name, leaf in traced.items() if leaf.weak_type}
 
-            # Under jit the values exist only when the compiled code runs.
-            recorder.check_at_exit()
-            jax.debug.callback(receive, traced)
+        def receive(values: dict[str, Any]) -> None:
+            with recorder.harmless(sighting):
+                arrays = {name: np.asarray(value) for name, value in values.items()}
+                arrays.update({name: arrays[name].view(Weak) for name in weak})
+                recorder.record(sighting, *arguments.rebuilt(arrays), copy)
+
+        # Under jit the values exist only when the compiled code runs.
+        recorder.check_at_exit()
+        jax.debug.callback(receive, traced)
 
     for kind in (jax.custom_vjp, jax.custom_jvp):
 
         @functools.wraps(kind.__call__)
         def call(custom: Any, *args: Any, _plain: Any = kind.__call__, **kwargs: Any) -> Any:
-            record(custom, args, kwargs)
-            return _plain(custom, *args, **kwargs)
+            observe = record(custom, args, kwargs)
+            result = _plain(custom, *args, **kwargs)
+            return observe(result) if observe else result
 
         kind.__call__ = call

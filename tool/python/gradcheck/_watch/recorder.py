@@ -37,6 +37,8 @@ class Sighting:
     # (args, kwargs) -> None; raises NotReplayable
     vet: Callable[..., None] | None = None
     wrt: list[str] | None = None  # Where the call shows what is differentiated, and its tensors do not.
+    # (arguments, wrt) -> options that leave out what the program does not differentiate, and notes
+    narrow: Callable[..., tuple[dict[str, Any], list[str]]] | None = None
     place: tuple[str, int] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -189,11 +191,14 @@ class Recorder:
 
     def check(self, call: Pending) -> dict[str, Any]:
         from .._api import check_call
+        from .._arguments import Arguments
         from .._engine import Hung
         from .watchdog import guarded
 
         sighting, path = call.sighting, self.path_of(call.sighting, call.name)
-        keys = {**self.flags, "wrt": sighting.wrt, **options.of(sighting.op, sighting.source)}
+        own = options.of(sighting.op, sighting.source)
+        keys = {**self.flags, "wrt": sighting.wrt, **own}
+        notes: list[str] = []
         keys.pop("leave_out", None)
         keys.update(kwargs=call.kwargs, framework=sighting.framework, name=call.name)
         originals = {key: original for key, held in call.originals.items() if (original := held()) is not None}
@@ -205,6 +210,12 @@ class Recorder:
             ):
                 if sighting.vet:
                     sighting.vet(call.args, call.kwargs)
+                if sighting.narrow and not own.keys() & {"wrt", "dy", "dys", "reference", "surrogate"}:
+                    with contextlib.suppress(Exception):  # The check will meet it again.
+                        narrower, notes = sighting.narrow(
+                            Arguments(sighting.function, call.args, call.kwargs), sighting.wrt
+                        )
+                        keys.update(narrower)
                 result = check_call(sighting.function, call.args, keys, originals).result
         except Hung:
             message = f"the op did not return within {keys['timeout']:g} s"
@@ -212,4 +223,4 @@ class Recorder:
         if result.findings and result.findings[0].kind == "forward_throws" and not result.findings[0].diagnosis:
             raise NotReplayable(f"it does not run outside the program: {result.findings[0].message}")
         case: dict[str, Any] = result.report["cases"][0]
-        return case
+        return {**case, "notes": [*notes, *case.get("notes", ())]}
