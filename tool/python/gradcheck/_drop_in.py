@@ -16,12 +16,18 @@ from ._options import options
 from ._result import Finding
 
 GROSS = 0.05  # As a `tolerance`.
+NEGLIGIBLE = 1e-8  # A thousandth of what the originals overlook by default.
 tally: collections.Counter[str] = collections.Counter()
 _here = threading.local()
 
 
 class NotCheckedWarning(UserWarning):
     """Part of a call went to the framework's own checker."""
+
+
+def original_of(checker: Any) -> Any:
+    """The pytest plugin may have replaced it."""
+    return getattr(checker, "gradcheck_original", checker)
 
 
 def is_delegating() -> bool:
@@ -54,7 +60,11 @@ def check_with_options(function: Callable[..., Any], args: tuple[Any, ...], give
             raise NotCheckable("the options leave it out")
         keys["skip"] = [*as_list(given.get("skip")), *as_list(keys.get("skip"))] or None
         keys["ways"] = [*as_list(given.get("ways")), *as_list(keys.get("ways"))] or None
-        return check_call(function, args, {**given, **keys})
+        checked = check_call(function, args, {**given, **keys})
+        sizes = [abs(x or 0) if f.got is not None else 1 for f in checked.result.findings for x in (f.got, f.expected)]
+        if "tolerance" in keys and sizes and all(size < NEGLIGIBLE for size in sizes):
+            raise NotCheckable("the gradient is approximate, and too near zero for a share of it to bound its error")
+        return checked
 
     own = options.of(name_of(function), function)
     with options.collecting() as met:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import importlib
 import os
 import shutil
@@ -26,11 +27,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def replace_in(module: str, names: list[str], ours: str) -> None:
+    def stand_in(original: Any) -> Any:
+        # The drop-in is imported late, since it may be its own import that brings the framework in.
+        @functools.wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return getattr(importlib.import_module(f".{ours}", __package__), original.__name__)(*args, **kwargs)
+
+        vars(call)["gradcheck_original"] = original
+        return call
+
     def replace() -> None:
-        drop_in = importlib.import_module(f".{ours}", __package__)
         for name in names:
+            replacement = stand_in(getattr(sys.modules[module], name))
             for holder in filter(None, map(sys.modules.get, [module, f"{module}.gradcheck"])):
-                setattr(holder, name, getattr(drop_in, name))
+                setattr(holder, name, replacement)
 
     after_import(ours if ours == "torch" else module, replace)
 

@@ -14,7 +14,7 @@ from ._arguments import is_float, is_tensor
 
 __all__ = ["check_grads"]
 
-_ORIGINAL = jax.test_util.check_grads
+_ORIGINAL = _drop_in.original_of(jax.test_util.check_grads)
 
 
 def check_grads(

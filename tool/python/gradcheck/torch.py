@@ -14,7 +14,7 @@ from . import _drop_in, _state
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
 
 _TORCHS = sys.modules["torch.autograd.gradcheck"]
-_ORIGINALS = {1: _TORCHS.gradcheck, 2: _TORCHS.gradgradcheck}
+_ORIGINALS = {1: _drop_in.original_of(_TORCHS.gradcheck), 2: _drop_in.original_of(_TORCHS.gradgradcheck)}
 GradcheckError: type[Exception] = _TORCHS.GradcheckError
 _TOLERANCES = {"atol": 1e-5, "rtol": 1e-3}  # Torch's defaults.
 _NOT_OURS = ("check_batched_forward_grad", "check_grad_dtypes", "nondet_tol")

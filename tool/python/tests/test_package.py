@@ -84,6 +84,15 @@ def test_options_reach_the_drop_ins_and_a_suite_keeps_its_own_flag(tmp_path):
     assert re.search("no op named 'Lazzy' was seen.*Lazy", done.stdout)
 
 
+@pytest.mark.parametrize("first", ["jax.test_util", "gradcheck.jax"])
+def test_jaxs_checker_is_replaced_whichever_is_imported_first(tmp_path, first):
+    (tmp_path / "test_users.py").write_text(
+        f"import {first}, jax.test_util\ndef test_sine():\n    jax.test_util.check_grads(jax.numpy.sin, (0.5,), 1)\n"
+    )
+    done = run_pytest("jax", tmp_path, "--gradcheck-replace")
+    assert (done.returncode, "checkers: 1 pass" in done.stdout) == (0, True), done.stdout
+
+
 def test_the_wheel_holds_the_package_and_its_entry_points(tmp_path):
     # Without CMake, which would compile the program once more.
     build = ["-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-C", "wheel.cmake=false", "-w", tmp_path]

@@ -20,6 +20,7 @@ from .._options import options
 
 MOST_CASES = 8  # For each op.
 MOST_ELEMENTS = 1 << 24  # In one case.
+COLLECTIVE = "it calls torch.distributed, and a collective is never replayed"
 
 
 class NotReplayable(Exception):
@@ -220,6 +221,8 @@ class Recorder:
         except Hung:
             message = f"the op did not return within {keys['timeout']:g} s"
             return {"verdict": "fail", "findings": [{"kind": "timeout", "message": message}]}
+        if any("/torch/distributed/" in (finding.traceback or "") for finding in result.findings):
+            raise NotReplayable(COLLECTIVE)
         if result.findings and result.findings[0].kind == "forward_throws" and not result.findings[0].diagnosis:
             raise NotReplayable(f"it does not run outside the program: {result.findings[0].message}")
         case: dict[str, Any] = result.report["cases"][0]

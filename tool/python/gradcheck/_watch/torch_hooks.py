@@ -15,7 +15,7 @@ from gradcheck_adapter.passes import flatten
 from gradcheck_adapter.torch_as_made import as_made
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .recorder import NotReplayable, Recorder, Sighting
+from .recorder import COLLECTIVE, NotReplayable, Recorder, Sighting
 
 
 def copy(tensor: Any) -> Any:
@@ -49,7 +49,10 @@ def tensors_in(value: Any) -> list[Any]:
 def refuse_collectives(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Runs both passes once, and stops them at the door of torch.distributed."""
     from .._arguments import Arguments, is_tensor
+    from .._engine import Hung
 
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return  # A collective then throws, which the check shows.
     met = []
 
     def guard(frame: Any, event: str, callee: Any) -> None:
@@ -79,10 +82,12 @@ def refuse_collectives(function: Any, args: tuple[Any, ...], kwargs: dict[str, A
             )
     except Exception:
         pass  # The check will meet it again.
+    except Hung:
+        raise NotReplayable("it is too slow to be searched for collectives; raise --timeout") from None
     finally:
         sys.setprofile(profile)
     if met:
-        raise NotReplayable("it calls torch.distributed, and a collective is never replayed")
+        raise NotReplayable(COLLECTIVE)
 
 
 def install(recorder: Recorder) -> None:

@@ -10,6 +10,7 @@ import warnings
 import gradcheck
 import pytest
 import torch
+from gradcheck import _options
 from gradcheck import torch as drop_ins
 from torch import nn
 from torch.utils import _pytree
@@ -265,6 +266,15 @@ def test_a_result_holds_no_open_file():
 )
 def test_the_drop_in_honours_a_tolerance_that_is_given(slope, options, expected):
     assert drop_ins.gradcheck(sine(slope), [random(5)], raise_exception=False, **options) is expected
+
+
+def test_an_approximate_gradient_that_vanishes_goes_to_torch(monkeypatch):
+    vanishing = sine(lambda x: 0 * x, lambda x: 1e-11 * x)
+    assert not drop_ins.gradcheck(vanishing, [random(2)], raise_exception=False)
+    monkeypatch.setattr(_options.options, "by_op", {"*": {"tolerance": 1e-3}})
+    monkeypatch.setattr(_options.options, "folder", "/no/such/folder")
+    with pytest.warns(UserWarning, match="too near zero"):
+        assert drop_ins.gradcheck(vanishing, [random(2)])
 
 
 def test_gradgradcheck_tries_undefined_gradients():
