@@ -79,11 +79,6 @@ Assessment prepare(Session& session, Case& checked, Loaded& loaded) {
   const TargetInfo& info = session.info();
   if (std::optional<std::string> reason = adapt_to_target(checked, info))
     return {.unsupported = std::move(*reason)};
-  const std::string wide = checked.nodes[0].op + std::string(wide_suffix);
-  if (info.ops.contains(wide) && checked.is_single_op() && !checked.has_reference() &&
-      checked.precision() != DType::float64 && checked.reference_op.empty() && checked.surrogate_op.empty() &&
-      !checked.broken_index_rule())
-    checked.reference_op = wide;
   Assessment result{.notes = checked.notes};
   if (!info.has_layouts && !checked.layouts.all_contiguous())
     result.add_note("the target has no views, so the layouts were not applied");

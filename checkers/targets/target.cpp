@@ -81,6 +81,8 @@ std::optional<std::string> adapt_to_target(Case& adapted, const TargetInfo& info
       return fmt::format("{} has no op '{}'{}", info.name, node.op,
                          find_op(node.op) != nullptr ? "" : did_you_mean(node.op, known));
     }
+    // A plugin's float64 build serves as an oracle alone, and is never what is checked.
+    if (info.widens && info.standalone_backward && !adapted.narrow_dtypes.empty()) continue;
     const std::vector<DType>& own = op->second.dtypes;
     std::erase_if(available,
                   [&](DType dtype) { return !own.empty() && std::ranges::find(own, dtype) == own.end(); });

@@ -23,9 +23,6 @@ struct OpSupport {
   std::optional<Ways> ways = {};  ///< Those of the target's that this op can run, if not all.
 };
 
-/// Ends the name of the op that is another one built in float64, and its oracle.
-constexpr std::string_view wide_suffix = " in float64";
-
 struct TargetInfo {
   std::string name;
   std::string version;

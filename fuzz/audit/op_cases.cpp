@@ -23,10 +23,6 @@ std::string shapes_of(const Case& made) {
   return text;
 }
 
-bool has_empty_input(const Case& made) {
-  return std::ranges::any_of(made.inputs, [](const Tensor& input) { return input.size() == 0; });
-}
-
 bool has_repeats(const Tensor& integers) {
   return std::ssize(std::set(integers.integers().begin(), integers.integers().end())) < integers.size();
 }
@@ -97,7 +93,7 @@ void OpCases::add(std::shared_ptr<const CaseFamily> family) {
 void OpCases::add(Case seed) { sources_.emplace_back(std::move(seed), settings_, info_); }
 
 bool OpCases::is_new_shape(const Case& made) const {
-  return !has_empty_input(made) && !shapes_.contains(shapes_of(made));
+  return std::ranges::count(made.inputs, 0, &Tensor::size) == 0 && !shapes_.contains(shapes_of(made));
 }
 
 bool OpCases::offers(Task task) const {
@@ -250,8 +246,9 @@ void OpCases::learn(const Case& tried, const Outcome& outcome) {
   if (has_failed && outcome.findings[0].way) faulty_ways_.insert(*outcome.findings[0].way);
   if (outcome.verdict != Verdict::pass || !outcome.has_gradient || tried.expect.error) return;
   shapes_.insert(shapes_of(tried));
-  const bool is_plain = !tried.may_be_refused && !has_empty_input(tried) && !tried.expect.outputs &&
-                        tried.expect.gradients.empty() && tried.layouts.all_contiguous();
+  const bool is_plain = !tried.may_be_refused && std::ranges::count(tried.inputs, 0, &Tensor::size) == 0 &&
+                        !tried.expect.outputs && tried.expect.gradients.empty() &&
+                        tried.layouts.all_contiguous();
   if (!is_plain || (tried.element_count() > elements_of_a_small_case && !passed_.empty())) return;
   if (passed_.size() < passes_remembered) return passed_.push_back(tried);
   passed_[draw_.below(passes_remembered)] = tried;

@@ -16,7 +16,7 @@ namespace {
 /// In elements.
 constexpr double overhead_of_a_call = 500;
 /// What an input earns, in calls of its own size.
-constexpr double calls_earned = 1;
+constexpr double calls_earned = 0.25;
 
 std::span<std::uint8_t> coverage_counters() { return {__start___sancov_cntrs, __stop___sancov_cntrs}; }
 

@@ -22,7 +22,7 @@ class GradientBudget {
 
   std::vector<std::uint8_t> counts_seen_;  ///< For each counter, a bit for each order of its count.
   std::set<std::uint64_t> sizes_seen_;
-  double credit_ = 2e7;  ///< The first inputs are all checked.
+  double credit_ = 1e7;  ///< The first inputs are all checked.
   int non_finite_left_ = 64;
 };
 

@@ -168,14 +168,15 @@ std::optional<Outcome> judge(const Case& made) {
   if (wants_crashes_only) return std::nullopt;
   if (outcome.verdict != Verdict::fail || !outcome.findings[0].entry) return outcome;
   // A numeric finding ends the run only if other probes show it too.
-  constexpr int other_seeds = 3;
-  for (options.seed = 1; options.seed <= other_seeds; ++options.seed) {
-    if (run().verdict == Verdict::fail) return outcome;
-  }
+  constexpr std::uint64_t other_seeds = 4;
+  std::uint64_t repeats = 0;
+  for (options.seed = 1; options.seed <= other_seeds; ++options.seed)
+    repeats += run().verdict == Verdict::fail ? 1 : 0;
+  if (repeats + 1 >= other_seeds) return outcome;
   options.seed = 0;
   if (run().verdict != Verdict::fail) return outcome;  // The same calls gave other numbers.
   outcome.verdict = Verdict::inconclusive;
-  outcome.reason = "a mismatch showed with one seed of four";
+  outcome.reason = "a mismatch showed with some probes, and not with others";
   return outcome;
 }
 

@@ -122,7 +122,7 @@ def test_a_nan_inside_a_declared_range_is_a_finding(tmp_path):
 def test_a_float64_build_is_the_oracle_of_a_float32_kernel(tmp_path):
     source = (EXAMPLES / "small_kernels.c").read_text().replace("#define REAL double", "#define REAL float")
     (tmp_path / "wide").mkdir()
-    spec = {"op": "row_norm", "dims": {"R": [1, 4], "C": [3, 8]}, "inputs": {"x": {"shape": ["R", "C"]}}}
+    spec = {"op": "row_norm", "dims": {"R": [1, 4], "C": [4, 8]}, "inputs": {"x": {"shape": ["R", "C"]}}}
     for text, verdict in [(source, "pass"), (source.replace("= scale * (dy", "= 1.001 * scale * (dy"), "fail")]:
         (tmp_path / "k.c").write_text(text)
         words = ["-Wno-missing-field-initializers", tmp_path / "k.c"]

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-RUNS = 100_000
+RUNS = 60_000
 BARE = ROOT / "scripts/benchmark/bare_loop.c"
 HARNESS: list[str | Path] = [ROOT / "build/libgradcheck_harness.a", "-lfmt", "-lopenblas", "-lstdc++"]
 

@@ -77,19 +77,15 @@ void KernelTarget::adopt(const gradcheck_traits& traits) {
 }
 
 void KernelTarget::add_oracles(const KernelTarget& wide) {
-  bool has_any = false;
-  for (auto [name, kernel] : wide.kernels_) {
-    if (!kernels_.contains(name) || (kernel.dtypes & GRADCHECK_FLOAT64) == 0) continue;
-    // Its backward pass has the faults of the one that is checked, so differences stand in for it.
-    kernel.backward = nullptr;
-    kernels_.emplace(name + std::string(wide_suffix), kernel);
-    info_.ops[name + std::string(wide_suffix)] = wide.info_.ops.at(name);
-    has_any = true;
+  for (const auto& [name, kernel] : wide.kernels_) {
+    if (kernels_.contains(name) && (kernel.dtypes & GRADCHECK_FLOAT64) != 0)
+      wide_kernels_.emplace(name, kernel);
   }
-  if (!has_any)
-    throw TargetUnavailable(
-        wide.file_name_ +
-        " has none of its kernels in float64; build it with -DGRADCHECK_WIDE -include gradcheck_plugin.h");
+  if (wide_kernels_.size() < kernels_.size())
+    throw TargetUnavailable(wide.file_name_ +
+                            " lacks a float64 version of some kernel; build it with -DGRADCHECK_WIDE "
+                            "-include gradcheck_plugin.h");
+  info_.widens = true;
 }
 
 Loaded KernelTarget::load(const Case& loaded) {
@@ -104,8 +100,9 @@ Answer KernelTarget::answer(const Request& request, const Query& query, Placemen
   const Manner& manner = request.manner;
   const bool differentiates = request.order() > 0;
   const bool has_companion = differentiates && manner.companion;
-  KernelPass own(kernels_, *case_, request, placement);
-  KernelPass companion(kernels_, *case_, request, placement);
+  const Kernels& kernels = info_.widens && !case_->narrow_dtypes.empty() ? wide_kernels_ : kernels_;
+  KernelPass own(kernels, *case_, request, placement);
+  KernelPass companion(kernels, *case_, request, placement);
   if (has_companion && manner.companion_first) companion.forward(*manner.companion);
   own.forward(query.point);
   if (has_companion && !manner.companion_first) companion.forward(*manner.companion);

@@ -22,7 +22,7 @@ class KernelTarget : public Target {
   std::vector<Answer> run(const Request& request) override;
   std::optional<std::string> script(const Request& request, const std::string& assertion) override;
 
-  /// Takes the forward passes of a float64 build of the same source.
+  /// Takes the kernels of a float64 build of the same source.
   void add_oracles(const KernelTarget& wide);
   /// One forward and one backward pass, which is all that a sanitizer needs.
   /// The answer has the outputs and any failure.
@@ -36,6 +36,7 @@ class KernelTarget : public Target {
 
   std::vector<Placement> placements_;
   Kernels kernels_;
+  Kernels wide_kernels_;
   std::string file_name_;
   TargetInfo info_;
   const Case* case_ = nullptr;

@@ -32,6 +32,8 @@ Case decode_case(const JsonOut& header, const Payload& payload) {
     for (const auto& attribute : json.at("attrs").items())
       node.attributes[attribute.key()] = parse_json(dump_compact(attribute.value())).attribute("");
   }
+  if (const auto narrow = header.find("narrow_dtypes"); narrow != header.end())
+    std::ranges::transform(*narrow, std::back_inserter(loaded.narrow_dtypes), dtype_named);
   if (const auto far = header.find("last_rows"); far != header.end())
     loaded.far = {far->at("of"), far->at("tables"), far->at("indices")};
   return loaded;
@@ -93,6 +95,7 @@ Frame encode_hello(const TargetInfo& info) {
                 {"dtypes", names_of(info.dtypes, dtype_name)},
                 {"unsafe_memory", info.unsafe_memory},
                 {"standalone_backward", info.standalone_backward},
+                {"widens", info.widens},
                 {"reserves_rows", info.reserves_rows},
                 {"ways", names_of(info.ways, way_name)},
                 {"ops", JsonOut::object()}};
