@@ -103,6 +103,17 @@ Assessment Table::excuse(double tolerance) {
           entry.is_excused || entry.gap() <= allowed + (tolerance > 0 ? entry.bound : 0) ||
           (entry.gap() > entry.bound / (2 * model::conviction_margin) && is_negligible(row, column, entry));
       if (entry.is_excused && entry.gap() > entry.bound) worst = std::max(worst, entry.gap() / largest);
+      const double precisely =
+          std::min(entry.gap(), numbers::right_share(callee.precision()) * std::abs(entry.got));
+      if (entry.is_wrong() && entry.got != 0 &&
+          other.is_right_at_long_steps(row, column, entry.got, precisely)) {
+        entry.is_excused = true;
+        result.add_doubt(
+            fmt::format("row {}, column {} for {} is right for long steps, but short ones find {:.6g} in "
+                        "place of {:.6g}; a small-angle branch or cancellation in the function does that, "
+                        "and so does a term that the {} leaves out",
+                        row, column - block.offset, block.name, entry.expected, entry.got, callee.noun()));
+      }
     }
     if (worst > 0)
       result.add_note(fmt::format(

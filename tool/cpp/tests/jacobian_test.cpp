@@ -185,6 +185,19 @@ TEST(Jacobian, ATermThatIsRoundedAwayNearZeroIsStillThere) {
   }
 }
 
+TEST(Jacobian, CancellationInTheFunctionConvictsNoRightSlope) {
+  const auto f = [](double a) { return (1 - std::cos(a)) / a; };
+  const auto slope = [](double a) {
+    return std::abs(a) < 1e-3 ? 0.5 - a * a / 8 : std::sin(a) / a - (1 - std::cos(a)) / (a * a);
+  };
+  for (const double angle : {1e-7, 3e-7, 1e-6, 3e-6, 1e-5}) {
+    EXPECT_NE(gradcheck::check_gradient(f, slope, angle).verdict(), "fail") << angle;
+    EXPECT_FALSE(gradcheck::check_gradient(
+        f, [&](double a) { return 2 * slope(a); }, angle))
+        << angle;
+  }
+}
+
 TEST(Jacobian, AnOutputMayUnderflow) {
   for (int step = 0; step < 30; ++step) {
     const auto tail = [](std::span<const float> x) { return x[0] * std::exp(-x[1]); };
