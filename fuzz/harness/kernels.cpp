@@ -170,7 +170,7 @@ std::optional<Outcome> judge(const Case& made) {
   // A numeric finding ends the run only if other probes show it too.
   constexpr std::uint64_t other_seeds = 4;
   std::uint64_t repeats = 0;
-  for (options.seed = 1; options.seed <= other_seeds; ++options.seed)
+  for (options.seed = 1; options.seed <= other_seeds && repeats + 1 < other_seeds; ++options.seed)
     repeats += run().verdict == Verdict::fail ? 1 : 0;
   if (repeats + 1 >= other_seeds) return outcome;
   options.seed = 0;

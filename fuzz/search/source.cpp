@@ -178,8 +178,11 @@ std::optional<Case> Source::candidate(bool is_first_try) {
       const Index most = most_searched_elements(family_->sizes());
       if (info_.reserves_rows && is_first_try && produced_ % 24 == 8 && (made = far_member(*family_, draw_)))
         return made;
-      made = is_first_try && !is_spoilt ? family_->numbered(produced_ - produced_ / 3, draw_, true, most)
-                                        : family_->drawn(draw_, true, most);
+      if (is_first_try && produced_ % 3 == 0 && produced_ > 3)
+        made = member_beyond_its_indices(*family_, draw_);
+      if (!made)
+        made = is_first_try && !is_spoilt ? family_->numbered(produced_ - produced_ / 3, draw_, true, most)
+                                          : family_->drawn(draw_, true, most);
       if (is_spoilt && !settings_.skipped.classes.contains(Trait::bad_index))
         plant_bad_index_for(info_, *made, draw_);
     } else {

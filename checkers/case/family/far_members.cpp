@@ -104,6 +104,24 @@ std::optional<Case> far_member(const CaseFamily& family, Draw& draw) {
   return member;
 }
 
+std::optional<Case> member_beyond_its_indices(const CaseFamily& family, Draw& draw) {
+  const SizeFamily& shapes = family.sizes();
+  std::map<std::string, Index> countable;
+  for (const auto& rule : family.example().index_rules) {
+    const DType dtype = family.example().inputs[rule.first].dtype();
+    const SizeFamily::Generated* const input = shapes.rule_for(family.example(), rule.first);
+    if (input == nullptr || rule.second.is_offsets() || byte_size(dtype) > 2) continue;
+    for (const std::string& name : input->bound->names()) countable[name] = limits_of(dtype).second + 1;
+  }
+  if (countable.empty()) return std::nullopt;
+  const Index few = draw.pick<Index>({1, 1, 2, 3});
+  const std::optional<Sizes> sizes = shapes.settle([&](std::size_t dim, const SizeOptions& options) {
+    const auto limit = countable.find(shapes.dims[dim].name);
+    return options.at_least(limit == countable.end() ? few : limit->second + draw.below(limit->second / 2));
+  });
+  return sizes ? family.with_sizes(*sizes, draw.seed()) : std::nullopt;
+}
+
 std::string part_left_out(const CaseFamily& family, Index most, bool tries_far_members) {
   const double largest = largest_member(family.sizes());
   if (largest <= static_cast<double>(most)) return "";
