@@ -23,19 +23,19 @@ class EngineError(RuntimeError):
 
 
 class Hung(BaseException):
-    """Ends a call that the engine has given up on."""
+    """Ends a call that takes too long. The engine waits for its caller without a limit."""
 
 
 class Listener(threading.local):
-    tell: Callable[[bool], None] | None = None
+    tell: Callable[[Json | None], None] | None = None
 
 
 _listener = Listener()
 
 
 @contextlib.contextmanager
-def on_each_request(tell: Callable[[bool], None]) -> Iterator[None]:
-    """`tell` learns whether this thread is at work on a request, or waits for the engine."""
+def on_each_request(tell: Callable[[Json | None], None]) -> Iterator[None]:
+    """`tell` gets each request that this thread sets to work on, and None while it waits for the engine."""
     _listener.tell = tell
     try:
         yield
@@ -46,9 +46,9 @@ def on_each_request(tell: Callable[[bool], None]) -> Iterator[None]:
 class TellingChannel(Channel):
     def receive(self) -> Any:
         tell = _listener.tell or (lambda _: None)
-        tell(False)
+        tell(None)
         frame = super().receive()
-        tell(frame is not None)
+        tell(frame[0] if frame else None)
         return frame
 
 
@@ -93,13 +93,11 @@ def run(
             theirs.close()
             if serve:
                 with (
-                    contextlib.suppress(ConnectionError, json.JSONDecodeError, Hung),
+                    contextlib.suppress(ConnectionError, json.JSONDecodeError),
                     open(ours.fileno(), "rb", READ_AHEAD, closefd=False) as reader,
                     open(ours.fileno(), "wb", closefd=False) as writer,
                 ):
                     serve((TellingChannel if _listener.tell else Channel)(reader, writer, memory))
-            if _listener.tell:
-                _listener.tell(False)
             engine.wait()
         finally:
             engine.kill()

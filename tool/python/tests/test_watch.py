@@ -66,6 +66,7 @@ def test_options_and_ops_that_take_a_module(tmp_path):
     } == {
         **dict.fromkeys(["Adjoint", "Rough", "Scored", "Floor", "Ceiling"], "pass"),
         "DoubledAdjoint": ["wrong_gradient"],
+        "Stitch": "inconclusive",
         "Hanging": ["timeout"],
     }
     assert (done.returncode, done.stdout.splitlines()[0]) == (1, "['prim::PythonOp']")
@@ -96,6 +97,14 @@ worker.join()
 """)
     case = watch(tmp_path, "--timeout", 1, "--", interpreter("torch"), tmp_path / "train.py")[1]["cases"][0]
     assert ([finding["kind"] for finding in case["findings"]] or case["verdict"]) == expected
+
+
+def test_what_a_rule_ignores_counts_only_if_the_program_differentiates_it(tmp_path):
+    (tmp_path / "options.json").write_text('{"*": {"tolerance": 1e-3}}')
+    report = watch(tmp_path, "--options", tmp_path / "options.json", "--", interpreter("jax"), "jax_solvers.py")[1]
+    cases = {case["op"]: case for case in report["cases"]}
+    assert (cases["unused"]["verdict"], cases["used"]["verdict"]) == ("pass", "fail")
+    assert cases["unused"]["notes"][0].endswith("guess, output 1")
 
 
 def test_a_baseline_holds_from_run_to_run(tmp_path):

@@ -37,6 +37,7 @@ class Sighting:
     source: Any
     # (args, kwargs) -> None; raises NotReplayable
     vet: Callable[..., None] | None = None
+    excuse: Callable[..., None] | None = None  # Likewise, after a wrong gradient.
     wrt: list[str] | None = None  # Where the call shows what is differentiated, and its tensors do not.
     # (arguments, wrt) -> options that leave out what the program does not differentiate, and notes
     narrow: Callable[..., tuple[dict[str, Any], list[str]]] | None = None
@@ -218,8 +219,13 @@ class Recorder:
                         )
                         keys.update(narrower)
                 result = check_call(sighting.function, call.args, keys, originals).result
-        except Hung:
+                kinds = {finding.kind for finding in result.findings}
+                if sighting.excuse and kinds == {"wrong_gradient"} and not own.keys() & {"reference", "surrogate"}:
+                    sighting.excuse(call.args, call.kwargs)
+        except Hung as hung:
             message = f"the op did not return within {keys['timeout']:g} s"
+            if not hung.args[0]:
+                raise NotReplayable(f"{message} in calls near the program's own; raise --timeout") from None
             return {"verdict": "fail", "findings": [{"kind": "timeout", "message": message}]}
         if any("/torch/distributed/" in (finding.traceback or "") for finding in result.findings):
             raise NotReplayable(COLLECTIVE)

@@ -90,12 +90,32 @@ def refuse_collectives(function: Any, args: tuple[Any, ...], kwargs: dict[str, A
         raise NotReplayable(COLLECTIVE)
 
 
+def refuse_stitches(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """An op may only attach a gradient to a value that its caller has computed. What it differentiates is then not
+    in the op."""
+    from .._arguments import Arguments
+
+    arguments = Arguments(function, args, kwargs)
+    given = {name: x for name, x in arguments.leaves.items() if getattr(x, "layout", None) == torch.strided}
+    inputs = {name: x.detach().clone() for name, x in given.items()}
+    try:
+        with torch.no_grad():
+            outputs = flatten(arguments.call(inputs))
+    except Exception:
+        return  # The finding stands.
+    fixed = {x.data_ptr(): name for name, x in inputs.items() if not given[name].requires_grad and x.numel()}
+    names = [fixed.get(y.data_ptr()) if y.layout == torch.strided else None for y in outputs]
+    if names and all(name and torch.equal(inputs[name], given[name]) for name in names):
+        raise NotReplayable(f"it only gives a gradient to its argument {names[0]}, which is computed outside it")
+
+
 def install(recorder: Recorder) -> None:
     def record(op: str, function: Any, source: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         tensors = tensors_in([args, kwargs])
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
             return
         sighting = Sighting(op, "torch", function, source, functools.partial(refuse_collectives, function))
+        sighting.excuse = functools.partial(refuse_stitches, function)
         if torch._C._are_functorch_transforms_active() or any(
             type(x) not in (torch.Tensor, torch.nn.Parameter) or x.is_meta for x in tensors
         ):

@@ -10,25 +10,32 @@ import threading
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from gradcheck_adapter.channel import Json
+
 from .._engine import Hung, on_each_request
 
-# Seconds beyond the timeout. By the first the engine has given its verdict. The second is for native code, which
-# no exception reaches, and ends the process.
-GRACE, LAST_RESORT = 0.5, 5.0
+LAST_RESORT = 5.0  # Seconds beyond the timeout. No exception reaches native code, so the process ends then.
 
 
-def ring(*_: Any) -> None:
-    raise Hung
+def is_plain(request: Json) -> bool:
+    """Whether it is at the case's own point, and no plan of many calls."""
+    return not ({"runs", "companion"} & request.keys() or any(query["edits"] for query in request.get("queries", ())))
 
 
 @contextlib.contextmanager
 def guarded(timeout: float, crash_file: TextIO, hang_file: TextIO) -> Iterator[None]:
-    """The files receive the stack of a crash, and of a hang that ends the process."""
+    """The files receive the stack of a crash, and of a hang that ends the process. `Hung` says if the call was plain."""
+    current: Json | None = None
     has_alarm = threading.current_thread() is threading.main_thread()
 
-    def arm(is_working: bool) -> None:
+    def ring(*_: Any) -> None:
+        raise Hung(is_plain(current or {}))
+
+    def arm(request: Json | None) -> None:
+        nonlocal current
+        current, is_working = request, request is not None
         if has_alarm:
-            signal.setitimer(signal.ITIMER_REAL, is_working * (timeout + GRACE))
+            signal.setitimer(signal.ITIMER_REAL, is_working * timeout)
         if is_working:
             faulthandler.dump_traceback_later(timeout + LAST_RESORT, file=hang_file, exit=True)
         else:
@@ -39,7 +46,7 @@ def guarded(timeout: float, crash_file: TextIO, hang_file: TextIO) -> Iterator[N
         faulthandler.enable(crash_file, all_threads=False)
         if has_alarm:
             stack.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, ring) or signal.SIG_DFL)
-        stack.callback(arm, False)
+        stack.callback(arm, None)
         stack.enter_context(on_each_request(arm))
-        arm(True)
+        arm({})
         yield

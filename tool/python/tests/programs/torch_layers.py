@@ -47,6 +47,11 @@ class Ceiling(Function):
     backward = staticmethod(lambda ctx, dy: dy)
 
 
+class Stitch(Function):
+    forward = staticmethod(lambda ctx, x, value: value)
+    backward = staticmethod(lambda ctx, dy: (dy, None))
+
+
 class Hopeless(Ceiling):
     pass
 
@@ -62,6 +67,7 @@ def ramp(x):
 
 x = torch.tensor([0.3, -1.2, 0.8], dtype=torch.float64, requires_grad=True)
 Hanging.apply(x)
+Stitch.apply(x, x.detach() + 1)
 print([node.kind() for node in torch.jit.trace(lambda x: Rough.apply(x), x, check_trace=False).graph.nodes()])
 layer = torch.nn.Linear(3, 2)
 for kind in (Adjoint, DoubledAdjoint):
