@@ -37,7 +37,7 @@ def test_each_planted_fault_is_found_both_ways(tmp_path, fault):
 
     assert fuzz_linked(tmp_path, source[1], source[0]).returncode != 0
     (spec,) = tmp_path.glob("*/*.json")
-    assert gradcheck("check", spec).returncode == 0
+    assert report("check", spec)["summary"]["pass"] == 1
     assert gradcheck("check", spec, *flags).returncode == 1
 
     if fault != "hang":

@@ -63,7 +63,7 @@ TEST(CaseFamily, ErrorsNameThePlaceAndTheCause) {
        "inputs.x.index_into: the family has no member"},
       {R"({"a": [1, 2]})", R"({"shape": [1], "offsets_into": "a"})", "no valid offsets exist"},
       {R"({"a": [1, 2]})", R"({"data": [5], "index_into": "a"})", "x[0] = 5 is not in [0, 2)"},
-      {"{}", R"({"shape": ["a"], "dtype": "float32", "index_into": 2})", "needs int32 or int64"},
+      {"{}", R"({"shape": ["a"], "dtype": "float32", "index_into": 2})", "needs an integer dtype"},
       {"{}", R"({"shape": ["a"], "index_onto": 2})", "did you mean 'index_into'"},
       {R"({"a": [1e9, 2e9]})", R"({"shape": ["a"]})", "over the limit"}};
   for (const auto& [dims, tensor, words] : refused) {
