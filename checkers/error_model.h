@@ -40,6 +40,10 @@ constexpr double long_look_step = 0x1p-11;
 constexpr int closer_looks = 3;
 constexpr double closer_look_ratio = 8;
 constexpr double lasting_change = 0.25;
+/// In units. The first is so short that few elements cross a kink, and each of the others is for those that did.
+constexpr std::array<double, 3> steps_between_kinks{0x1p-23, 0x1p-28, 0x1p-33};
+/// Further glances after one that passes only because its gap is too small to matter.
+constexpr int lenient_repeats = 3;
 /// In units. Beyond it, few functions resemble their tangent.
 constexpr double coarsest_step = 0x1p-3;
 /// Between neighbouring steps. The extrapolation's coefficients follow from it.
@@ -71,6 +75,8 @@ constexpr double jump_share = 0.9;
 /// Stairs within this many roundings of a narrower dtype are that dtype inside the op. Taller ones may be
 /// meant, as a quantiser's are, and then the slope on a stair is 0.
 constexpr double inner_stair_roundings = 8;
+/// The least size of input that this is reckoned for: below it, such stairs are those of float64.
+constexpr double least_stair_scale = 0x1p-10;
 /// Outputs were rounded to a half type if this many bits, which a fixed grid would use, are all zero in a
 /// sample of their values.
 constexpr int telling_bits = 12;
@@ -100,15 +106,17 @@ constexpr int forgiving_hearings = 4;
 /// Up to this share of the largest entry, a mismatch may come from a solver, and the finding says so.
 constexpr double solver_share = 0.05;
 /// In units. A solver's jump is sought within these distances, at so many points and magnifications.
-constexpr std::array<double, 2> scan_reaches{0x1p-3, 0x1p-1};
+constexpr std::array<double, 4> scan_reaches{0x1p-3, 0x1p-1, 0x1p-2, 1};
 constexpr int scan_points = 64;
 constexpr int scan_zooms = 5;
 /// At such a jump, the mismatch changes by one part in this many at least. The jump is no more than the
 /// second figure times the mismatch, unlike that of a router, which changes the whole slope.
 constexpr double rounds_of_a_mismatch = 32;
 constexpr double jump_over_mismatch = 4;
-/// The mismatch is no more than this many jumps: what the rounds left add up to, times the rounds made.
-constexpr double mismatch_over_jump = 1024;
+/// A usual mismatch is up to this many jumps: what the rounds left add up to, times the rounds made.
+constexpr double mismatch_over_jump = 256;
+/// Times the mismatch that was found, since other entries may be further off.
+constexpr double measured_margin = 16;
 /// An error that was measured, and not declared, can end in a pass up to this share.
 constexpr double most_measured_tolerance = 1e-2;
 
@@ -163,6 +171,8 @@ constexpr double integral_sharpness = 4;
 constexpr double clear_outlier = 16;
 /// The lengths that are tried, from the coarsest step down.
 constexpr int integral_rungs = 4;
+/// In units. Far below a stair of float32, and far above float64's rounding.
+constexpr double short_piece_step = 0x1p-36;
 /// Steps of another size confirm a claim if their bound is this far below the mismatch,
 constexpr double other_scale_sharpness = 50;
 /// and within this share of the claim.
@@ -277,6 +287,8 @@ constexpr double float16_dy_scale = 8;
 constexpr double broadcast_dy = -1.5;
 /// Another layout may take another kernel, so an output must move by this many times its spread.
 constexpr double layout_spread_margin = 64;
+/// In a half type, this share of the largest output suffices.
+constexpr double gross_output_share = 0.25;
 
 /// The second point of `interleaved` lies this share of the way to another element's value, which keeps
 /// it in the inputs' range, and is shrunk by the second share, for inputs that are all alike.

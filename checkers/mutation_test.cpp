@@ -143,7 +143,7 @@ std::vector<Mutation> mutations() {
 }
 
 /// Whether the fault changes the gradient by enough, for a gradient that is not just rounding.
-bool is_visible(const Site& site, const Fault& fault) {
+bool is_visible(const Site& site, const Fault& fault, bool is_narrow_alone) {
   Tensors dys;
   for (const Tensor& output : site.outputs) {
     dys.push_back(output.is_float() ? generate_values(output, {}, ValueStyle::plain, site.draw) : Tensor());
@@ -157,16 +157,18 @@ bool is_visible(const Site& site, const Fault& fault) {
         .copy();
   };
   const double size = magnitudes_of(right(dys).floats()).largest;
-  return size > 1e-10 &&
+  return size > (is_narrow_alone ? 1e-3 : 1e-10) &&
          magnitudes_of((fault(right, dys) - right(dys)).floats()).largest >= site.least * size;
 }
 
-/// One of the ways to a verdict.
+enum class Held { to_itself, to_the_catalogue, to_a_reference };
+
+/// One kind of oracle, for one dtype.
 struct Path {
   const char* name;
   Means means;
   DType dtype;
-  bool has_reference;
+  Held held;
   double least;
   int cases;  ///< For each op and mutation.
 };
@@ -193,10 +195,11 @@ void try_once(const Path& path, const Mutation& mutation, const Op& op, int numb
   const Tensors outputs = run_reference(made, made.inputs);
   const Site site{made, outputs, made.wrt[draw.below(std::ssize(made.wrt))], draw, path.least};
   const Fault fault = site.shape().size() > 0 ? mutation.plant(site) : nullptr;
-  if (!fault || !is_visible(site, fault)) return;
+  if (!fault || !is_visible(site, fault, path.means.only_in.has_value())) return;
   FaultyTarget target(site.input, fault, 1, path.means);
   Case shown = made;
-  if (!path.has_reference) shown.nodes[0].reference = nullptr;
+  if (path.held != Held::to_the_catalogue) shown.nodes[0].reference = nullptr;
+  if (path.held == Held::to_a_reference) shown.reference_op = op.name();
   const Outcome outcome = check(shown, target, {.full = number % 3 == 2});
   ++score.planted;
   EXPECT_EQ(outcome.verdict, Verdict::fail)
@@ -235,24 +238,39 @@ Score score_of(const Path& path) {
 }
 
 TEST(Mutation, ByDifferencesEveryPlantedFaultIsCaughtAndNineInTenAreNamed) {
-  const Score score = score_of({"differences, float64", {}, DType::float64, true, 1e-5, 3});
+  const Score score = score_of({"differences, float64", {}, DType::float64, Held::to_the_catalogue, 1e-5, 3});
   EXPECT_GE(score.named, 0.9 * score.patterned);
 }
 
 TEST(Mutation, ByTheReference) {
-  for (const Path& path : {Path{"reference, float64", {false}, DType::float64, true, 1e-5, 1},
-                           Path{"reference, float32", {false}, DType::float32, true, 1e-3, 1}}) {
+  for (const Path& path :
+       {Path{"reference, float64", {false}, DType::float64, Held::to_the_catalogue, 1e-5, 1},
+        Path{"reference, float32", {false}, DType::float32, Held::to_the_catalogue, 1e-3, 1}}) {
     const Score score = score_of(path);
     EXPECT_GE(score.named, 0.8 * score.patterned);
   }
 }
 
 TEST(Mutation, InNarrowDTypesWithoutAReference) {
-  for (const Path& path : {Path{"float16 beside float64", {false}, DType::float16, false, 0.5, 1},
-                           Path{"float32 alone", {false, false}, DType::float32, false, 2e-2, 1}}) {
+  for (const Path& path : {Path{"float16 beside float64", {false}, DType::float16, Held::to_itself, 0.5, 1},
+                           Path{"float32 alone", {false, false}, DType::float32, Held::to_itself, 2e-2, 1}}) {
     const Score score = score_of(path);
     EXPECT_GE(score.named, 0.75 * score.patterned);
   }
+}
+
+// A fault that is in every dtype is caught in float64, and says nothing of the comparison.
+TEST(Mutation, InOneDTypeAlone) {
+  using enum DType;
+  using enum Held;
+  for (const Path& path :
+       {Path{"float32 only, beside float64", {false, true, float32}, float32, to_itself, 1e-3, 1},
+        Path{"float16 only, beside float64", {false, true, float16}, float16, to_itself, 0.1, 1},
+        Path{"bfloat16 only, beside float64", {false, true, bfloat16}, bfloat16, to_itself, 0.5, 1},
+        Path{"bfloat16 only, beside float32", {false, false, bfloat16}, bfloat16, to_itself, 0.5, 1},
+        Path{"bfloat16 only, catalogue", {false, true, bfloat16}, bfloat16, to_the_catalogue, 0.5, 1},
+        Path{"bfloat16 only, named reference", {false, true, bfloat16}, bfloat16, to_a_reference, 0.5, 1}})
+    score_of(path);
 }
 
 }  // namespace

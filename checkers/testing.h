@@ -5,6 +5,7 @@
 #include "checkers/case/case_reader.h"
 #include "checkers/check.h"
 #include "checkers/targets/builtin.h"
+#include "ops/kernels/arithmetic.h"
 
 // Helpers for the unit tests.
 namespace gradcheck {
@@ -20,6 +21,8 @@ inline Case case_from(const std::string& text, const ReadOptions& options = {}) 
 struct Means {
   bool is_library = true;  ///< It counts as the reference, so only differences can judge it.
   bool has_float64 = true;
+  std::optional<DType> only_in = {};  ///< The fault lies in the path for this dtype alone.
+  double scale = 1;                   ///< A factor on the whole op.
 };
 
 /// The op library with a fault planted in the gradient of one input. Unless it poses as the library, it
@@ -31,7 +34,7 @@ class FaultyTarget : public BuiltinTarget {
   using Fault = std::function<Tensor(const RightGradient& right, const Tensors& dys)>;
 
   FaultyTarget(int input, Fault fault, int order = 1, Means means = {})
-      : input_(input), fault_(std::move(fault)), order_(order), info_(BuiltinTarget::info()) {
+      : input_(input), fault_(std::move(fault)), order_(order), means_(means), info_(BuiltinTarget::info()) {
     info_.is_reference = means.is_library;
     if (!means.has_float64) std::erase(info_.dtypes, DType::float64);
   }
@@ -57,7 +60,8 @@ class FaultyTarget : public BuiltinTarget {
             .dense()
             .copy();
       };
-      if (!answers[k].failure && request.order() == order_ && place < std::ssize(request.wrt))
+      if (!answers[k].failure && means_.only_in.value_or(bound_.precision()) == bound_.precision() &&
+          request.order() == order_ && place < std::ssize(request.wrt))
         answers[k].gradients[place] = fault_(right, query.dys);
       if (!info_.is_reference) round(answers[k]);
     }
@@ -65,16 +69,20 @@ class FaultyTarget : public BuiltinTarget {
   }
 
  private:
+  [[nodiscard]] Tensor in_dtype(const Tensor& exact) const {
+    return (exact.detached() * means_.scale).converted_to(bound_.precision());
+  }
+
   void round(Answer& answer) const {
-    for (Tensor& output : answer.outputs)
-      output = output.is_float() ? output.converted_to(bound_.precision()) : output;
+    for (Tensor& output : answer.outputs) output = output.is_float() ? in_dtype(output) : output;
     for (Gradient& gradient : answer.gradients)
-      gradient = gradient ? Gradient(gradient.dense().converted_to(bound_.precision())) : gradient;
+      gradient = gradient ? Gradient(in_dtype(gradient.dense())) : gradient;
   }
 
   int input_;
   Fault fault_;
   int order_;
+  Means means_;
   TargetInfo info_;
   Case bound_;
 };

@@ -17,7 +17,7 @@ EntryTable::EntryTable(const Subject& subject, const Subject& exact, bool is_tru
       claimed(subject.gradient(upstream)[place].dense()),
       rounding(subject.precision() == DType::float64
                    ? 4e-7
-                   : (subject.precision() == DType::float32 ? 64 : 8) * epsilon(subject.precision())) {
+                   : (subject.precision() == DType::float32 ? 64 : 3) * epsilon(subject.precision())) {
   Subject measured = exact;
   measured.wrt = subject.wrt;
   const Tensor truth = is_trusted ? measured.gradient(upstream)[place].dense() : Tensor();

@@ -77,6 +77,11 @@ class Subject : public Inputs {
   [[nodiscard]] const TargetInfo& info() const { return session().info(); }
   /// Inputs plus outputs: what one call costs.
   [[nodiscard]] Index size() const;
+  /// The size of the terms that make up a gradient of so many entries: a mean's is smaller by their number.
+  [[nodiscard]] double terms_of(Index entries) const {
+    return std::min(natural_scale, y_sizes.largest * std::min(1.0, static_cast<double>(y.size()) /
+                                                                       static_cast<double>(entries)));
+  }
   /// Whether the entry is a number that differences can work with.
   [[nodiscard]] bool is_usable(double output) const { return std::abs(output) < largest_output_; }
 

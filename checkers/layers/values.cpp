@@ -46,7 +46,8 @@ Assessment explained(Assessment assessment, const CaseCheck& check, const Subjec
     // After a mishap, the finding stands without a cause.
     attempt([&] {
       if (!check.values.has_named_oracle()) advise(finding, check.checked, subject);
-      diagnose(finding, subject, check.checked, check.values, random_bits(check.seed, 2));
+      diagnose(finding, check.values.as_measured(subject), check.checked, check.values,
+               random_bits(check.seed, 2));
       if (finding.mistake == Mistake::straight_through && check.checked.surrogate_op.empty())
         finding.add_advice(
             R"(if the gradient is meant to pass, name "identity" or a smooth function in the spec's "surrogate")");

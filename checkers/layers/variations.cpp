@@ -20,11 +20,8 @@ std::optional<Term> find_difference(const Subject& subject, const Claims& a, con
   const DType precision = subject.precision();
   const double tiny = smallest_normal(precision) * (precision == DType::float16 ? epsilon(precision) : 1);
   for (int place = 0; place < std::ssize(a); ++place) {
-    // Terms that cancel leave noise, but a mean's gradient is as much smaller as it has more entries.
-    const double terms = subject.y_sizes.largest * std::min(1.0, static_cast<double>(subject.y.size()) /
-                                                                     static_cast<double>(a[place].size()));
     const double floor = model::rerun_absolute_roundings * epsilon(std::min(precision, DType::float32)) *
-                             std::min(terms, subject.natural_scale) +
+                             subject.terms_of(a[place].size()) +
                          model::flushed_normals * tiny / std::min(1.0, std::abs(scale));
     if (const std::optional<Index> index =
             find_difference(a[place], b[place], scale, model::rerun_share(precision), floor))
@@ -67,6 +64,9 @@ bool is_gross(const CaseCheck& check, const Tensor& outputs, Index flat) {
   const Subject& subject = *check.subject;
   const double gap = std::abs(outputs.floats()[flat] - subject.y.floats()[flat]);
   if (gap <= std::sqrt(model::rerun_share(subject.precision())) * subject.y_sizes.largest) return false;
+  // In a half type, the spread of many roundings would cover any value.
+  if (gap > model::gross_output_share * subject.y_sizes.largest && subject.precision() > DType::float32)
+    return true;
   for (const Tensor& spread : rounding_spread(check.values.most_exact(subject), {}, subject.precision())) {
     if (flat < spread.size()) return !(gap <= model::layout_spread_margin * spread.floats()[flat]);
     flat -= spread.size();

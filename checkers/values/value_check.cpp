@@ -167,8 +167,12 @@ Assessment ValueCheck::with_oracle(const Subject& subject, const Trial& trial, b
     if (!is_named || mishap.failure.kind != Failure::Kind::no_gradient) throw;
   }
   // The op's own faults are in its wide version too, so that one is verified for each dy.
-  Trust trust = trust_ ? *trust_ : verify_oracle(as_measured(subject), exact, wide, true);
-  if ((trust.has_gradient || !is_named) && (!exact_ || exact.places() >= exact_->places())) exact_ = exact;
+  Trust trust = trust_.value_or(Trust());
+  if (!trust_ && (is_main || !is_verified(exact, wide))) trust = verify_oracle(as_measured(subject), exact, wide, true);
+  if ((trust.has_gradient || !is_named) && (!exact_ || is_main)) {
+    exact_ = exact;
+    verified_ = trust.assessment.passed() ? wide : Trial();
+  }
   if (!trust.assessment.findings.empty()) return {.findings = std::move(trust.assessment.findings)};
 
   Comparison comparison(as_measured(subject), *oracle_, options_.thorough, seed_);

@@ -4,6 +4,7 @@
 #include "checkers/values/differences/bisection.h"
 #include "checkers/values/differences/solver_error.h"
 #include "checkers/values/differences/spot_check.h"
+#include "checkers/values/kinks/singularity.h"
 #include "checkers/values/value_check.h"
 
 namespace gradcheck {
@@ -62,6 +63,16 @@ Assessment ValueCheck::by_differences(const Subject& subject, const Trial& trial
           seen)};
 }
 
+bool ValueCheck::is_verified(const Subject& exact, const Trial& wide) const {
+  if (!exact_ || !verified_.weights || !identical(wide.weights, verified_.weights) || !identical(exact.y, exact_->y)) return false;
+  for (int place = 0; place < exact.places(); ++place) {
+    const auto known = std::ranges::find(exact_->wrt, exact.wrt[place]) - exact_->wrt.begin();
+    if (known == exact_->places() || find_difference(wide.claims[place], verified_.claims[known], 1, model::float64_disturbance, 0))
+      return false;
+  }
+  return true;
+}
+
 ValueCheck::Trust ValueCheck::verify_oracle(const Subject& subject, const Subject& exact, const Trial& wide,
                                             bool may_spot_check) {
   Trust trust;
@@ -86,6 +97,7 @@ ValueCheck::Trust ValueCheck::verify_oracle(const Subject& subject, const Subjec
     narrower.rounding.precision = DType::float32;
     own = by_differences(narrower, wide, subject.precision());
   }
+  if (is_own) excuse_undefined_point(case_, exact, own, seed_);
   session_.has_open_mismatch = false;
   if (trust.is_spot_checked) {
     trust.assessment.add_note(

@@ -83,14 +83,18 @@ def sample(entry: str, number: int, factor: float = 1.0, dtype: str = "float64",
     return given.output_process_fn_grad(op.gradcheck_wrapper(op.op, first, *args, **kwargs))
 
 
-def _gradient_size(f: Any, xs: list[Any], dtype: str) -> float:
-    """The largest true entry at the inputs as that dtype holds them. It raises if the op does not run there."""
+def _can_be_spoiled(f: Any, xs: list[Any], dtype: str) -> bool:
+    """Whether the planted error exceeds the op's own in that dtype. It raises if the op does not run there."""
+    found = []
     for kind in (getattr(torch, dtype), torch.float64):
         rounded = [x.detach().to(getattr(torch, dtype)).to(kind).requires_grad_() for x in xs]
         ys = [y for y in f(*rounded) if getattr(y, "requires_grad", False)]
-        dys = [torch.rand_like(y) for y in ys]
-        gradients = torch.autograd.grad(ys, rounded, dys, allow_unused=True) if ys else []
-    return max((float(g.to_dense().abs().max()) for g in gradients if g is not None and g.numel()), default=0)
+        torch.manual_seed(0)
+        dys = [torch.rand(y.shape).bfloat16().to(y.dtype) for y in ys]
+        gradients = torch.autograd.grad(ys, rounded, dys, materialize_grads=True) if ys else rounded[:0]
+        found.append(torch.cat([torch.zeros(1), *(g.to_dense().double().flatten() for g in gradients)]).nan_to_num())
+    size, own_error = found[1].abs().max(), (found[0] - found[1]).abs().max()
+    return bool(size > 1e-6 and (_PLANTED[dtype] - 1) * size > own_error)
 
 
 def _specs_of(entry: str) -> list[dict[str, Any]]:
@@ -124,9 +128,9 @@ def _specs_of(entry: str) -> list[dict[str, Any]]:
             torch.autograd.gradcheck(f, xs, fast_mode=True, check_batched_grad=False)
             for dtype, factor in _PLANTED.items():
                 with contextlib.suppress(Exception):  # Not every op has kernels for every dtype.
-                    size = _gradient_size(f, xs, dtype)
+                    can_be_spoiled = _can_be_spoiled(f, xs, dtype)
                     specs.append(spec(dtype, dtype))
-                    if size > 1e-6:
+                    if can_be_spoiled:
                         specs.append(spec(f"planted_{dtype}", dtype, factor=factor))
             if number == len(_samples(entry, torch.float64)) // 2:
                 torch.autograd.gradgradcheck(f, xs, fast_mode=True, check_batched_grad=False)

@@ -88,6 +88,7 @@ std::vector<Field> Comparison::open_fields(Results& results, std::optional<Centr
   }
   plain_ = plain_results(weights);
   centre.emplace(exact_, basis(oracle_.arithmetic(), !weights), weights, rows, unguided);
+  centre->claimed = centre->rows_of(results.got);
   const double weight = weights ? magnitudes_of(weights.floats()).mean : 1;
   std::vector<Field> fields;
   for (const bool is_full : {false, true}) {
@@ -96,8 +97,7 @@ std::vector<Field> Comparison::open_fields(Results& results, std::optional<Centr
     for (std::size_t k = 0; k < rows.size(); ++k) {
       const double plain_error = plain_.empty() ? 0 : error_size(plain_[k], centre->values[k]);
       fields
-          .emplace_back(tested_, rows[k].of(results.got[k]), rows[k].of(results.truth[k]),
-                        std::move(noises[k]),
+          .emplace_back(tested_, centre->claimed[k], rows[k].of(results.truth[k]), std::move(noises[k]),
                         Field::Setting{centre->basis, centre->natural_sizes[k], weight,
                                        std::isfinite(plain_error) ? plain_error : 0})
           .rows = rows[k];

@@ -26,7 +26,13 @@ Tensor farther(const Tensor& farthest, const Tensor& moved, const Tensor& centre
 class NoiseSampler {
  public:
   NoiseSampler(const Centre& centre, const Subject& tested, std::uint64_t seed)
-      : noises(centre.values.size()), centre_(centre), random_(seed) {
+      : noises(centre.values.size()),
+        centre_(centre),
+        random_(seed),
+        measures_sums_(centre.basis.kin != Kin::named && tested.precision() <= DType::float32),
+        of_leftover_(centre.basis.arithmetic == DType::float64 && tested.precision() != DType::float64
+                         ? model::leftover_roundings * epsilon(DType::float64) / epsilon(tested.precision())
+                         : 0) {
     for (std::size_t k = 0; k < noises.size(); ++k) {
       steps_.push_back(Steps(tested, centre.basis, centre.values[k].size()).scatter);
       step_ = k == 0 ? steps_[k] : std::min(step_, steps_[k]);
@@ -98,14 +104,17 @@ class NoiseSampler {
     const DType inner = centre.basis.arithmetic;
     const std::uint64_t seed = random_.bits();
     const Tensors ahead = run(centre, model::inner_disturbance(inner), seed);
-    const Tensors behind = run(centre, -model::inner_disturbance(inner), seed);
+    // A sum of narrow values is exact at the centre, and its rounding at opposite points would cancel.
+    const double back = measures_sums_ ? 2 : 1;
+    const Tensors behind = run(centre, -back * model::inner_disturbance(inner), seed);
     std::vector<Differences> all;
     for (std::size_t k = 0; k < noises.size(); ++k) {
       const Tensor& middle = centre.values[k];
       const double typical = std::max(root_mean_square(middle.floats()), centre.natural_sizes[k]);
       const double of_first = steps_[k] / (2 * model::inner_disturbance(inner));
-      // A second difference has six times the variance of one value.
-      const double of_second = steps_[k] / (epsilon(inner) / 2) / std::sqrt(6.0);
+
+      const double of_second =
+          steps_[k] / (epsilon(inner) / 2) / std::sqrt(1 + 1 / (back * back) + std::pow(1 + 1 / back, 2));
       Differences found{Tensor::zeros(middle.shape()), Tensor::zeros(middle.shape()), {}};
       const std::span<const double> at = middle.floats();
       const std::span<const double> above = ahead[k].floats();
@@ -114,8 +123,11 @@ class NoiseSampler {
       const std::span<double> second = found.second.writable_floats();
       for (Index i = 0; i < middle.size(); ++i) {
         const double up = above[i] - at[i];
-        const double down = below[i] - at[i];
-        const double jump = model::inner_jump(inner) * (std::abs(at[i]) + typical);
+        const double down = (below[i] - at[i]) / back;
+        const double leftover =
+            centre.claimed.empty() ? 0 : of_leftover_ * std::abs(centre.claimed[k].floats()[i]);
+        const double jump =
+            model::inner_jump(inner) * (std::abs(at[i]) + typical) + (std::isfinite(leftover) ? leftover : 0);
         if (std::abs(up) > jump || std::abs(down) > jump) {
           found.jumps.push_back(i);
         } else if (std::isfinite(up + down)) {
@@ -129,13 +141,15 @@ class NoiseSampler {
   }
 
   /// Where the op refuses disturbed inputs, only dy is disturbed.
-  static Tensors run(const Centre& centre, double size, std::uint64_t seed) {
-    const Tensor weights = centre.weights ? shaken(centre.weights, size, ~seed) : Tensor();
+  [[nodiscard]] Tensors run(const Centre& centre, double size, std::uint64_t seed) const {
+    const bool is_loss = centre.weights.size() == 1;
+    const Tensor weights =
+        centre.weights && (measures_sums_ || !is_loss) ? shaken(centre.weights, size, ~seed) : centre.weights;
     Tensors moved = centre.at(centre.subject, disturbed_point(centre.subject, size, seed), weights);
     if (moved.empty() && weights) moved = centre.at(centre.subject, {}, weights);
     if (moved.empty()) return centre.values;
     // A loss's dy scales all entries alike, which the allowance for rounded constants covers.
-    if (weights && weights.size() == 1 && weights.at(0) != 0) {
+    if (is_loss && measures_sums_ && weights.at(0) != 0) {
       for (Tensor& result : moved) result = result * (centre.weights.at(0) / weights.at(0));
     }
     return moved;
@@ -143,6 +157,9 @@ class NoiseSampler {
 
   const Centre& centre_;
   Random random_;
+  /// A right op may round a running sum at every term in float32, and not in a half type.
+  bool measures_sums_;
+  double of_leftover_;
   std::vector<double> steps_;
   double step_ = 0;
 };

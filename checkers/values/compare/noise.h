@@ -86,6 +86,8 @@ struct Centre {
   std::vector<Rows> rows;
   Tensors values;
   std::vector<double> natural_sizes;
+  /// The op's own results, if known. They show what is left of terms that cancel to nothing in the oracle.
+  Tensors claimed;
 };
 
 /// Samples an oracle for the rounding of `tested`.

@@ -11,8 +11,8 @@ constexpr double float64_step = 0x1p-24;
 constexpr double float64_output_step = 0x1p-33;
 /// An op that is held to itself has promised no accuracy: it may round many times over, or approximate. So
 /// its steps count this many times, and against either unnamed oracle a shared error gets so many of those.
-constexpr ByDtype<double> own_leeway{1, 4, 1.5};
-constexpr ByDtype<double> shared_leeway{1, 2, 2};
+constexpr ByDtype<double> own_leeway{1, 2, 1.5};
+constexpr ByDtype<double> shared_leeway{1, 4, 2};
 /// Its inner rounding may be this many times that of its inputs, as it is in a deep model.
 constexpr double own_inner_margin = 3;
 /// Roundings of 1 that a backward pass such as 1 - y * y loses, however small its result.
@@ -40,6 +40,8 @@ constexpr Index fewer_sample_elements = Index{1} << 22;  ///< For an oracle that
 constexpr ByDtype<double> inner_disturbance{0x1p-30, 0x1p-12};
 /// A value that moves by this share of its size even then lies on a kink.
 constexpr ByDtype<double> inner_jump{0x1p-14, 0x1p-2};
+/// Unless the move is within this many roundings of the terms whose rounding the op's own result would be.
+constexpr double leftover_roundings = 64;
 /// Values below this share of a typical one do not move, so they may be what is left of a cancellation.
 constexpr ByDtype<double> vanishing_share{0x1p-19, 0x1p-9};
 /// Times that, where the samples of the same code show the cancellation above it.

@@ -126,10 +126,14 @@ double largest_share(const Field& field, double scale) {
 bool is_zero_within_noise(const Field& field, DType precision) {
   const double noise = root_mean_square(field.deviation);
   const double margin = model::zero_deviations(precision);
-  return field.typical <= model::vanishing_share(field.basis.arithmetic) * noise ||
-         (field.typical <= margin * noise &&
-          field.typical <=
-              margin * model::zero_steps * field.steps.scatter * field.natural + field.steps.tiny);
+  bool is_all_noise = true;
+  for (Index i = 0; i < field.size(); ++i)
+    is_all_noise = is_all_noise && (!field.is_judged(i) ||
+                                    std::abs(field.truth.floats()[i]) <=
+                                        model::vanishing_share(field.basis.arithmetic) * field.deviation[i]);
+  return is_all_noise || (field.typical <= margin * noise &&
+                          field.typical <= margin * model::zero_steps * field.steps.scatter * field.natural +
+                                               field.steps.tiny);
 }
 
 }  // namespace
@@ -170,13 +174,14 @@ std::optional<Resolution> resolution_if_plainly_right(const Field& field) {
 
 Assessment agreement_of(const Subject& tested, int place, const Field& field, Reruns& reruns) {
   const DType precision = tested.precision();
+  if (std::ranges::count(field.noise.is_on_kink, false) == 0) return {};
   Agreement seen(field);
   if (!seen.is_close(precision) && is_zero_within_noise(field, precision)) {
     const double noise = model::entry_deviations * root_mean_square(field.deviation);
     return {.resolution = Resolution{noise / field.weight, true}};
   }
   // A kink that one rounding has crossed here is not crossed nearby.
-  if (!seen.is_close(precision) && seen.distance <= model::most_distance) {
+  if (!seen.is_close(precision) && seen.distance <= model::most_distance && precision == DType::float32) {
     std::vector<double> factors{seen.factor};
     for (const Tensor& gaps : reruns.nearby_errors(place))
       factors.push_back(std::fmin(Agreement(field, gaps).factor, infinity));
@@ -187,7 +192,7 @@ Assessment agreement_of(const Subject& tested, int place, const Field& field, Re
   if (!seen.is_close(precision)) {
     return {
         .doubt = fmt::format(
-            R"(the gradient of {} is off by {:.2g}% as a whole, which rounding in {} can explain at these inputs; use a wider dtype or better conditioned inputs, or allow for it with "accuracy")",
+            R"(the gradient of {} is off by {:.3g}% as a whole, which rounding in {} can explain at these inputs; use a wider dtype or better conditioned inputs, or allow for it with "accuracy")",
             name, 100 * seen.distance, name_of(precision))};
   }
   const double largest = largest_share(field, field.typical);
@@ -216,7 +221,10 @@ std::optional<Excess> hear_excess(Field& field, Reruns& reruns, const Subject& t
         std::swap(entries[0], entries[k]);
         return excess;
       }
-      field.noise.is_on_kink[entries[k]] = true;
+      // Against an unnamed oracle it stays in the field, since its error counts against a pass.
+      const Index i = entries[k];
+      if (field.basis.kin == Kin::named) field.noise.is_on_kink[i] = true;
+      field.deviation[i] = field.own[i] = std::max(field.deviation[i], std::abs(field.error(i)));
     }
     excess = reruns.standing_excess(field, place);
   }

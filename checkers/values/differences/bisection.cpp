@@ -131,7 +131,7 @@ class InputSearch {
   [[nodiscard]] double noise_of_a_zero() const {
     return subject_.precision() == DType::float64
                ? model::cancellation_roundings(DType::float64) * tuning_.eps *
-                     std::min(yardstick_.largest, yardstick_.weight)
+                     std::max(std::min(yardstick_.largest, yardstick_.weight * subject_.natural_scale), yardstick_.weight * subject_.terms_of(std::ssize(x_)) / model::saturation_scale)
                : 0;
   }
 
@@ -194,8 +194,12 @@ class InputSearch {
   /// A glance, and a second look where that is likely to settle what the glance did not.
   Probe look_at(const Elements& elements, bool is_whole) {
     Probe probe = prober_.glance(elements);
+    // Errors that matter can cancel in one sum by chance.
+    for (int again = 0; probe.is_lenient && again < model::lenient_repeats; ++again) {
+      if (Probe other = prober_.glance(elements); !(other.gap <= probe.gap)) probe = std::move(other);
+    }
     // Outputs that stay put have no error, but the claim has.
-    if (probe.slope_size == 0 && probe.bound < infinity && is_noise(probe)) probe.mismatched_under = {};
+    if (!probe.moved && probe.bound < infinity && is_noise(probe) && (probe.slope_size == 0 || probe.gap <= probe.bound)) probe.mismatched_under = {};
     if (glance_suffices(probe, is_whole) || !probe.moved ||
         !(probe.gap <= model::curved_glance * probe.bound))
       return probe;
@@ -211,15 +215,41 @@ class InputSearch {
   bool settles_coarsely(const Probe& first, bool is_whole) {
     if (subject_.size() <= model::dear_case && tuning_.goal == 0) return false;
     const std::optional<Probe> look = first.mismatches() ? prober_.closer_look(first) : first;
-    if (!look || !look->moved) return false;
-    const double bound = look->bound + look->unseen;
+    return look && accepts_coarsely(*look, is_whole);
+  }
+
+  bool accepts_coarsely(const Probe& look, bool is_whole) {
+    const double bound = look.bound + look.unseen;
     const double enough = std::max(is_large() ? model::fine_enough_if_large : 0, tuning_.fine_enough);
-    if (is_whole ? yardstick_.coarseness(bound) > enough
-                 : look->bound > enough * look->claim_size && !is_large())
+    if (!(look.moved || (context_.resolves_small_steps && !is_whole)) || look.mismatches() ||
+        (is_whole ? yardstick_.coarseness(bound) > enough
+                  : look.bound > enough * look.claim_size && subject_.size() <= model::dear_case))
       return false;
     context_.resolves_small_steps = true;
     accept(is_whole ? bound : 0);
     return true;
+  }
+
+  /// Where some elements lie on a kink or next to one, as in a long sort, a short look can settle the others.
+  /// Returns those that are left.
+  Elements crossing_a_kink(const Probe& first) {
+    if (subject_.size() <= model::dear_case || !first.mismatches()) return first.elements;
+    Elements left = first.elements;
+    for (const double step : model::steps_between_kinks) {
+      Move others = context_.differencer.random_move(place_, left, context_.random.bits());
+      // Holding those that cross lets a few others cross them.
+      for (int round = 0; round < model::kink_rounds && others.elements.size() > 0; ++round) {
+        const Elements before = std::exchange(others.elements, clear_of_kinks(context_.differencer, context_.base, others, step));
+        if (others.elements == before) break;
+      }
+      if (others.elements.size() == 0) continue;
+      // With no kink to explain it, the first mismatch stands.
+      if (others.elements == first.elements || !accepts_coarsely(prober_.look_along({others}, step), true)) break;
+      std::vector<bool> is_clear(x_.size());
+      for (Index k = 0; k < others.elements.size(); ++k) is_clear[others.elements[k]] = true;
+      left = left.where([&](Index i) { return !is_clear[i]; });
+    }
+    return left;
   }
 
   /// An approximate gradient is a little off in every entry, so glances are halved until each is within what
@@ -262,7 +292,11 @@ class InputSearch {
       if (forgiven() > 0 ? probe.moved && settles_forgivingly(probe) : settles_coarsely(probe, is_whole))
         return;
       glanced_a_mismatch_ = probe.mismatches() && probe.gap > tuning_.fine_enough * probe.claim_size;
-      if (probe.mismatches() && is_large() && std::isfinite(probe.bound)) {
+ if (is_whole) elements = crossing_a_kink(probe);
+ if (elements.size() == 0) return;
+      if (elements.size() < probe.elements.size()) {
+        glanced_a_mismatch_ = false;
+      } else if (probe.mismatches() && is_large() && std::isfinite(probe.bound)) {
         // A ladder over a large case is dear, and one plainly wrong entry needs none.
         hear(prober_.descend(elements, probe.mismatched_under), probe.mismatched_under);
         if (finding_) return;
@@ -273,8 +307,7 @@ class InputSearch {
     if (is_whole) elements = without_kinks(elements);
     if (finding_ || elements.size() == 0) return;
     if (is_whole && glanced_a_mismatch_ && !is_large() && convicts_quickly(elements)) return;
-    Probe probe = prober_.climb(elements);
-    // Steps have few random bits, so two wrong entries can cancel by chance; hardly twice.
+ Probe probe = prober_.climb(elements); // Steps have few random bits, so two wrong entries can cancel by chance; hardly twice.
     if (!probe.mismatches() && is_whole && !is_large()) probe = prober_.climb(elements);
     refine(std::move(probe), is_whole);
   }

@@ -55,6 +55,7 @@ void sharpen_by_close_up(Differencer& differencer, const Term& element, Slopes& 
     double& old_value = column.value.writable_floats()[j];
     double& old_bound = column.bound.writable_floats()[j];
     const bool differs =
+        bound < model::close_up_share * std::abs(value) &&
         std::abs(value - old_value) > bound + old_bound + model::close_up_share * std::abs(value);
     if (value == 0 || !(differs || model::close_up_sharpness * bound < old_bound)) continue;
     old_value = value;

@@ -130,7 +130,8 @@ class Hearing {
 
   /// It applies without more evidence where one side has cancelled to nothing.
   [[nodiscard]] double cancellation_floor(const Tensor& weights, double got, double expected) const {
-    return got == 0 || expected == 0 ? cancellation_limit(weights) / model::conviction_margin : 0;
+    const auto [less, more] = std::minmax({std::abs(got), std::abs(expected)});
+    return model::clear_outlier * less <= more ? cancellation_limit(weights) / model::conviction_margin : 0;
   }
 
   /// The stairs in which the claim moves along the line, if it has lost digits by cancellation. The second
@@ -203,7 +204,7 @@ class Hearing {
 
   /// The claim's own rounding noise, from nudging every input by a few roundings. Noise takes many
   /// values; a branch in the backward pass, which is not noise, takes two or three.
-  [[nodiscard]] double claim_noise(const Comparison& comparison) const {
+  [[nodiscard]] double noise_from_inputs(const Comparison& comparison) const {
     const int samples =
         subject_.size() > model::large_case ? model::claim_samples_if_large : model::claim_samples;
     std::vector<Point> points;
@@ -230,6 +231,39 @@ class Hearing {
     return gaps[gaps.size() / 2] * static_cast<double>(claims.size());
   }
 
+  /// Terms that cancel leave only two or three values. But no branch depends on dy, so under a nudge of that
+  /// alone every change is noise.
+  [[nodiscard]] double noise_from_dy(const Comparison& comparison) const {
+    if (comparison.expected != 0 && comparison.got != 0) return 0;
+    Tensors nudged;
+    for (int sample = 0; sample < model::claim_samples; ++sample)
+      nudged.push_back(
+          disturbed(comparison.weights, model::claim_nudge * tuning_.eps, random_bits(seed_, sample)));
+    double noise = 0;
+    for (const Claims& claims : subject_.gradients(nudged))
+      noise = std::fmax(noise, std::abs(sum_at(claims, line_) - comparison.got));
+    return noise;
+  }
+
+  /// A dead zone may be so short that it looks like a stair of float32. But the shortest steps then confirm
+  /// the claim both here and outside it, where it is what the long ones show.
+  [[nodiscard]] bool is_in_a_short_piece(const Comparison& comparison) const {
+    const auto [direction, distance] = along_line(differencer_, line_, seed_);
+    const double h = model::short_piece_step;
+    const auto confirms = [&, &direction = direction, distance = distance](double at, double claim) {
+      const Tensors ends = subject_.forward(
+          {point_along(subject_, direction, at + h), point_along(subject_, direction, at - h)});
+      const Slopes change{zip(ends[0], ends[1], std::minus()), Tensor::zeros(subject_.y.shape())};
+      const double slope = weigh(change, comparison.weights).value / (2 * h * distance);
+      return model::clear_outlier * std::abs(slope - claim) < comparison.gap();
+    };
+    if (subject_.precision() != DType::float64 || !confirms(0, comparison.got)) return false;
+    const Point outside = point_along(subject_, direction, model::long_step);
+    const double claim = sum_at(subject_.gradients_near({outside}, comparison.weights)[0], line_);
+    return model::conviction_margin * std::abs(claim - comparison.got) > comparison.gap() &&
+           confirms(model::long_step, claim);
+  }
+
   /// Whether steps of some other size confirm the claim, as for a solver that stops at a tolerance.
   [[nodiscard]] bool is_right_at_another_scale(const Comparison& comparison) const {
     const auto line = along_line(differencer_, line_, seed_);
@@ -245,23 +279,24 @@ class Hearing {
   /// A small element may be added to large ones inside the op, as in a norm, and short steps are then lost
   /// there. With the rounding of the other elements allowed for, a ladder prefers its longer steps.
   [[nodiscard]] std::optional<Comparison> with_longer_steps(const Comparison& comparison) const {
-    Point point;
-    for (int place = 0; place < subject_.places(); ++place) {
-      const Tensor& x = subject_.input(place);
-      Tensor nudged = x.copy();
-      for (Index i = 0; i < x.size(); ++i)
-        nudged.writable_floats()[i] *=
-            1 + model::claim_nudge * tuning_.eps * signed_unit(random_bits(~seed_, i), 0);
-      for (const Term& term : line_) {
-        if (term.tensor == place) nudged.writable_floats()[term.index] = x.floats()[term.index];
-      }
-      point.push_back({subject_.wrt[place], {}, nudged.converted_to(DType::float64).converted_to(x.dtype())});
-    }
     Differencer cautious(subject_);
     cautious.tuning = tuning_;
-    cautious.inner_noise = zip(subject_.forward({point})[0], subject_.y, [](double a, double b) {
-      return std::isfinite(a - b) ? std::abs(a - b) / model::claim_nudge : 0;
-    });
+    cautious.inner_noise = Tensor::zeros(subject_.y.shape());
+    for (int sample = 0; sample < model::claim_samples_if_large; ++sample) {
+      Point point;
+      for (int place = 0; place < subject_.places(); ++place) {
+        const Tensor& x = subject_.input(place);
+        Tensor nudged = disturbed(x, model::claim_nudge * tuning_.eps, random_bits(~seed_ + place, sample));
+        for (const Term& term : line_) {
+          if (term.tensor == place) nudged.writable_floats()[term.index] = x.floats()[term.index];
+        }
+        point.push_back({subject_.wrt[place], {}, nudged});
+      }
+      const Tensor moves = zip(subject_.forward({point})[0], subject_.y, std::minus());
+      cautious.inner_noise = zip(cautious.inner_noise, moves, [](double noise, double move) {
+        return std::isfinite(move) ? std::max(noise, std::abs(move) / model::noise_margin) : noise;
+      });
+    }
     const Comparison second =
         compare(comparison.weights, comparison.got, measure_column(cautious, line_, seed_));
     return !second.convicts() && model::integral_sharpness * second.gap() < comparison.gap()
@@ -284,15 +319,27 @@ class Hearing {
   [[nodiscard]] Ruling convict(const Comparison& comparison,
                                const std::optional<std::pair<Index, Comparison>>& single) const {
     const double beyond = comparison.gap() - comparison.allowed();
-    if (beyond <= model::claim_noise_margin * claim_noise(comparison) ||
+    if (beyond <=
+            model::claim_noise_margin * std::max(noise_from_inputs(comparison), noise_from_dy(comparison)) ||
         (beyond <= cancellation_limit(comparison.weights) &&
          beyond <= model::claim_stair_margin * claim_stair(comparison))) {
       return {.bound = comparison.gap() / magnitudes_of(comparison.weights.floats()).largest};
     }
+    if (comparison.got == 0 && is_in_a_short_piece(comparison)) {
+      differencer_.has_flat_pieces = true;
+      return {.on_a_stair = true};
+    }
     if (const std::optional<HiddenRounding> hidden = find_hidden_rounding(
-            differencer_, line_, comparison.weights, comparison.got, comparison.gap(), seed_))
+            differencer_, line_, comparison.weights, comparison.got, comparison.gap(), seed_)) {
+      if (hidden->is_doubtful) {
+        return {
+            .doubt = fmt::format(
+                R"(long steps confirm the gradient at {}, and short ones do not, as in a long float32 sum; check it in a wider dtype, or state the spec's "accuracy")",
+                name_)};
+      }
       return {.bound = hidden->bound / magnitudes_of(comparison.weights.floats()).largest,
               .hidden_noise = hidden->noise};
+    }
     if (is_last_stair(comparison))
       return {.bound = comparison.gap() / magnitudes_of(comparison.weights.floats()).largest};
     if (const std::optional<Comparison> second = comparison.gap() < model::solver_share * sizes_.largest

@@ -47,6 +47,9 @@ std::optional<HiddenRounding> find_hidden_rounding(const Differencer& difference
   constexpr std::array<double, 9> shares{7, 32, 12, 32, 14, 32, 12, 32, 7};
   constexpr std::array<double, 9> corrections{-0.5, 2, -3, 2, -1, 2, -3, 2, -0.5};
   const double rounding = model::hidden_roundings * epsilon(DType::float32);
+  // The rounding of a running sum grows with its length, which nothing here tells.
+  const bool may_be_a_long_sum = subject.precision() == DType::float32;
+  int confirmations = 0;
   for (int rung = model::integral_rungs; rung-- > 0;) {
     const double h = model::coarsest_step / std::pow(model::rung_ratio, rung);
     const Tensors ends =
@@ -63,9 +66,11 @@ std::optional<HiddenRounding> find_hidden_rounding(const Differencer& difference
     const double noise = rounding * std::sqrt(squares);
     // Most wrong claims miss by more than their own curvature could make up for.
     const std::vector<double> at_ends = claims_at({-h, h});
-    if (!(std::abs(got * length - change) <= noise + length * std::abs(at_ends[0] + at_ends[1] - 2 * got)) &&
-        squares > 0)
-      break;
+    const double room = noise + length * std::abs(at_ends[0] + at_ends[1] - 2 * got);
+    if (!(std::abs(got * length - change) <= room) && squares > 0) {
+      if (!may_be_a_long_sum) break;
+      if (!(std::abs(got * length - change) <= room + length * gap / model::integral_sharpness)) continue;
+    }
     std::vector<double> steps(shares.size());
     for (std::size_t k = 0; k < steps.size(); ++k) steps[k] = h * (static_cast<double>(k) / 4 - 1);
     const std::vector<double> claims = claims_at(steps);
@@ -79,6 +84,10 @@ std::optional<HiddenRounding> find_hidden_rounding(const Differencer& difference
         model::integral_sharpness * std::max(miss, noise / model::hidden_roundings) <= expected_miss)
       return HiddenRounding{epsilon(DType::float32) * along.second, noise / length};
 
+    if (may_be_a_long_sum && model::integral_sharpness * miss <= expected_miss &&
+        miss <= model::solver_share * std::abs(integral))
+      confirmations += rung == 0 ? 2 : 1;
+
     // A change too small for the stairs of float32 may stand clear of float64's. It lies far out in a tail,
     // which is too steep for the rule to be exact.
     if (subject.precision() != DType::float64 || std::abs(integral) > model::integral_sharpness * noise)
@@ -91,7 +100,7 @@ std::optional<HiddenRounding> find_hidden_rounding(const Differencer& difference
         model::integral_sharpness * std::max(miss, fine_noise / model::hidden_roundings) <= expected_miss)
       return HiddenRounding{epsilon(DType::float64) * along.second, std::max(gap, fine_noise / length)};
   }
-  return std::nullopt;
+  return confirmations > 1 ? std::optional(HiddenRounding{0, 0, true}) : std::nullopt;
 }
 
 }  // namespace gradcheck

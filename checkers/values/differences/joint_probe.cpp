@@ -25,11 +25,9 @@ void probe_group(Differencer& differencer, const Trial& base, std::span<const in
   const Slopes slopes = glances ? differencer.glance(direction) : differencer.ladder(direction);
   const Estimate measured = weigh(slopes, base.weights);
   const Projection claimed = project(subject, base.claims, direction, unit);
-  const double gap = std::abs(claimed.sum - measured.value);
-  double bound = measured.bound() + tuning.glance_bias * (unit * std::sqrt(claimed.squares) + measured.size);
-  if (gap <= bound + tuning.goal / model::bounds_to_report * unit * std::sqrt(claimed.squares / elements))
-    bound = std::max(bound, gap);
-  if (!slopes.moved || !(gap <= bound)) {
+  const double bound =
+      measured.bound() + tuning.glance_bias * (unit * std::sqrt(claimed.squares) + measured.size);
+  if (!slopes.moved || !(std::abs(claimed.sum - measured.value) <= bound)) {
     probe_group(differencer, base, places.first(places.size() / 2), random, bounds);
     return probe_group(differencer, base, places.subspan(places.size() / 2), random, bounds);
   }

@@ -106,6 +106,7 @@ class Ladder {
       : y_(differencer.subject.y.floats()),
         inner_noise_(differencer.inner_noise.floats()),
         tuning_(differencer.tuning),
+        has_flat_pieces_(differencer.has_flat_pieces),
         side_(side),
         input_scale_(input_scale),
         step_(finest),
@@ -174,8 +175,11 @@ class Ladder {
   /// Whether the output stayed put for longer than rounding explains, even that of a narrower dtype inside.
   [[nodiscard]] bool may_be_flat(const Climber& c, Index j) const {
     const double slope = std::abs(c.stepped.value);
+    // An input of zero says nothing of the size of what it is added to.
+    const double scale =
+        input_scale_ > model::smallest_input_scale ? std::max(input_scale_, model::least_stair_scale) : 1;
     const double rounded =
-        model::inner_stair_roundings * inner_eps_ * (std::abs(y_[j]) + slope * input_scale_);
+        has_flat_pieces_ ? 0 : model::inner_stair_roundings * inner_eps_ * (std::abs(y_[j]) + slope * scale);
     return c.stair > 0 && std::max(c.stair, slope * c.flat_up_to) >
                               std::max(rounded, model::inner_stair_roundings * tuning_.eps);
   }
@@ -263,6 +267,7 @@ class Ladder {
   std::span<const double> y_;
   std::span<const double> inner_noise_;
   const Tuning& tuning_;
+  bool has_flat_pieces_;
   int side_;
   double input_scale_;
   double step_;

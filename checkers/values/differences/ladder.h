@@ -53,6 +53,7 @@ class Differencer {
   const Subject& subject;
   Tuning tuning;
   Tensor inner_noise;  ///< If present: a rounding of each output that a ladder adds to that of its size.
+  bool has_flat_pieces = false;  ///< One has been shown to be no rounding, however short it is.
   bool looks_for_kinks = false;  ///< Whether a glance says `is_rough`, which takes another pass.
 
  private:

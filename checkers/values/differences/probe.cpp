@@ -74,6 +74,7 @@ Probe Prober::compare(const Direction& direction, const Slopes& slopes, double b
     const double negligible = std::max(tuning.goal / model::bounds_to_report * size / std::sqrt(moved),
                                        model::forgiven_in_a_probe * tuning.forgiven * yardstick.largest);
     if (probe.gap <= probe.bound + negligible) {
+      probe.is_lenient = probe.gap > probe.bound;
       probe.bound = std::max(probe.bound, probe.gap);
     } else {
       probe.mismatched_under = weights;
@@ -111,10 +112,12 @@ Probe Prober::second_look(const Elements& elements, double step) {
 std::optional<Probe> Prober::closer_look(Probe last) {
   std::optional<Probe> best;
   double step = differencer_.tuning.glance_step;
+  // In the last look, a few elements could all stay on their stairs of a float32 inside.
+  const int looks = model::closer_looks - static_cast<int>(last.elements.size() < model::elements_to_descend);
   // Other weights serve outputs of very different sizes, and change with the step.
-  for (int look = 0; look < model::closer_looks && identical(last.mismatched_under, base_.weights); ++look) {
+  for (int look = 0; look < looks && identical(last.mismatched_under, base_.weights); ++look) {
     const double longer = std::exchange(step, step / model::closer_look_ratio);
-    Probe probe = compare_glance(last.direction, differencer_.look(last.direction, step), step);
+    Probe probe = look_along(last.direction, step);
     if (std::abs(probe.lean - last.lean) <= model::lasting_change * last.gap) {
       telling_step_ = longer;
       return std::nullopt;

@@ -31,6 +31,7 @@ struct Probe {
   Tensor mismatched_under = {};  ///< The weights under which it disagreed, if it did.
   bool moved = false;
   bool on_a_stair = false;
+  bool is_lenient = false;  ///< Its gap is beyond rounding, but too small to matter.
   /// The size that the claim would have if the outputs' terms did not happen to cancel.
   double slope_size = 0;
   Direction direction = {};
@@ -58,6 +59,9 @@ class Prober {
   /// Along a direction that may move other inputs too.
   [[nodiscard]] Probe glance_along(const Direction& direction) const {
     return compare_glance(direction, foresight_.glance(direction), differencer_.tuning.glance_step);
+  }
+  Probe look_along(const Direction& direction, double step) const {
+    return compare_glance(direction, differencer_.look(direction, step), step);
   }
   Probe second_look(const Elements& elements, double step);
   /// Follows a glance that mismatched with ever shorter steps, which cross fewer kinks and feel less

@@ -108,7 +108,9 @@ Tuning::Tuning(const Subject& subject)
 void Tuning::relax_for(DType served) {
   goal = model::oracle_goal(served);
   bias = std::max(bias, model::oracle_bias(served));
-  if (served > DType::float32) fine_enough = model::fine_enough(served);
+  if (served <= DType::float32) return;
+  fine_enough = model::fine_enough(served);
+  coarsest = fine_enough / model::bounds_to_report;
 }
 
 Estimate weigh(const Slopes& slopes, const Tensor& weights) {

@@ -102,13 +102,14 @@ std::optional<SolverError> measure_solver_error(const Subject& subject, const Tr
     const auto [before, size] = scan.mismatch_beside(-1);
     const double after = scan.mismatch_beside(1).first;
     const double mismatch = std::max(std::abs(before), std::abs(after));
-    const double seen = std::max(mismatch, jump) / size;
-    if (std::abs(after - before) * model::rounds_of_a_mismatch >= mismatch &&
-        mismatch <= model::mismatch_over_jump * jump &&
-        jump <= model::jump_over_mismatch * std::max(mismatch, share * size) && seen <= model::solver_share &&
-        share <= model::accuracy_margin * seen)
-      return SolverError{jump / subject.y_sizes.largest,
-                         model::conviction_margin * std::max(share, seen) * model::noise_margin};
+    const double change = std::abs(after - before);
+    if (!(change * model::rounds_of_a_mismatch >= mismatch) ||
+        jump > model::jump_over_mismatch * std::max(mismatch, share * size))
+      continue;
+    const double accuracy = jump / subject.y_sizes.largest;
+    const double usual = model::mismatch_over_jump * jump / size;
+    if (share <= usual) return SolverError{accuracy, share > 0 ? model::measured_margin * share : usual};
+    if (share <= model::conviction_margin * change / size) return SolverError{accuracy, infinity};
   }
   return std::nullopt;
 }

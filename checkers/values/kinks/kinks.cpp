@@ -14,6 +14,21 @@ Direction through_everything(const Differencer& differencer, std::uint64_t seed)
   return direction;
 }
 
+Direction through(const Differencer& differencer, const std::vector<Term>& terms, std::uint64_t seed) {
+  std::vector<std::vector<Index>> elements(differencer.subject.places());
+  for (const Term& term : terms) {
+    if (std::isfinite(differencer.subject.input(term.tensor).floats()[term.index]))
+      elements[term.tensor].push_back(term.index);
+  }
+  Direction direction;
+  for (int place = 0; place < std::ssize(elements); ++place) {
+    if (!elements[place].empty())
+      direction.push_back(
+          differencer.random_move(place, Elements(std::move(elements[place])), random_bits(seed, place)));
+  }
+  return direction;
+}
+
 std::vector<Claims> on_both_sides(const Differencer& differencer, const Trial& base,
                                   const Direction& direction) {
   const double h = differencer.finest_step(direction);
@@ -37,13 +52,26 @@ std::vector<double> drifts(const Differencer& differencer, const Trial& base, do
   std::vector<double> result;
   for (const Claim& claim : base.claims) {
     const double size =
-        std::max(magnitudes_of(claim.stored()).mean, std::min(1.0, differencer.subject.y_sizes.largest));
+        std::max(magnitudes_of(claim.stored()).mean, differencer.subject.terms_of(claim.size()));
     result.push_back(model::smooth_drift * (h + differencer.tuning.eps) * (size > 0 ? size : 1));
   }
   return result;
 }
 
 }  // namespace
+
+Elements clear_of_kinks(const Differencer& differencer, const Trial& base, const Move& move, double h) {
+  const Subject& subject = differencer.subject;
+  const std::vector<Claims> sides = subject.gradients_near(
+      {point_along(subject, {move}, h), point_along(subject, {move}, -h)}, base.weights);
+  const double drift = drifts(differencer, base, h)[move.place];
+  return move.elements.where([&](Index i) {
+    const double here = base.claims[move.place].at(i);
+ return std::ranges::all_of(sides, [&](const Claims& side) {
+ return side.empty() || std::abs(side[move.place].at(i) - here) <= drift + model::smooth_drift * h * std::abs(here);
+    });
+  });
+}
 
 std::vector<Term> find_kinks(const Differencer& differencer, const Trial& base, std::uint64_t seed) {
   const Subject& subject = differencer.subject;
@@ -62,8 +90,7 @@ std::vector<Term> find_kinks(const Differencer& differencer, const Trial& base, 
           const Index i = aligned ? nearby[place].index_of_stored(k) : k;
           const double here = base.claims[place].at(i);
           const double there = nearby[place].at(i);
-          if (std::abs(here - there) > model::kink_share * (std::abs(here) + std::abs(there)) + drift[place])
-            kinks.push_back({place, i});
+          if (std::abs(here - there) > model::kink_share * (std::abs(here) + std::abs(there)) + drift[place]) kinks.push_back({place, i});
         }
       }
     }
@@ -75,7 +102,9 @@ KinkReport examine_kinks(Differencer& differencer, const Trial& base, const std:
                          std::uint64_t seed) {
   const Subject& subject = differencer.subject;
   const Tuning& tuning = differencer.tuning;
-  const Direction direction = through_everything(differencer, seed);
+  // A gradient jumps along the normal of its kink, so these elements alone suffice to cross it.
+  const Direction direction = subject.size() > model::dear_case ? through(differencer, kinks, seed)
+                                                                : through_everything(differencer, seed);
   const double h = differencer.finest_step(direction);
   const std::vector<double> drift = drifts(differencer, base, h);
   const Sampler sampler{

@@ -8,6 +8,9 @@ namespace gradcheck {
 /// under test, and clears nothing by itself.
 std::vector<Term> find_kinks(const Differencer& differencer, const Trial& base, std::uint64_t seed);
 
+/// Those of a move's elements whose gradient changes smoothly within `h` of it, on either side.
+Elements clear_of_kinks(const Differencer& differencer, const Trial& base, const Move& move, double h);
+
 struct KinkReport {
   Survey survey;
   /// The gradients just beside x agree with one-sided differences, within this bound.

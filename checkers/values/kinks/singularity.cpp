@@ -43,7 +43,7 @@ bool is_finite_throughout(const Tensor& tensor) {
 }
 
 /// Differences across a jump can settle on a slope: a steep one, or that of the branch on the other side.
-bool jumps_along(const Subject& subject, const std::vector<Term>& entries) {
+bool jumps_along(const Subject& subject, const std::vector<Term>& entries, bool claims_zero) {
   if (subject.precision() > DType::float32) return false;  // Every output of a half type moves in jumps.
   std::vector<Index> elements;
   std::vector<double> steps;
@@ -59,8 +59,10 @@ bool jumps_along(const Subject& subject, const std::vector<Term>& entries) {
   for (const double ulps : {1.0, model::jump_ulps, -1.0, -model::jump_ulps})
     points.push_back(point_along(subject, direction, ulps));
   const Tensors ys = subject.forward(std::move(points));
-  const double noise =
-      model::clear_move * epsilon(DType::float32) * std::max(subject.y_sizes.largest, subject.natural_scale);
+  // Smaller jumps may be a float32 inside, unless the gradient too takes the op for flat.
+  const double noise = claims_zero ? least_clear_move(subject)
+                                   : model::clear_move * epsilon(DType::float32) *
+                                         std::max(subject.y_sizes.largest, subject.natural_scale);
   for (std::size_t k = 0; k < ys.size(); k += 2) {
     for (Index j = 0; j < subject.y.size(); ++j) {
       const double near = std::abs(ys[k].floats()[j] - subject.y.floats()[j]);
@@ -142,7 +144,8 @@ std::string excuse_for(const Finding& finding, const Case& checked, const Subjec
     return "the gradient is not finite, but neither is the forward pass; choose inputs inside the op's "
            "domain and the dtype's range";
   if (checked.has_reference()) return "";  // It has shown that there is a gradient.
-  if (is_about_a_plain_slope(finding, subject) && jumps_along(subject, finding.witness->entries))
+  if (is_about_a_plain_slope(finding, subject) &&
+      jumps_along(subject, finding.witness->entries, finding.entry->got == 0))
     return "the op jumps at these inputs, so it has no derivative there; move them off that point";
   if (!throws && !is_not_finite) return "";
   const auto is_nan = [](double v) { return std::isnan(v); };

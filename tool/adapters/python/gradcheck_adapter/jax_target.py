@@ -12,6 +12,7 @@ from . import jax_tools
 from .errors import CannotStart
 from .framework import Framework, Function, Native, Row, same_name
 from .jax_replays import Replays
+from .jax_wide import JaxWidener
 
 PREAMBLE = """
 import numpy as np
@@ -190,6 +191,7 @@ def describe(device: str) -> Framework:
         pullback=pullback,
         as_made=as_made,
         replays=Replays,
+        widener=JaxWidener if hasattr(jax, "make_user_context") else None,
         tools=jax_tools.TOOLS,
         refuses=jax_tools.refuses,
         setting=lambda is_wide: f"jax.config.update('jax_enable_x64', {is_wide or by_environment})",

@@ -12,6 +12,7 @@ from . import tensorflow_tools
 from .errors import CannotStart
 from .framework import Framework, Function, Native, Row, same_name
 from .tensorflow_owned import TensorFlowOwned
+from .tensorflow_wide import TensorFlowWidener
 
 PREAMBLE = """
 import numpy as np
@@ -222,6 +223,7 @@ def describe(device: str) -> Framework:
         to_numpy=to_numpy,
         vjp=vjp,
         pullback=pullback,
+        widener=TensorFlowWidener,
         tools=tensorflow_tools.TOOLS,
         refuses=tensorflow_tools.refuses,
         sparse_parts=sparse_parts,

@@ -47,9 +47,12 @@ def decode(description: str, payload: Payload) -> Value:
 
 
 def same_bits(a: Array, b: Array) -> bool:
+    """But for those of a NaN, which a framework may change as it takes the values over."""
     if a.nbytes < WORTH_SHARING or a.dtype != b.dtype or a.itemsize > 8:
-        return a.tobytes() == b.tobytes()
-    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
+        are_same = a.tobytes() == b.tobytes()
+    else:
+        are_same = np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
+    return are_same or (a.dtype.kind == "f" and bool(np.isnan(a).any()) and np.array_equal(a, b, equal_nan=True))
 
 
 def scaled(value: Value, factor: float) -> Value:

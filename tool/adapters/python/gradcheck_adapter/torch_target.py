@@ -14,7 +14,7 @@ from .torch_as_made import as_made
 from .torch_embeddings import HeldEmbeddings
 from .torch_freeing import frees_storage
 from .torch_owned import TorchOwned
-from .torch_wide import TorchWidener
+from .torch_wide import Mode, TorchWidener
 
 DEVICE = "cpu"
 PREAMBLE = """
@@ -293,11 +293,9 @@ def seed(number: int) -> None:
 
 
 def draws_random(f: Function) -> bool:
-    from torch.utils._python_dispatch import TorchDispatchMode
-
     tags: set[Any] = set()
 
-    class Watcher(TorchDispatchMode):  # type: ignore[misc]
+    class Watcher(Mode):
         def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             tags.update(op.tags)
             return op(*args, **(kwargs or {}))

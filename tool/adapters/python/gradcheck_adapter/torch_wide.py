@@ -150,6 +150,8 @@ class TorchWidener(Mode):
     """An op runs wide if one of its arguments is. So what the function computes from constants alone, such as a
     table of positions, stays exactly what it is in the narrow run."""
 
+    knows_sides = True
+
     def __init__(self) -> None:
         super().__init__()
         self.has_acted = self.wants_record = self.has_adapted = False

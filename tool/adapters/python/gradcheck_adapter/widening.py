@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from .channel import Json, Payload
+from .errors import Suppressor
 from .framework import Native
 from .program import Program
 from .tensors import Value, edited
@@ -16,8 +17,9 @@ from .tensors import Value, edited
 class Widener(Protocol):
     """What a framework provides. Its contexts last for the forward and the backward pass."""
 
+    knows_sides: bool  # Whether it can follow the narrow run at kinks.
     has_acted: bool  # Whether a run has had anything to widen.
-    wants_record: bool  # It has met a random draw, and does not know the dtype that the narrow run draws in.
+    wants_record: bool  # It needs to know the dtypes that the narrow run draws in.
     has_adapted: bool  # It has changed its ways, so the last run must be made again.
 
     def record(self, inputs: list[Native], run: Callable[[], list[Native]]) -> str:
@@ -27,9 +29,11 @@ class Widener(Protocol):
 
 
 class Widening:
-    def __init__(self, program: Program, values: dict[str, Value], dtypes: dict[str, str]) -> None:
+    def __init__(
+        self, program: Program, values: dict[str, Value], dtypes: dict[str, str], suppressor: Suppressor
+    ) -> None:
         assert program.framework.widener is not None
-        self.program, self.values, self.dtypes = program, values, dtypes
+        self.program, self.values, self.dtypes, self.suppressor = program, values, dtypes, suppressor
         self.widener: Widener = program.framework.widener()
         self.orders_seen: set[int] = set()
 
@@ -37,7 +41,7 @@ class Widening:
         widener, first = self.widener, request.get("runs", [request])[0]
         takes_sides = bool(first.get("narrow_sides"))
         narrowest = None
-        if takes_sides or first.get("inspect"):
+        if (takes_sides and widener.knows_sides) or first.get("inspect"):
             narrowest = self.record(edited(self.values, first["queries"][0]["edits"], payload), first["wrt"])
         # Most ops have nothing to widen, and watching them costs more than they do.
         if first["order"] in self.orders_seen and not widener.has_acted and not takes_sides:
@@ -52,20 +56,21 @@ class Widening:
     def run_widened(self, takes_sides: bool, serve: Callable[[], Json]) -> Json:
         widener = self.widener
         while True:
+            if widener.wants_record:
+                self.record(self.values, [])
             widener.has_adapted = False
             with widener.widened(takes_sides):
                 reply = serve()
-            if widener.wants_record:
-                self.record(self.values, [])
-            elif not widener.has_adapted:
+            if not widener.wants_record and not widener.has_adapted:
                 return reply
 
     def record(self, values: dict[str, Value], wrt: list[str]) -> str | None:
         program, framework = self.program, self.program.framework
         self.widener.wants_record = False
-        try:
+
+        def watch() -> str:
             narrow = {name: framework.tensor(value.array, self.dtypes[name]) for name, value in values.items()}
-            inputs = program.owned.bind(narrow, wrt)
+            inputs = program.owned.bind(program.dressed(narrow), wrt)
 
             def run() -> list[Native]:
                 if not wrt or framework.pullback is None:
@@ -75,5 +80,5 @@ class Widening:
                 return framework.pullback(lambda *xs: program({**inputs, **dict(zip(wrt, xs))}), xs)[0]
 
             return self.widener.record(list(inputs.values()), run)
-        except Exception:
-            return None  # The op's own call at this point throws too, and reports it.
+
+        return self.suppressor(watch)

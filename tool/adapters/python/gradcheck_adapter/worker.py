@@ -185,7 +185,7 @@ class Worker:
         except Unsupported as error:
             return {"unsupported": str(error)}
         narrow_dtypes = request.get("narrow_dtypes")
-        self.widening = Widening(self.program, self.values, narrow_dtypes) if narrow_dtypes else None
+        self.widening = Widening(self.program, self.values, narrow_dtypes, self.suppressor) if narrow_dtypes else None
         misfits = [misfit for step in self.program.steps if (misfit := step.misfit())]
         # A decorator may make a signature untrue.
         if misfits and self.suppressor(lambda: self.program(self.fresh_inputs([]))) is None:

@@ -1,0 +1,25 @@
+"""Cases for `gradcheck.check`, model-written and model-labelled by their names. Each returns (fn, args, options)."""
+
+import numpy as np
+import tensorflow as tf
+
+
+def mixed(factor):
+    @tf.custom_gradient
+    def spoiled(x):
+        return tf.identity(x), lambda dy: dy * factor if dy.dtype == tf.bfloat16 else dy
+
+    def loss(x, w):
+        h = spoiled(tf.cast(x, tf.bfloat16)) @ tf.cast(w, tf.bfloat16)
+        return tf.reduce_mean(tf.cast(tf.tanh(h), tf.float32) ** 2)
+
+    x, w = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in [(16, 8), (8, 24)])
+    return loss, (tf.constant(x), tf.constant(w / 3)), {}
+
+
+def right_casts_inside():
+    return mixed(1)
+
+
+def wrong_casts_inside():
+    return mixed(1.25)

@@ -1,0 +1,101 @@
+"""Keeps a JAX function in float64, whatever it casts to. Every primitive is bound through one method, which is
+stood in for while the oracle runs; `jit` keeps what it traces meanwhile apart."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from .framework import Native
+
+BY_PRECISION = [np.dtype(dtype) for dtype in (jnp.float64, jnp.float32, jnp.float16, jnp.bfloat16)]
+WIDE, NARROW = BY_PRECISION[0], BY_PRECISION[1:]
+DTYPE_PARAMETERS = ("new_dtype", "preferred_element_type", "dtype")
+# These must see their arguments as they are.
+UNTOUCHED = ("convert_element_type", "bitcast_convert_type", "stage")
+
+
+@functools.cache
+def context() -> Any:
+    """In this thread, while the oracle runs: the dtype of each shape that the narrow run draws."""
+    return jax.make_user_context(None)
+
+
+def is_narrow(value: Any) -> bool:
+    return isinstance(getattr(value, "dtype", None), np.dtype) and value.dtype in NARROW
+
+
+def widened(value: Any) -> Any:
+    return jax.lax.convert_element_type(value, WIDE) if is_narrow(value) else value
+
+
+def equations_of(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.tree.leaves(equation.params):
+            if isinstance(inner, (core.Jaxpr, core.ClosedJaxpr)):
+                yield from equations_of(inner)
+
+
+def wide_bind(bind: Any) -> Any:
+    def call(primitive: Any, *args: Any, **params: Any) -> Any:
+        has_program = any(isinstance(p, (core.Jaxpr, core.ClosedJaxpr)) for p in jax.tree.leaves(params))
+        if context().value is None or has_program or primitive.multiple_results or primitive.name in UNTOUCHED[1:]:
+            return bind(primitive, *args, **params)
+        params.update((key, WIDE) for key in DTYPE_PARAMETERS if params.get(key) is not None and params[key] in NARROW)
+        return bind(primitive, *(args if primitive.name in UNTOUCHED else map(widened, args)), **params)
+
+    return call
+
+
+def narrow_uniform(uniform: Any) -> Any:
+    """Every float sampler starts from it, and one key gives other numbers in another dtype."""
+
+    def call(key: Any, shape: Any = (), dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+        draws = dict(context().value or ())
+        if tuple(shape) not in draws:
+            return uniform(key, shape, dtype, *args, **kwargs)
+        with context()(None):
+            drawn = uniform(key, shape, draws[tuple(shape)], *args, **kwargs)
+            # A bound that lies just inside an open interval must not be rounded onto its end.
+            if args and draws[tuple(shape)] != dtype:
+                low = jnp.asarray(args[0]).astype(drawn.dtype)
+                drawn = jnp.where(low < args[0], jnp.maximum(drawn, jnp.nextafter(low, low + 1)), drawn)
+        return widened(drawn)
+
+    return call
+
+
+class JaxWidener:
+    knows_sides = False
+
+    def __init__(self) -> None:
+        self.has_acted = self.wants_record = True  # Compiled code does not show whether it has anything to widen.
+        self.has_adapted = False
+        self.draws: tuple[Any, ...] = ()
+
+    def record(self, inputs: list[Native], run: Callable[[], list[Native]]) -> str:
+        with jax.enable_x64(any(x.dtype.itemsize > 4 and x.dtype.kind != "i" for x in inputs)):
+            equations = list(equations_of(jax.make_jaxpr(run)()))
+        results = [(e.primitive.name, v.aval) for e in equations for v in e.outvars if is_narrow(v.aval)]
+        self.draws = tuple({aval.shape: aval.dtype for name, aval in results if name == "bitcast_convert_type"}.items())
+        return BY_PRECISION[max((BY_PRECISION.index(aval.dtype) for _, aval in results if aval.shape), default=0)].name
+
+    @contextlib.contextmanager
+    def widened(self, takes_sides: bool) -> Iterator[None]:
+        uniform = jax.random.uniform
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(context()(self.draws))
+            stack.enter_context(mock.patch.object(core.Primitive, "bind", wide_bind(core.Primitive.bind)))
+            for module in (jax.random, sys.modules[uniform.__module__]):
+                stack.enter_context(mock.patch.object(module, "uniform", narrow_uniform(uniform)))
+            yield
