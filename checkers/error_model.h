@@ -40,7 +40,8 @@ constexpr double long_look_step = 0x1p-11;
 constexpr int closer_looks = 3;
 constexpr double closer_look_ratio = 8;
 constexpr double lasting_change = 0.25;
-/// In units. The first is so short that few elements cross a kink, and each of the others is for those that did.
+/// In units. The first is so short that few elements cross a kink, and each of the others is for those that
+/// did.
 constexpr std::array<double, 3> steps_between_kinks{0x1p-23, 0x1p-28, 0x1p-33};
 /// Further glances after one that passes only because its gap is too small to matter.
 constexpr int lenient_repeats = 3;

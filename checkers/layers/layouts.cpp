@@ -14,7 +14,8 @@ Assessment check_layout(CaseCheck& check, const Layouts& layouts, const Trial& p
     if (flat && may_refuse && std::ranges::all_of(outputs.floats(), [](double v) { return std::isnan(v); }))
       return {.notes = {"the forward pass refuses inputs that are not contiguous"}};
     // Random numbers are drawn in the order of memory. A narrow loss may hardly show that.
- if ((flat || (subject.precision() > DType::float32 && !identical(outputs, subject.y))) && is_random(subject))
+    if ((flat || (subject.precision() > DType::float32 && !identical(outputs, subject.y))) &&
+        is_random(subject))
       return {.findings = verify_by_itself(check, variant),
               .notes = {"the op's random numbers change with the layout"}};
     if (flat && is_gross(check, outputs, *flat)) {

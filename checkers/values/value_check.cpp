@@ -168,7 +168,8 @@ Assessment ValueCheck::with_oracle(const Subject& subject, const Trial& trial, b
   }
   // The op's own faults are in its wide version too, so that one is verified for each dy.
   Trust trust = trust_.value_or(Trust());
-  if (!trust_ && (is_main || !is_verified(exact, wide))) trust = verify_oracle(as_measured(subject), exact, wide, true);
+  if (!trust_ && (is_main || !is_verified(exact, wide)))
+    trust = verify_oracle(as_measured(subject), exact, wide, true);
   if ((trust.has_gradient || !is_named) && (!exact_ || is_main)) {
     exact_ = exact;
     verified_ = trust.assessment.passed() ? wide : Trial();

@@ -56,7 +56,7 @@ class ValueCheck {
   Assessment by_differences(const Subject& subject, const Trial& trial, std::optional<DType> serves = {},
                             const std::function<bool()>& gives_way = {});
   [[nodiscard]] bool is_verified(const Subject& exact, const Trial& wide) const;
- Trust verify_oracle(const Subject& subject, const Subject& exact, const Trial& wide, bool may_spot_check);
+  Trust verify_oracle(const Subject& subject, const Subject& exact, const Trial& wide, bool may_spot_check);
 
   Assessment with_oracle(const Subject& subject, const Trial& trial, bool is_main);
   Assessment compare_gradients(Comparison& comparison, const Subject& subject, const Trial& trial,
@@ -78,7 +78,7 @@ class ValueCheck {
   bool is_second_order_ = false;
   std::optional<Trust> trust_;  ///< Of a named oracle, which is verified once.
   std::optional<Subject> exact_;
- Trial verified_;  ///< The last of `exact_` that differences have passed.
+  Trial verified_;       ///< The last of `exact_` that differences have passed.
   Tensor main_outputs_;  ///< Of the subject that the oracle was found for.
   std::vector<Term> skipped_;
   double solver_error_ = 0;

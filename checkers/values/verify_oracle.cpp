@@ -64,10 +64,13 @@ Assessment ValueCheck::by_differences(const Subject& subject, const Trial& trial
 }
 
 bool ValueCheck::is_verified(const Subject& exact, const Trial& wide) const {
-  if (!exact_ || !verified_.weights || !identical(wide.weights, verified_.weights) || !identical(exact.y, exact_->y)) return false;
+  if (!exact_ || !verified_.weights || !identical(wide.weights, verified_.weights) ||
+      !identical(exact.y, exact_->y))
+    return false;
   for (int place = 0; place < exact.places(); ++place) {
     const auto known = std::ranges::find(exact_->wrt, exact.wrt[place]) - exact_->wrt.begin();
-    if (known == exact_->places() || find_difference(wide.claims[place], verified_.claims[known], 1, model::float64_disturbance, 0))
+    if (known == exact_->places() ||
+        find_difference(wide.claims[place], verified_.claims[known], 1, model::float64_disturbance, 0))
       return false;
   }
   return true;

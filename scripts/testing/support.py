@@ -60,6 +60,12 @@ def report(*arguments, **options):
     return {**json.loads(done.stdout), "exit": done.returncode}
 
 
+def get_their_answers(framework, *files, seeds=1):
+    """Asserts it of files of right_* and wrong_* cases for the Python package."""
+    command = [interpreter(framework), ROOT / "scripts/judges/labelled.py", *files, "--seeds", seeds]
+    must(*command, env={**os.environ, "PYTHONPATH": str(ROOT / "build/python"), "OMP_NUM_THREADS": "1"})
+
+
 def kinds(case):
     return [finding["kind"] for finding in case["findings"]]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from native import plugin
-from support import DATA, FRAMEWORKS, kinds, on, read_lines, report
+from support import DATA, FRAMEWORKS, get_their_answers, kinds, on, read_lines, report
 
 
 @pytest.mark.parametrize("mode", ["auto", "full"])
@@ -68,6 +68,12 @@ def test_reports(target, tmp_path, monkeypatch):
             cases = report(command, *flags, *more, spec=chosen)["cases"]
             failed |= {case["op"] for case in cases if case["verdict"] == "fail"}
     assert failed == {spec["op"] for spec in specs if not answers[spec["name"]]["right"]}
+
+
+@pytest.mark.parametrize("framework", ["torch", "numpy", "jax"])
+def test_narrow_everyday_and_training(framework):
+    folders = [DATA / name for name in ("narrow", "everyday", "training")]
+    get_their_answers(framework, *(file for folder in folders for file in sorted(folder.glob(f"{framework}_*.py"))))
 
 
 def test_precision():

@@ -131,7 +131,8 @@ class InputSearch {
   [[nodiscard]] double noise_of_a_zero() const {
     return subject_.precision() == DType::float64
                ? model::cancellation_roundings(DType::float64) * tuning_.eps *
-                     std::max(std::min(yardstick_.largest, yardstick_.weight * subject_.natural_scale), yardstick_.weight * subject_.terms_of(std::ssize(x_)) / model::saturation_scale)
+                     std::max(std::min(yardstick_.largest, yardstick_.weight * subject_.natural_scale),
+                              yardstick_.weight * subject_.terms_of(std::ssize(x_)) / model::saturation_scale)
                : 0;
   }
 
@@ -199,7 +200,9 @@ class InputSearch {
       if (Probe other = prober_.glance(elements); !(other.gap <= probe.gap)) probe = std::move(other);
     }
     // Outputs that stay put have no error, but the claim has.
-    if (!probe.moved && probe.bound < infinity && is_noise(probe) && (probe.slope_size == 0 || probe.gap <= probe.bound)) probe.mismatched_under = {};
+    if (!probe.moved && probe.bound < infinity && is_noise(probe) &&
+        (probe.slope_size == 0 || probe.gap <= probe.bound))
+      probe.mismatched_under = {};
     if (glance_suffices(probe, is_whole) || !probe.moved ||
         !(probe.gap <= model::curved_glance * probe.bound))
       return probe;
@@ -239,12 +242,14 @@ class InputSearch {
       Move others = context_.differencer.random_move(place_, left, context_.random.bits());
       // Holding those that cross lets a few others cross them.
       for (int round = 0; round < model::kink_rounds && others.elements.size() > 0; ++round) {
-        const Elements before = std::exchange(others.elements, clear_of_kinks(context_.differencer, context_.base, others, step));
+        const Elements before =
+            std::exchange(others.elements, clear_of_kinks(context_.differencer, context_.base, others, step));
         if (others.elements == before) break;
       }
       if (others.elements.size() == 0) continue;
       // With no kink to explain it, the first mismatch stands.
-      if (others.elements == first.elements || !accepts_coarsely(prober_.look_along({others}, step), true)) break;
+      if (others.elements == first.elements || !accepts_coarsely(prober_.look_along({others}, step), true))
+        break;
       std::vector<bool> is_clear(x_.size());
       for (Index k = 0; k < others.elements.size(); ++k) is_clear[others.elements[k]] = true;
       left = left.where([&](Index i) { return !is_clear[i]; });
@@ -292,8 +297,8 @@ class InputSearch {
       if (forgiven() > 0 ? probe.moved && settles_forgivingly(probe) : settles_coarsely(probe, is_whole))
         return;
       glanced_a_mismatch_ = probe.mismatches() && probe.gap > tuning_.fine_enough * probe.claim_size;
- if (is_whole) elements = crossing_a_kink(probe);
- if (elements.size() == 0) return;
+      if (is_whole) elements = crossing_a_kink(probe);
+      if (elements.size() == 0) return;
       if (elements.size() < probe.elements.size()) {
         glanced_a_mismatch_ = false;
       } else if (probe.mismatches() && is_large() && std::isfinite(probe.bound)) {
@@ -307,7 +312,8 @@ class InputSearch {
     if (is_whole) elements = without_kinks(elements);
     if (finding_ || elements.size() == 0) return;
     if (is_whole && glanced_a_mismatch_ && !is_large() && convicts_quickly(elements)) return;
- Probe probe = prober_.climb(elements); // Steps have few random bits, so two wrong entries can cancel by chance; hardly twice.
+    Probe probe = prober_.climb(
+        elements);  // Steps have few random bits, so two wrong entries can cancel by chance; hardly twice.
     if (!probe.mismatches() && is_whole && !is_large()) probe = prober_.climb(elements);
     refine(std::move(probe), is_whole);
   }

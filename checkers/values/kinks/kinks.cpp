@@ -67,8 +67,9 @@ Elements clear_of_kinks(const Differencer& differencer, const Trial& base, const
   const double drift = drifts(differencer, base, h)[move.place];
   return move.elements.where([&](Index i) {
     const double here = base.claims[move.place].at(i);
- return std::ranges::all_of(sides, [&](const Claims& side) {
- return side.empty() || std::abs(side[move.place].at(i) - here) <= drift + model::smooth_drift * h * std::abs(here);
+    return std::ranges::all_of(sides, [&](const Claims& side) {
+      return side.empty() ||
+             std::abs(side[move.place].at(i) - here) <= drift + model::smooth_drift * h * std::abs(here);
     });
   });
 }
@@ -90,7 +91,8 @@ std::vector<Term> find_kinks(const Differencer& differencer, const Trial& base, 
           const Index i = aligned ? nearby[place].index_of_stored(k) : k;
           const double here = base.claims[place].at(i);
           const double there = nearby[place].at(i);
-          if (std::abs(here - there) > model::kink_share * (std::abs(here) + std::abs(there)) + drift[place]) kinks.push_back({place, i});
+          if (std::abs(here - there) > model::kink_share * (std::abs(here) + std::abs(there)) + drift[place])
+            kinks.push_back({place, i});
         }
       }
     }
