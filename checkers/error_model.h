@@ -107,7 +107,7 @@ constexpr int forgiving_hearings = 4;
 /// Up to this share of the largest entry, a mismatch may come from a solver, and the finding says so.
 constexpr double solver_share = 0.05;
 /// In units. A solver's jump is sought within these distances, at so many points and magnifications.
-constexpr std::array<double, 4> scan_reaches{0x1p-3, 0x1p-1, 0x1p-2, 1};
+constexpr std::array<double, 6> scan_reaches{0x1p-3, 0x1p-6, 0x1p-3, 0x1p-1, 0x1p-4, 0x1p-1};
 constexpr int scan_points = 64;
 constexpr int scan_zooms = 5;
 /// At such a jump, the mismatch changes by one part in this many at least. The jump is no more than the

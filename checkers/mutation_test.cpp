@@ -233,7 +233,8 @@ Score score_of(const Path& path) {
   }
   fmt::print("{}: {} planted, {} caught; {} of {} named, and {} given another cause\n", path.name,
              total.planted, total.caught, total.named, total.patterned, total.misnamed);
-  EXPECT_LE(total.misnamed, 0.02 * total.caught + 1);
+  // In bfloat16, more mistakes give the same numbers to within rounding.
+  EXPECT_LE(total.misnamed, (path.dtype == DType::bfloat16 ? 0.03 : 0.02) * total.caught + 1);
   return total;
 }
 

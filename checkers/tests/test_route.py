@@ -15,6 +15,8 @@ def residual(x): return (np.sin(x) + 1000) - 1000
 def residual_vjp(dy, x): return {"x": 0 * dy}
 def residue(x): return np.array([x[0] + 1.1e-16 * x[1], (x[1] + 3) - 3])
 def residue_vjp(dy, x): return {"x": dy}
+def versine(x): return (1 - np.cos(x)) / x
+def versine_vjp(dy, x): return {"x": dy * (np.cos(x) - 1) / x**2}
 def square_root(x): return np.sqrt(x * x)
 def square_root_vjp(dy, x): return {"x": np.sign(x) * dy}
 """
@@ -49,6 +51,10 @@ def test_a_small_error_comes_with_the_tolerance_that_admits_it(check):
 
 def test_stairs_of_rounding_at_zero_are_no_flat_piece(check):
     assert check({"op": "residual", "inputs": {"x": [0.0]}})["verdict"] == "fail"
+
+
+def test_the_slope_on_one_stair_of_a_cancellation_does_not_pass(check):
+    assert check({"op": "versine", "inputs": {"x": [1e-4]}})["verdict"] != "pass"
 
 
 def test_a_residue_of_rounding_in_the_jacobian_is_no_fault(check):

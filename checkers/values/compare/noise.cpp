@@ -47,6 +47,14 @@ class NoiseSampler {
           finite_difference(moved[k], centre_.values[k], steps_[k] / (steps * step_)));
   }
 
+  /// What is left of terms that cancel does not shrink with the disturbance, so it is added as it is.
+  void add_own_rounding() {
+    const Tensors moved = run(centre_, model::claim_nudge * epsilon(DType::float32), random_.bits());
+    for (std::size_t k = 0; k < noises.size(); ++k)
+      noises[k].of_inputs.back() =
+          noises[k].of_inputs.back() + finite_difference(moved[k], centre_.values[k], 1);
+  }
+
   void look_for_near_kinks() {
     const Tensors moved = run(centre_, model::near_kink_steps * step_, random_.bits());
     for (std::size_t k = 0; k < noises.size(); ++k) {
@@ -324,8 +332,10 @@ std::vector<Noise> sample_oracle(const Centre& centre, const Subject& tested, bo
 
 std::vector<Noise> sample_claims(const Centre& centre, std::uint64_t seed) {
   NoiseSampler sampler(centre, centre.subject, seed);
-  for (int sample = 0; sample < model::claim_noise_samples; ++sample)
+  for (int sample = 0; sample < model::claim_noise_samples; ++sample) {
     sampler.disturb_inputs(model::claim_disturbance_steps);
+    if (centre.subject.precision() == DType::float32) sampler.add_own_rounding();
+  }
   return std::move(sampler.noises);
 }
 

@@ -289,6 +289,7 @@ class InputSearch {
   }
 
   void examine(Elements elements, bool is_whole) {
+    std::optional<Probe> glanced;  // A plain mismatch.
     if (subject_.precision() == DType::float64) {
       Probe probe = look_at(elements, is_whole);
       if (glance_suffices(probe, is_whole)) return accept(is_whole ? probe.bound + probe.unseen : 0);
@@ -296,11 +297,11 @@ class InputSearch {
       if (context_.gives_way && context_.gives_way()) throw GaveWay();
       if (forgiven() > 0 ? probe.moved && settles_forgivingly(probe) : settles_coarsely(probe, is_whole))
         return;
-      glanced_a_mismatch_ = probe.mismatches() && probe.gap > tuning_.fine_enough * probe.claim_size;
+      if (probe.mismatches() && probe.gap > tuning_.fine_enough * probe.claim_size) glanced = probe;
       if (is_whole) elements = crossing_a_kink(probe);
       if (elements.size() == 0) return;
       if (elements.size() < probe.elements.size()) {
-        glanced_a_mismatch_ = false;
+        glanced.reset();
       } else if (probe.mismatches() && is_large() && std::isfinite(probe.bound)) {
         // A ladder over a large case is dear, and one plainly wrong entry needs none.
         hear(prober_.descend(elements, probe.mismatched_under), probe.mismatched_under);
@@ -311,10 +312,19 @@ class InputSearch {
     }
     if (is_whole) elements = without_kinks(elements);
     if (finding_ || elements.size() == 0) return;
-    if (is_whole && glanced_a_mismatch_ && !is_large() && convicts_quickly(elements)) return;
+    if (is_whole && glanced && !is_large() && convicts_quickly(elements)) return;
     Probe probe = prober_.climb(
         elements);  // Steps have few random bits, so two wrong entries can cancel by chance; hardly twice.
     if (!probe.mismatches() && is_whole && !is_large()) probe = prober_.climb(elements);
+    // In (1 - cos a) / a the shortest steps stay on one stair of the numerator, and see a slope that is not
+    // there.
+    if (is_whole && glanced && glanced->elements == elements && !probe.mismatches() && !probe.on_a_stair &&
+        model::plain_mismatch * probe.bound < glanced->gap && prober_.is_beyond_curvature(*glanced)) {
+      context_.result.add_doubt(fmt::format(
+          "the gradient of {} fits the very shortest steps, but not the change of the outputs over longer "
+          "ones; the op may lose digits by cancellation here, so check it at other inputs",
+          name()));
+    }
     refine(std::move(probe), is_whole);
   }
 
@@ -516,7 +526,7 @@ class InputSearch {
   int acquittals_ = 0;
   bool has_moved_ = false;
   bool has_only_small_errors_ = false;
-  bool glanced_a_mismatch_ = false;
+
   double worst_bound_ = 0;
   std::set<Index> settled_;
   std::map<Index, Standing> standings_;

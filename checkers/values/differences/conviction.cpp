@@ -234,7 +234,7 @@ class Hearing {
   /// Terms that cancel leave only two or three values. But no branch depends on dy, so under a nudge of that
   /// alone every change is noise.
   [[nodiscard]] double noise_from_dy(const Comparison& comparison) const {
-    if (comparison.expected != 0 && comparison.got != 0) return 0;
+    if (subject_.precision() == DType::float64 && comparison.expected != 0 && comparison.got != 0) return 0;
     Tensors nudged;
     for (int sample = 0; sample < model::claim_samples; ++sample)
       nudged.push_back(

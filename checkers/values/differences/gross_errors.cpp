@@ -36,7 +36,8 @@ class Line {
     if (terms_.empty()) return std::nullopt;
     constexpr double other_steps = 0.75;
     const std::optional<Secant> secant = contradiction(model::longest_secant);
-    if (!secant || !contradiction(other_steps * model::longest_secant) || is_claimed_on_the_way(*secant))
+    if (!secant || !contradiction(other_steps * model::longest_secant) || is_claimed_on_the_way(*secant) ||
+        is_noise(*secant))
       return std::nullopt;
     Finding finding = wrong_entry(subject_, terms_, trial_.weights, claim_, secant->slope, allowed(*secant));
     finding.source = "finite differences";
@@ -123,6 +124,21 @@ class Line {
         subject_.gradients_near(std::move(points), trial_.weights), [&](const Claims& claims) {
           return !((sum_at(claims, terms_) - secant.slope) / gap > 1 / model::conviction_margin);
         });
+  }
+
+  /// Where the backward pass's own terms cancel, a nudge of a few roundings changes the claim by as much.
+  [[nodiscard]] bool is_noise(const Secant& secant) const {
+    const double nudge = model::claim_nudge * epsilon(DType::float32);
+    const int input = subject_.wrt[direction_[0].place];
+    for (int sample = 0; sample < model::claim_samples && subject_.precision() == DType::float32; ++sample) {
+      const Claims claims =
+          subject_.gradients_near({{{input, {}, disturbed(subject_.x[input], nudge, sample)}}},
+                                  disturbed(trial_.weights, nudge, ~sample))[0];
+      if (model::claim_noise_margin * std::abs(sum_at(claims, terms_) - claim_) >
+          std::abs(secant.slope - claim_))
+        return true;
+    }
+    return false;
   }
 
   const Subject& subject_;

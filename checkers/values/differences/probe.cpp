@@ -134,6 +134,22 @@ std::optional<Probe> Prober::closer_look(Probe last) {
   return best;
 }
 
+bool Prober::is_beyond_curvature(const Probe& glance) const {
+  const Subject& subject = differencer_.subject;
+  const double step = differencer_.tuning.glance_step;
+  const double room = model::lasting_change * glance.gap;
+  if (!(std::abs(look_along(glance.direction, step / model::closer_look_ratio).lean - glance.lean) <= room))
+    return false;
+  const double here = project(subject, base_.claims, glance.direction, 1).sum;
+  return std::ranges::all_of(
+      subject.gradients_near(
+          {point_along(subject, glance.direction, step), point_along(subject, glance.direction, -step)},
+          base_.weights),
+      [&](const Claims& claims) {
+        return !claims.empty() && std::abs(project(subject, claims, glance.direction, 1).sum - here) <= room;
+      });
+}
+
 Direction Prober::direction_of_glance(std::size_t number, const Elements& elements) const {
   return {{place_, elements, random_bits(glance_seed_, number), differencer_.tuning.glance_bits}};
 }

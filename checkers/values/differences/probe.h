@@ -67,6 +67,9 @@ class Prober {
   /// Follows a glance that mismatched with ever shorter steps, which cross fewer kinks and feel less
   /// curvature. Nothing if the gap lasts, as a fault's does, or if the steps become too short to show it.
   std::optional<Probe> closer_look(Probe last);
+  /// Whether a glance's mismatch is the same with a shorter step, and the claim runs straight over both. Then
+  /// the claim does not add up to the change of the outputs, whatever the very shortest steps show.
+  [[nodiscard]] bool is_beyond_curvature(const Probe& glance) const;
   Probe climb(const Elements& elements);
   /// Follows the larger mismatch down to one element, with two calls for each half.
   Index descend(Elements elements, const Tensor& weights);

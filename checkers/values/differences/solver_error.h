@@ -6,9 +6,8 @@ namespace gradcheck {
 
 /// What stopping early does to an iterative op.
 struct SolverError {
-  double accuracy;  ///< The jump of its outputs where it takes one more round, as a share of them.
-  double
-      tolerance;  ///< What its gradient may be off by, as a share of the largest entry; infinite if unknown.
+  double accuracy;   ///< The jump of its outputs where it takes one more round, as a share of them.
+  double tolerance;  ///< What its gradient may be off by, as a share of the largest entry.
 };
 
 /// Looks along a line for a jump at which the gradient's mismatch changes by much of itself, as it does when

@@ -64,12 +64,13 @@ def narrow_uniform(uniform: Any) -> Any:
         draws = dict(context().value or ())
         if tuple(shape) not in draws:
             return uniform(key, shape, dtype, *args, **kwargs)
-        with context()(None):
-            drawn = uniform(key, shape, draws[tuple(shape)], *args, **kwargs)
+        narrow = draws[tuple(shape)]
+        if args and isinstance(args[0], (np.ndarray, np.generic)):
             # A bound that lies just inside an open interval must not be rounded onto its end.
-            if args and draws[tuple(shape)] != dtype:
-                low = jnp.asarray(args[0]).astype(drawn.dtype)
-                drawn = jnp.where(low < args[0], jnp.maximum(drawn, jnp.nextafter(low, low + 1)), drawn)
+            low = args[0].astype(narrow)
+            args = (np.where(low.astype(WIDE) < args[0], np.nextafter(low, np.array(np.inf, narrow)), low), *args[1:])
+        with context()(None):
+            drawn = uniform(key, shape, narrow, *args, **kwargs)
         return widened(drawn)
 
     return call
@@ -88,7 +89,7 @@ class JaxWidener:
             equations = list(equations_of(jax.make_jaxpr(run)()))
         results = [(e.primitive.name, v.aval) for e in equations for v in e.outvars if is_narrow(v.aval)]
         self.draws = tuple({aval.shape: aval.dtype for name, aval in results if name == "bitcast_convert_type"}.items())
-        return BY_PRECISION[max((BY_PRECISION.index(aval.dtype) for _, aval in results if aval.shape), default=0)].name
+        return str(max((aval.dtype for _, aval in results if aval.shape), key=BY_PRECISION.index, default=WIDE))
 
     @contextlib.contextmanager
     def widened(self, takes_sides: bool) -> Iterator[None]:
