@@ -1,7 +1,9 @@
 #include <fmt/ranges.h>
 
+#include "checkers/function/wrong_values.h"
 #include "checkers/io/input_error.h"
 #include "checkers/layers/variations.h"
+#include "checkers/values/kinks/neighbourhood.h"
 #include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {

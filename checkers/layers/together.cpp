@@ -3,7 +3,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "checkers/function/wrong_values.h"
 #include "checkers/layers/variations.h"
+#include "checkers/values/kinks/neighbourhood.h"
 #include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
