@@ -1,4 +1,5 @@
 // The harness that a user links with their own kernels: it needs only their gradcheck_get_plugin().
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 
@@ -140,6 +141,24 @@ std::optional<Case> case_in(Bytes input) {
   return made && !adapt_to_target(*made, target().info()) ? std::move(made) : std::nullopt;
 }
 
+/// Without an oracle, terms that happen to cancel in a narrow dtype look like a small fault. One that is real
+/// stays at other values.
+Case for_another_try(Case made, const Mismatch& entry, std::uint64_t seed) {
+  constexpr double gross_error = 0.02;
+  if (made.precision() == DType::float64 || made.has_reference() || !made.reference_op.empty() ||
+      !(std::abs(entry.got - entry.expected) < gross_error))
+    return made;
+  Draw draw(seed);
+  for (const int i : made.float_inputs()) {
+    const InputTraits traits = made.traits_of(i);
+    const auto [low, high] = traits.range.value_or(std::pair(Domain().low, Domain().high));
+    if (traits.is_drawn)
+      made.inputs[i] = traits.moved_into_domain(generate_values(
+          made.inputs[i], floats_in("", {.low = low, .high = high}), ValueStyle::plain, draw));
+  }
+  return made;
+}
+
 /// Whether the run was given files to replay, each of which must get its whole check.
 bool is_replaying = false;
 
@@ -171,12 +190,16 @@ std::optional<Outcome> judge(const Case& made) {
   constexpr std::uint64_t other_seeds = 4;
   std::uint64_t repeats = 0;
   for (options.seed = 1; options.seed <= other_seeds && repeats + 1 < other_seeds; ++options.seed)
-    repeats += run().verdict == Verdict::fail ? 1 : 0;
+    repeats +=
+        check(for_another_try(made, *outcome.findings[0].entry, options.seed), target(), options).verdict ==
+                Verdict::fail
+            ? 1
+            : 0;
   if (repeats + 1 >= other_seeds) return outcome;
   options.seed = 0;
   if (run().verdict != Verdict::fail) return outcome;  // The same calls gave other numbers.
   outcome.verdict = Verdict::inconclusive;
-  outcome.reason = "a mismatch showed with some probes, and not with others";
+  outcome.reason = "a mismatch showed with some probes or values, and not with others";
   return outcome;
 }
 
