@@ -189,15 +189,11 @@ std::optional<Case> Source::candidate(bool is_first_try) {
       made = seed_ ? mutated() : generated();
     }
     if (!made || adapt_to_target(*made, info_)) return std::nullopt;
-    Draw own(random_bits(settings_.seed + stable_hash(made->op_label()), special_draws_));
     if (wants_special_values() && !made->expect.error && !made->expect.outputs &&
         made->expect.gradients.empty()) {
-      ++special_draws_;
+      Draw own(random_bits(settings_.seed + stable_hash(made->op_label()), special_draws_++));
       if (plant_special_values(*made, produced_ / 2, own) && made->has_reference())
         run_reference(*made, made->inputs);
-    } else if (const std::optional<Trigger> trigger = trigger_for(*made)) {
-      Draw apart(random_bits(own.seed(), produced_));
-      plant(*trigger, *made, apart);
     }
     if (op_ != nullptr) allow_for_long_sums(*made);
     made->notes.clear();
@@ -249,6 +245,13 @@ std::optional<Attempt> Source::next(Task /*task*/, Target& target, Clock::time_p
   }
   has_filled_case_ = has_filled_case_ || is_filled;
   emptiness_seen_.insert(emptiness(best_features));
+  // Last, so that a sentinel does not count as having tried the other bad indices.
+  if (const std::optional<Trigger> trigger = best && !best->far ? trigger_for(*best) : std::nullopt) {
+    Draw own(random_bits(settings_.seed + stable_hash(best->op_label()), ~produced_));
+    if (Case planted = *best;
+        plant(*trigger, planted, own) && !settings_.skipped.covers(features_of(planted)))
+      best = planted;
+  }
   const std::string label = fmt::format("fuzz-{}", produced_++);
   if (!best) return std::nullopt;
   best->name = family_ ? CaseFamily::member_name(family_->name(), label) : best->op_label() + "/" + label;
