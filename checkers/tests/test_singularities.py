@@ -8,6 +8,8 @@ def svdvals(a): return torch.linalg.svdvals(a)
 def qr(a): return torch.linalg.qr(a)
 def eigh(a): return torch.linalg.eigh(a + a.T)
 def rounded(x): return torch.round(x.float())
+def nextafter(a, b): return torch.nextafter(a, b)
+def pinned(x): return torch.where(x == 1.5, 1.5, x)
 def det(a): return torch.linalg.det(a)
 def masked_root(x): return torch.where(x >= 0, x.sqrt(), 0)
 def leaky_exp(x): return torch.where(x > 0, x, x.exp())
@@ -28,6 +30,8 @@ CASES = {
     "qr": ({"a": LOW_RANK}, "inconclusive"),
     "eigh": ({"a": [[1.0, 0.0], [0.0, 1.0]]}, "inconclusive"),
     "rounded": ({"x": {"shape": [1], "dtype": "float32", "data": [-89.5]}}, "pass"),  # Flat on either side.
+    "nextafter": ({"a": [1.5], "b": [1.5]}, "inconclusive"),
+    "pinned": ({"x": [1.5]}, "fail"),
     "det": ({"a": [[2.0, 1.0], [2.0, 1.0]]}, "fail"),
     "masked_root": ({"x": [0.0, -1.0]}, "fail"),
     "leaky_exp": ({"x": {"shape": [2], "dtype": "float32", "data": [89.5, 1]}}, "fail"),

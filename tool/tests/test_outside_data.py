@@ -1,10 +1,11 @@
 """The data sets that may be laid beside the checkout."""
 
 import json
+import os
 
 import pytest
 from native import plugin
-from support import DATA, FRAMEWORKS, get_their_answers, kinds, on, read_lines, report
+from support import DATA, FRAMEWORKS, ROOT, get_their_answers, interpreter, kinds, must, on, read_lines, report
 
 
 @pytest.mark.parametrize("mode", ["auto", "full"])
@@ -74,6 +75,22 @@ def test_reports(target, tmp_path, monkeypatch):
 def test_narrow_everyday_and_training(framework):
     folders = [DATA / name for name in ("narrow", "everyday", "training")]
     get_their_answers(framework, *(file for folder in folders for file in sorted(folder.glob(f"{framework}_*.py"))))
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
+def test_fidelity(framework):
+    path = os.pathsep.join([str(ROOT / "build"), os.environ["PATH"]])
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "build/python"), "PATH": path}
+    scorer = DATA.parent / "tools/score_tests.py"
+    must(interpreter(framework), scorer, DATA / f"fidelity/{framework}_fidelity.py", env=environment)
+
+
+@pytest.mark.parametrize("target", ["tensorflow", "tfjs"])
+def test_shell(target):
+    cases = report("check", DATA / f"shell/{target}.jsonl", *on(f"{target}:{next(DATA.glob(f'shell/{target}_ops.*'))}"))
+    assert [case["verdict"] for case in cases["cases"]] == [
+        "fail" if "wrong" in spec["name"] else "pass" for spec in read_lines(DATA / f"shell/{target}.jsonl")
+    ]
 
 
 def test_precision():

@@ -97,7 +97,7 @@ class InputSearch {
     } else if (!finding_ && elements.size() > 0) {
       examine(elements, true);
     }
-    if (!finding_ && !context_.bands_cleared.contains(place_) && forgiven() == 0) {
+    if (!finding_ && !context_.bands_cleared.contains(place_) && looks_at_small_entries()) {
       elements = unsettled(elements);
       for (const Elements& band : elements == whole_ ? bands_of_whole() : small_bands(elements)) {
         if (!finding_) examine(band, false);
@@ -167,8 +167,14 @@ class InputSearch {
     return result;
   }
 
+  /// Not where all that they could be off by is forgiven, or lost in the half type that an oracle serves.
+  [[nodiscard]] bool looks_at_small_entries() const {
+    return forgiven() == 0 && (tuning_.goal < model::oracle_goal.half || subject_.size() <= model::dear_case);
+  }
+
   const std::vector<Elements>& bands_of_whole() {
-    if (!bands_of_whole_) bands_of_whole_ = small_bands(whole_);
+    if (!bands_of_whole_)
+      bands_of_whole_ = looks_at_small_entries() ? small_bands(whole_) : std::vector<Elements>();
     return *bands_of_whole_;
   }
 
@@ -195,8 +201,11 @@ class InputSearch {
   /// A glance, and a second look where that is likely to settle what the glance did not.
   Probe look_at(const Elements& elements, bool is_whole) {
     Probe probe = prober_.glance(elements);
-    // Errors that matter can cancel in one sum by chance.
-    for (int again = 0; probe.is_lenient && again < model::lenient_repeats; ++again) {
+    // Errors that matter can cancel in one sum by chance, the more easily the fewer they are.
+    const int repeats = elements.size() <= model::elements_to_descend || forgiven() > 0
+                            ? model::lenient_repeats
+                            : static_cast<int>(elements.size() <= model::dear_case);
+    for (int again = 0; probe.is_lenient && again < repeats; ++again) {
       if (Probe other = prober_.glance(elements); !(other.gap <= probe.gap)) probe = std::move(other);
     }
     // Outputs that stay put have no error, but the claim has.

@@ -3,6 +3,7 @@
 #include <complex>
 
 #include "checkers/function/mishap.h"
+#include "checkers/values/kinks/neighbourhood.h"
 
 namespace gradcheck {
 namespace {
@@ -43,7 +44,8 @@ bool is_finite_throughout(const Tensor& tensor) {
 }
 
 /// Differences across a jump can settle on a slope: a steep one, or that of the branch on the other side.
-bool jumps_along(const Subject& subject, const std::vector<Term>& entries, bool claims_zero) {
+bool jumps_along(const Subject& subject, const Witness& witness, bool claims_zero) {
+  const std::vector<Term>& entries = witness.entries;
   if (subject.precision() > DType::float32) return false;  // Every output of a half type moves in jumps.
   std::vector<Index> elements;
   std::vector<double> steps;
@@ -58,7 +60,7 @@ bool jumps_along(const Subject& subject, const std::vector<Term>& entries, bool 
   std::vector<Point> points;
   for (const double ulps : {1.0, model::jump_ulps, -1.0, -model::jump_ulps})
     points.push_back(point_along(subject, direction, ulps));
-  const Tensors ys = subject.forward(std::move(points));
+  const Tensors ys = subject.forward(points);
   // Smaller jumps may be a float32 inside, unless the gradient too takes the op for flat.
   const double noise = claims_zero ? least_clear_move(subject)
                                    : model::clear_move * epsilon(DType::float32) *
@@ -68,6 +70,12 @@ bool jumps_along(const Subject& subject, const std::vector<Term>& entries, bool 
       const double near = std::abs(ys[k].floats()[j] - subject.y.floats()[j]);
       const double far = std::abs(ys[k + 1].floats()[j] - subject.y.floats()[j]);
       if (std::isfinite(far) && near > std::max(noise, model::jump_share * far)) return true;
+      // A jump back by one ulp, as nextafter has at equal arguments, makes the op flat just here.
+      const double ulp =
+          std::ldexp(epsilon(subject.precision()), std::ilogb(std::abs(subject.y.floats()[j]) + far));
+      if (claims_zero && near == 0 && far > 0 && far > model::jump_share * (model::jump_ulps - 1) * ulp &&
+          sum_at(subject.gradients_near({points[k + 1]}, witness.weights)[0], entries) != 0)
+        return true;
     }
   }
   return false;
@@ -145,7 +153,7 @@ std::string excuse_for(const Finding& finding, const Case& checked, const Subjec
            "domain and the dtype's range";
   if (checked.has_reference()) return "";  // It has shown that there is a gradient.
   if (is_about_a_plain_slope(finding, subject) &&
-      jumps_along(subject, finding.witness->entries, finding.entry->got == 0))
+      jumps_along(subject, *finding.witness, finding.entry->got == 0))
     return "the op jumps at these inputs, so it has no derivative there; move them off that point";
   if (!throws && !is_not_finite) return "";
   const auto is_nan = [](double v) { return std::isnan(v); };
