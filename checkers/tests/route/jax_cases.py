@@ -32,3 +32,7 @@ def right_casts_and_draws_inside():
 
 def wrong_casts_and_draws_inside():
     return lambda x, w: noisy_layer(spoiled(x), w), *right_casts_and_draws_inside()[1:]
+
+
+def right_float32_model_in_bfloat16_inside():
+    return noisy_layer, (normal(16, 8), normal(8, 24) / 3), {}

@@ -23,3 +23,10 @@ def right_casts_inside():
 
 def wrong_casts_inside():
     return mixed(1.25)
+
+
+def right_keras_layers_in_mixed_precision():
+    tf.keras.utils.set_random_seed(0)
+    layers = tf.keras.layers
+    net = tf.keras.Sequential([layers.Dense(16, "relu", dtype="mixed_bfloat16"), layers.LayerNormalization()])
+    return net, (tf.random.normal([8, 12]),), {}

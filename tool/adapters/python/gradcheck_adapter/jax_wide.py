@@ -38,18 +38,30 @@ def widened(value: Any) -> Any:
     return jax.lax.convert_element_type(value, WIDE) if is_narrow(value) else value
 
 
-def equations_of(jaxpr: Any) -> Iterator[Any]:
+def results_in(jaxpr: Any, followed: list[bool]) -> Iterator[tuple[str, Any, bool]]:
+    """Each result's primitive and type, and whether it depends on those constants and arguments that are followed."""
+    depends = {id(v) for v, is_followed in zip([*jaxpr.constvars, *jaxpr.invars], followed) if is_followed}
     for equation in jaxpr.eqns:
-        yield equation
-        for inner in jax.tree.leaves(equation.params):
-            if isinstance(inner, (core.Jaxpr, core.ClosedJaxpr)):
-                yield from equations_of(inner)
+        given = [id(v) in depends for v in equation.invars]
+        depends.update(id(v) for v in equation.outvars if any(given))
+        yield from ((equation.primitive.name, v.aval, any(given)) for v in equation.outvars)
+        for inner in programs_in(equation.params):
+            passed = given if len(given) == len(inner.invars) else [any(given)] * len(inner.invars)
+            yield from results_in(inner, [False] * len(inner.constvars) + passed)
+
+
+def programs_in(params: dict[str, Any]) -> list[Any]:
+    return [getattr(p, "jaxpr", p) for p in jax.tree.leaves(params) if isinstance(p, (core.Jaxpr, core.ClosedJaxpr))]
 
 
 def wide_bind(bind: Any) -> Any:
     def call(primitive: Any, *args: Any, **params: Any) -> Any:
-        has_program = any(isinstance(p, (core.Jaxpr, core.ClosedJaxpr)) for p in jax.tree.leaves(params))
-        if context().value is None or has_program or primitive.multiple_results or primitive.name in UNTOUCHED[1:]:
+        if (
+            context().value is None
+            or primitive.multiple_results
+            or primitive.name in UNTOUCHED[1:]
+            or programs_in(params)
+        ):
             return bind(primitive, *args, **params)
         params.update((key, WIDE) for key in DTYPE_PARAMETERS if params.get(key) is not None and params[key] in NARROW)
         return bind(primitive, *(args if primitive.name in UNTOUCHED else map(widened, args)), **params)
@@ -86,10 +98,13 @@ class JaxWidener:
 
     def record(self, inputs: list[Native], run: Callable[[], list[Native]]) -> str:
         with jax.enable_x64(any(x.dtype.itemsize > 4 and x.dtype.kind != "i" for x in inputs)):
-            equations = list(equations_of(jax.make_jaxpr(run)()))
-        results = [(e.primitive.name, v.aval) for e in equations for v in e.outvars if is_narrow(v.aval)]
-        self.draws = tuple({aval.shape: aval.dtype for name, aval in results if name == "bitcast_convert_type"}.items())
-        return str(max((aval.dtype for _, aval in results if aval.shape), key=BY_PRECISION.index, default=WIDE))
+            traced = jax.make_jaxpr(run)()
+        forms = {(x.shape, x.dtype) for x in inputs if jnp.issubdtype(x.dtype, jnp.inexact)}
+        followed = [(v.aval.shape, v.aval.dtype) in forms for v in traced.jaxpr.constvars]
+        results = [result for result in results_in(traced.jaxpr, followed) if is_narrow(result[1])]
+        draws = {aval.shape: aval.dtype for name, aval, _ in results if name == "bitcast_convert_type"}
+        self.draws = tuple(draws.items())
+        return str(max((aval.dtype for _, aval, depends in results if depends), key=BY_PRECISION.index, default=WIDE))
 
     @contextlib.contextmanager
     def widened(self, takes_sides: bool) -> Iterator[None]:

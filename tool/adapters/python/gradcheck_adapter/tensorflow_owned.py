@@ -16,6 +16,7 @@ class TensorFlowOwned(Owned):
         self.function = function
         self.saved: dict[int, tuple[Native, Native]] = {}
         self.bound: set[int] = set()
+        self.wrappers: dict[int, Any] = {}  # A variable of Keras 3 wraps one of TensorFlow.
         self.search()
 
     def search(self) -> None:
@@ -39,12 +40,10 @@ class TensorFlowOwned(Owned):
                 attributes = {id(value): key for key, value in vars(found).items()}
                 for variable in getattr(found, "variables", [found] if hasattr(found, "value") else []):
                     name = attributes.get(id(variable)) or getattr(variable, "path", variable.name).split(":")[0]
-                    # A variable of Keras 3 wraps one of TensorFlow.
-                    self.adopt(
-                        path,
-                        name.lstrip("_"),
-                        variable if type(variable).__module__.startswith("tensorflow.") else variable.value,
-                    )
+                    is_wrapped = not type(variable).__module__.startswith("tensorflow.")
+                    if is_wrapped:
+                        self.wrappers[id(variable.value)] = variable
+                    self.adopt(path, name.lstrip("_"), variable.value if is_wrapped else variable)
 
     def adopt(self, path: str, name: str, variable: Native) -> None:
         if id(variable) not in self.saved:
@@ -66,9 +65,18 @@ class TensorFlowOwned(Owned):
     def bind(self, inputs: dict[str, Native], wrt: list[str]) -> dict[str, Native]:
         given = {name: variable for name, variable in self.parameters.items() if name in inputs}
         self.bound = {id(variable) for variable in given.values()}
+        self.unwrap()
         for name, variable in given.items():
-            variable.assign(inputs[name])  # A variable cannot change its dtype, so this refuses another.
+            if inputs[name].dtype != variable.dtype and id(variable) in self.wrappers:
+                given[name] = tf.Variable(inputs[name])
+                self.wrappers[id(variable)]._value = given[name]
+            else:
+                variable.assign(inputs[name])  # A variable cannot change its dtype, so this refuses another.
         return {**inputs, **given}
+
+    def unwrap(self) -> None:
+        for key, wrapper in self.wrappers.items():
+            wrapper._value = self.saved[key][0]
 
     def start(self, inputs: dict[str, Native]) -> None:
         for key, (variable, value) in self.saved.items():
@@ -76,5 +84,6 @@ class TensorFlowOwned(Owned):
                 variable.assign(value)
 
     def restore(self) -> None:
+        self.unwrap()
         self.bound = set()
         self.start({})

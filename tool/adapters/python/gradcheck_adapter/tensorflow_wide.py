@@ -50,9 +50,18 @@ class TensorFlowWidener:
             run()
         return str(max(seen, key=BY_PRECISION.index).name)
 
-    def widened(self, takes_sides: bool) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def widened(self, takes_sides: bool) -> Iterator[None]:
+        convert = tf.convert_to_tensor
+
         def wide(dtype: Any) -> Any:
             self.has_acted = self.has_acted or dtype != tf.float64
             return tf.float64
 
-        return casts_to(wide)
+        def converted(value: Any, *args: Any, **kwargs: Any) -> Native:
+            """Keras makes its constants in its layers' own dtype."""
+            tensor = convert(value, *args, **kwargs)
+            return tf.cast(tensor, wide(tensor.dtype)) if tensor.dtype in BY_PRECISION[1:] else tensor
+
+        with casts_to(wide), mock.patch.object(tf, "convert_to_tensor", converted):
+            yield
