@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import inspect
 import weakref
@@ -44,6 +45,8 @@ def parameters_of(function: Function) -> list[Parameter] | None:
         parameters = []
     if any(p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
         return parameters
+    if isinstance(function, functools.partial):
+        return parameters or None  # The function inside has those that are given already, too.
     # A module has a method for it, and a wrapper written in C++, such as mx.custom_function, holds it first.
     methods = [getattr(function, name) for name in ("forward", "call") if hasattr(function, name)]
     inner = methods or [held for held in gc.get_referents(function) if inspect.isfunction(held)]
