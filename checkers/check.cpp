@@ -185,6 +185,7 @@ Outcome check_once(Case checked, Target& target, const CheckOptions& options) {
                       std::ranges::none_of(checked.wrt, [&](int i) { return checked.inputs[i].size() > 0; }));
   outcome.bad_index = checked.input_with_bad_index();
   outcome.was_refused = state.was_refused;
+  outcome.is_held = session.is_held;
   outcome.has_gradient = !std::ranges::all_of(state.base.claims, &Claim::is_zero);
   outcome.forward_calls = session.forward_calls;
   outcome.gradient_calls = session.gradient_calls;
@@ -247,6 +248,14 @@ Outcome check_in_a_dtype_that_runs(const Case& given, Target& target, const Chec
 
 Outcome check_alone(const Case& given, Target& target, const CheckOptions& options) {
   Outcome outcome = check_in_a_dtype_that_runs(given, target, options);
+  if (outcome.verdict == Verdict::fail && outcome.is_held) {
+    // The op may undo its framework's convention, and the plain derivative is right too.
+    Case literal = given;
+    literal.is_literal = true;
+    if (Outcome second = check_in_a_dtype_that_runs(literal, target, options);
+        second.verdict == Verdict::pass)
+      return second;
+  }
   if (const std::optional<Case> symmetric = along_symmetric_directions(given, outcome)) {
     Outcome second = check_in_a_dtype_that_runs(*symmetric, target, options);
     if (second.verdict == Verdict::pass)

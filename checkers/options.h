@@ -14,8 +14,8 @@ struct CheckOptions {
   int order = 1;
   bool full = false;
   Seconds timeout{120};
-  /// Off while fuzzing and shrinking, where a diagnosis is wasted, and so are differences on a
-  /// gradient that equals the reference's.
+  /// Whether to name the cause of a finding, which is wasted while fuzzing and shrinking.
+  /// It never changes a verdict.
   bool thorough = true;
   /// Whether a failure is run again in a new worker, if an earlier case could have caused it.
   bool confirms = true;

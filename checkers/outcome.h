@@ -158,6 +158,7 @@ struct Outcome {
   bool was_refused = false;
   /// The run was stopped while a failure was being followed up.
   bool is_cut_short = false;
+  bool is_held = false;  ///< As in an answer.
   /// Of a failure: what its worker had run before, as far as that may be the cause.
   std::vector<Earlier> earlier;
   Verdict verdict = Verdict::pass;

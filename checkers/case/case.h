@@ -106,6 +106,8 @@ struct Case {
   /// If not empty, this is the oracle of a case whose inputs have these dtypes, and is to be wide all
   /// through.
   std::vector<DType> narrow_dtypes;
+  /// The target holds nothing constant that its framework documents as so.
+  bool is_literal = false;
   Ways skipped;
   AskedWays ways;
   /// The ops that the spec's `reference` and `surrogate` name, or nothing.

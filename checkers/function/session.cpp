@@ -86,6 +86,7 @@ void Session::watch_inputs(const Request& request, std::size_t query, const Answ
   if (!answer.other_meaning.empty()) other_meaning = answer.other_meaning;
   if (!answer.notes.empty()) notes = answer.notes;
   if (!answer.doubt.empty()) doubt = answer.doubt;
+  is_held = is_held || answer.is_held;
   if (!answer.complex_outputs.empty() && request.queries[query].point.empty())
     complex_outputs = answer.complex_outputs;
   for (const std::string& input : answer.mutated) {

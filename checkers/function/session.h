@@ -44,6 +44,7 @@ class Session {
   std::vector<int> complex_outputs;
   std::vector<std::string> notes;
   std::string doubt;
+  bool is_held = false;
   /// As in `Loaded`.
   std::vector<std::string> as_called;
   std::atomic<Index> forward_calls = 0;

@@ -165,6 +165,8 @@ struct Answer {
   std::vector<int> constant_outputs;
   std::vector<int> complex_outputs;
   bool is_random = false;
+  /// Near the point, the forward pass follows what the framework documents of the gradient.
+  bool is_held = false;
   /// In a case with `narrow_dtypes`: the narrowest that values pass through when it runs in those.
   DType narrowest_dtype = DType::float64;
   std::vector<std::string> notes;  ///< For the report.

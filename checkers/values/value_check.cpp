@@ -220,11 +220,13 @@ Assessment ValueCheck::without_oracle(const Subject& subject, const Trial& trial
   Assessment result;
   if (precision <= DType::float32) {
     // A float64 op that is not plainly smooth may have a narrower dtype inside, which the target can widen.
+    bool has_found_one = false;
     const auto finds_oracle = [&] {
-      if (precision == DType::float64 && subject.info().widens && subject.info().runs_users_op(case_) &&
-          tried_.empty() && !case_.expect.error)
-        try_own_oracle(subject, DType::float64, true);
-      return oracle_ && tried_.size() == 1 && !main_outputs_;
+      if (precision != DType::float64 || !subject.info().widens || !subject.info().runs_users_op(case_) ||
+          !tried_.empty() || case_.expect.error)
+        return has_found_one;
+      try_own_oracle(subject, DType::float64, true);
+      return has_found_one = has_oracle();
     };
     result = by_differences(subject, trial, {}, finds_oracle);
     const bool is_fine =

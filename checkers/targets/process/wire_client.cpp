@@ -179,6 +179,7 @@ std::vector<Answer> answers_in(const JsonOut& reply, const Payload& payload) {
     for (const JsonOut& output : member_or_null(json, "constant_outputs"))
       answer.constant_outputs.push_back(output.get<int>());
     answer.is_random = json.value("random", false);
+    answer.is_held = json.value("held", false);
     if (json.contains("narrowest")) answer.narrowest_dtype = dtype_named(json.at("narrowest"));
     if (!is_float(answer.narrowest_dtype)) throw Malformed("the narrowest dtype must be a float dtype");
     for (const JsonOut& note : member_or_null(json, "notes")) answer.notes.push_back(note.get<std::string>());
@@ -238,6 +239,7 @@ Frame encode_load(const Case& loaded, bool is_brisk, Payload room) {
     header["last_rows"] = {
         {"of", loaded.far->rows}, {"tables", loaded.far->tables}, {"indices", loaded.far->indices}};
   if (is_brisk) header["brisk"] = true;
+  if (loaded.is_literal) header["literal"] = true;
   for (std::size_t i = 0; i < loaded.narrow_dtypes.size(); ++i) {
     const DType dtype = loaded.narrow_dtypes[i];
     header["narrow_dtypes"][loaded.input_names[i]] =

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <set>
 
+#include "checkers/values/differences/glances.h"
 #include "checkers/values/differences/joint_probe.h"
-#include "checkers/values/differences/probe.h"
 #include "checkers/values/kinks/kinks.h"
 
 namespace gradcheck {
@@ -23,7 +23,6 @@ struct Context {
   const std::function<bool()>& gives_way;
   Foresight foresight{differencer};
   Assessment result = {};
-  /// Some output has followed a small step, so one that stays flat is flat, and not coarsely rounded.
   bool resolves_small_steps = false;
   std::optional<KinkReport> kinks = {};
   Index kinks_cleared = 0;
@@ -64,6 +63,7 @@ class InputSearch {
         prober_(context.differencer, context.foresight, context.base, place, context.mean_weight,
                 context.random.bits()),
         yardstick_(prober_.yardstick),
+        glances_(context.differencer, prober_, context.base, place, context.resolves_small_steps),
         splits_left_(std::clamp<Index>(model::split_elements / subject_.size(), model::fewest_splits,
                                        model::most_splits)) {}
 
@@ -127,19 +127,6 @@ class InputSearch {
     return elements.where([&](Index i) { return std::isfinite(claim_.at(i)); });
   }
 
-  /// What cancellation leaves of an entry that is zero.
-  [[nodiscard]] double noise_of_a_zero() const {
-    return subject_.precision() == DType::float64
-               ? model::cancellation_roundings(DType::float64) * tuning_.eps *
-                     std::max(std::min(yardstick_.largest, yardstick_.weight * subject_.natural_scale),
-                              yardstick_.weight * subject_.terms_of(std::ssize(x_)) / model::saturation_scale)
-               : 0;
-  }
-
-  [[nodiscard]] bool is_noise(const Probe& probe) const {
-    return probe.claim_size <= 2 * std::sqrt(static_cast<double>(probe.elements.size())) * noise_of_a_zero();
-  }
-
   /// Entries far below the largest, which its rounding would hide, in bands of similar size.
   [[nodiscard]] std::vector<Elements> small_bands(const Elements& elements) const {
     const bool large = elements.size() > chunk_elements;
@@ -149,7 +136,7 @@ class InputSearch {
       const double size = std::abs(g) * scale_of(x_[i]);
       if (!(size < limit)) return;
       const int band =
-          size <= noise_of_a_zero() ? 3 : std::min(std::ilogb(limit / size) / model::band_bits, 2);
+          size <= glances_.noise_of_a_zero() ? 3 : std::min(std::ilogb(limit / size) / model::band_bits, 2);
       bands[large ? 0 : band].push_back(i);
     };
     if (large && elements.is_stretch()) {
@@ -169,7 +156,8 @@ class InputSearch {
 
   /// Not where all that they could be off by is forgiven, or lost in the half type that an oracle serves.
   [[nodiscard]] bool looks_at_small_entries() const {
-    return forgiven() == 0 && (tuning_.goal < model::oracle_goal.half || subject_.size() <= model::dear_case);
+    return glances_.forgiven() == 0 &&
+           (tuning_.goal < model::oracle_goal.half || subject_.size() <= model::dear_case);
   }
 
   const std::vector<Elements>& bands_of_whole() {
@@ -178,93 +166,7 @@ class InputSearch {
     return *bands_of_whole_;
   }
 
-  [[nodiscard]] double forgiven() const { return tuning_.forgiven * yardstick_.largest; }
-  [[nodiscard]] bool is_forgiven(double bound) const { return bound <= forgiven() && forgiven() > 0; }
-
-  [[nodiscard]] bool glance_suffices(const Probe& probe, bool is_whole) {
-    if (probe.mismatches()) return false;
-    context_.resolves_small_steps = context_.resolves_small_steps || probe.moved;
-    const double root = std::sqrt(static_cast<double>(probe.elements.size()));
-    const bool fine = yardstick_.coarseness(probe.bound + probe.unseen) <=
-                          std::max({model::glance_resolution, model::glance_resolution_per_root * root,
-                                    2 * tuning_.goal}) ||
-                      is_forgiven(probe.bound + probe.unseen);
-    // A band of small entries must be resolved on its own scale, or a ladder may see more.
-    return context_.resolves_small_steps &&
-           (is_whole ? fine
-                     : is_large() ||
-                           probe.bound <= std::max(model::glance_resolution_of_band, tuning_.goal) *
-                                              std::max(probe.claim_size, probe.slope_size) ||
-                           (fine && is_noise(probe)));
-  }
-
-  /// A glance, and a second look where that is likely to settle what the glance did not.
-  Probe look_at(const Elements& elements, bool is_whole) {
-    Probe probe = prober_.glance(elements);
-    // Errors that matter can cancel in one sum by chance, the more easily the fewer they are.
-    const int repeats = elements.size() <= model::elements_to_descend || forgiven() > 0
-                            ? model::lenient_repeats
-                            : static_cast<int>(elements.size() <= model::dear_case);
-    for (int again = 0; probe.is_lenient && again < repeats; ++again) {
-      if (Probe other = prober_.glance(elements); !(other.gap <= probe.gap)) probe = std::move(other);
-    }
-    // Outputs that stay put have no error, but the claim has.
-    if (!probe.moved && probe.bound < infinity && is_noise(probe) &&
-        (probe.slope_size == 0 || probe.gap <= probe.bound))
-      probe.mismatched_under = {};
-    if (glance_suffices(probe, is_whole) || !probe.moved ||
-        !(probe.gap <= model::curved_glance * probe.bound))
-      return probe;
-    open_if_mismatched(probe);
-    Probe second =
-        prober_.second_look(elements, probe.mismatches() ? tuning_.glance_step : model::long_look_step);
-    return glance_suffices(second, is_whole) ? second : probe;
-  }
-
   [[nodiscard]] bool is_large() const { return subject_.size() > model::large_case; }
-
-  /// Where calls are dear, or the op is only an oracle, a look that shows no fault need not be sharp.
-  bool settles_coarsely(const Probe& first, bool is_whole) {
-    if (subject_.size() <= model::dear_case && tuning_.goal == 0) return false;
-    const std::optional<Probe> look = first.mismatches() ? prober_.closer_look(first) : first;
-    return look && accepts_coarsely(*look, is_whole);
-  }
-
-  bool accepts_coarsely(const Probe& look, bool is_whole) {
-    const double bound = look.bound + look.unseen;
-    const double enough = std::max(is_large() ? model::fine_enough_if_large : 0, tuning_.fine_enough);
-    if (!(look.moved || (context_.resolves_small_steps && !is_whole)) || look.mismatches() ||
-        (is_whole ? yardstick_.coarseness(bound) > enough
-                  : look.bound > enough * look.claim_size && subject_.size() <= model::dear_case))
-      return false;
-    context_.resolves_small_steps = true;
-    accept(is_whole ? bound : 0);
-    return true;
-  }
-
-  /// Where some elements lie on a kink or next to one, as in a long sort, a short look can settle the others.
-  /// Returns those that are left.
-  Elements crossing_a_kink(const Probe& first) {
-    if (subject_.size() <= model::dear_case || !first.mismatches()) return first.elements;
-    Elements left = first.elements;
-    for (const double step : model::steps_between_kinks) {
-      Move others = context_.differencer.random_move(place_, left, context_.random.bits());
-      // Holding those that cross lets a few others cross them.
-      for (int round = 0; round < model::kink_rounds && others.elements.size() > 0; ++round) {
-        const Elements before =
-            std::exchange(others.elements, clear_of_kinks(context_.differencer, context_.base, others, step));
-        if (others.elements == before) break;
-      }
-      if (others.elements.size() == 0) continue;
-      // With no kink to explain it, the first mismatch stands.
-      if (others.elements == first.elements || !accepts_coarsely(prober_.look_along({others}, step), true))
-        break;
-      std::vector<bool> is_clear(x_.size());
-      for (Index k = 0; k < others.elements.size(); ++k) is_clear[others.elements[k]] = true;
-      left = left.where([&](Index i) { return !is_clear[i]; });
-    }
-    return left;
-  }
 
   /// An approximate gradient is a little off in every entry, so glances are halved until each is within what
   /// is forgiven. False if that leaves a mismatch which so many small errors do not explain.
@@ -279,18 +181,19 @@ class InputSearch {
       const Probe probe = std::move(open.back());
       open.pop_back();
       const double unit = scale_of(x_[probe.elements[0]]);
-      if (!probe.mismatches() ||
-          (probe.elements.size() == 1 && probe.gap <= model::forgiven_in_an_entry * forgiven() * unit)) {
-        if (!is_forgiven(probe.bound) && !is_good_enough(probe)) return false;
+      if (!probe.mismatches() || (probe.elements.size() == 1 &&
+                                  probe.gap <= model::forgiven_in_an_entry * glances_.forgiven() * unit)) {
+        if (!glances_.is_forgiven(probe.bound) && !is_good_enough(probe)) return false;
       } else if (probe.elements.size() > 1) {
         for (const Elements& half : probe.elements.halves()) open.push_back(prober_.glance(half));
         glances -= 2;
-      } else if (hearings-- > 0) {
+      } else {
+        if (hearings-- == 0) return false;
         hear(probe.elements[0], probe.mismatched_under);
       }
     }
     for (const Probe& probe : open) {
-      if (!finding_ && !(mismatch(probe) <= model::random_sum_margin * forgiven())) return false;
+      if (!finding_ && !(mismatch(probe) <= model::random_sum_margin * glances_.forgiven())) return false;
       accept(std::max(probe.gap, probe.bound) / model::bounds_to_report);
     }
     has_only_small_errors_ = true;
@@ -300,14 +203,15 @@ class InputSearch {
   void examine(Elements elements, bool is_whole) {
     std::optional<Probe> glanced;  // A plain mismatch.
     if (subject_.precision() == DType::float64) {
-      Probe probe = look_at(elements, is_whole);
-      if (glance_suffices(probe, is_whole)) return accept(is_whole ? probe.bound + probe.unseen : 0);
+      Probe probe = glances_.look_at(elements, is_whole);
+      if (glances_.settles(probe, is_whole)) return;
       open_if_mismatched(probe);
       if (context_.gives_way && context_.gives_way()) throw GaveWay();
-      if (forgiven() > 0 ? probe.moved && settles_forgivingly(probe) : settles_coarsely(probe, is_whole))
+      if (glances_.forgiven() > 0 ? probe.moved && settles_forgivingly(probe)
+                                  : glances_.settles_coarsely(probe, is_whole))
         return;
       if (probe.mismatches() && probe.gap > tuning_.fine_enough * probe.claim_size) glanced = probe;
-      if (is_whole) elements = crossing_a_kink(probe);
+      if (is_whole) elements = glances_.crossing_a_kink(probe, context_.random);
       if (elements.size() == 0) return;
       if (elements.size() < probe.elements.size()) {
         glanced.reset();
@@ -316,14 +220,14 @@ class InputSearch {
         hear(prober_.descend(elements, probe.mismatched_under), probe.mismatched_under);
         if (finding_) return;
         probe = prober_.glance(elements = unsettled(elements));
-        if (glance_suffices(probe, is_whole)) return accept(is_whole ? probe.bound + probe.unseen : 0);
+        if (glances_.settles(probe, is_whole)) return;
       }
     }
     if (is_whole) elements = without_kinks(elements);
     if (finding_ || elements.size() == 0) return;
     if (is_whole && glanced && !is_large() && convicts_quickly(elements)) return;
-    Probe probe = prober_.climb(
-        elements);  // Steps have few random bits, so two wrong entries can cancel by chance; hardly twice.
+    Probe probe = prober_.climb(elements);
+    // Steps have few random bits, so two wrong entries can cancel by chance; hardly twice.
     if (!probe.mismatches() && is_whole && !is_large()) probe = prober_.climb(elements);
     // In (1 - cos a) / a the shortest steps stay on one stair of the numerator, and see a slope that is not
     // there.
@@ -390,7 +294,7 @@ class InputSearch {
   }
 
   [[nodiscard]] bool is_good_enough(const Probe& probe) const {
-    if (!probe.mismatches() && is_forgiven(probe.bound)) return true;
+    if (!probe.mismatches() && glances_.is_forgiven(probe.bound)) return true;
     if (probe.mismatches() || yardstick_.coarseness(probe.bound) > tuning_.fine_enough) return false;
     const bool has_own_scale = probe.claim_size > probe.bound / model::zero_gradient_ratio &&
                                probe.elements.size() <= model::few_entries && probe.elements.size() > 1;
@@ -480,7 +384,7 @@ class InputSearch {
     accept(ruling.bound * scale_of(x_[element]) * model::conviction_margin / model::bounds_to_report);
   }
 
-  void accept(double bound) { worst_bound_ = std::max(worst_bound_, bound); }
+  void accept(double bound) { glances_.worst_bound = std::max(glances_.worst_bound, bound); }
 
   /// Whether a bound would show an entry that is missing altogether, and a small error in all of them.
   [[nodiscard]] bool is_meaningful(double bound) const {
@@ -499,7 +403,7 @@ class InputSearch {
     Assessment& result = context_.result;
     if (finding_) return result.findings.push_back(std::move(*finding_));
     // No conviction comes below the allowance for bias, however fine the probes were.
-    Resolution resolution = yardstick_.resolution(worst_bound_);
+    Resolution resolution = yardstick_.resolution(glances_.worst_bound);
     if (!resolution.absolute)
       resolution.value = std::max(
           resolution.value, model::biases_to_report * tuning_.bias * yardstick_.largest / yardstick_.typical);
@@ -508,15 +412,17 @@ class InputSearch {
         resolution.absolute ? model::finest_absolute_resolution * tuning_.eps * yardstick_.output_scale : 0);
     if (!resolution.absolute)
       resolution.value =
-          std::max(resolution.value, model::forgiven_in_an_entry * forgiven() / yardstick_.typical);
+          std::max(resolution.value, model::forgiven_in_an_entry * glances_.forgiven() / yardstick_.typical);
     if (has_only_small_errors_) resolution.value = std::min(resolution.value, 1.0);
     result.limit_resolution(resolution);
-    if (!is_meaningful(worst_bound_) && !is_forgiven(worst_bound_) && !has_only_small_errors_) {
+    if (!is_meaningful(glances_.worst_bound) && !glances_.is_forgiven(glances_.worst_bound) &&
+        !has_only_small_errors_) {
       result.add_doubt(
-          fmt::format("differences resolve the gradient of {} only to {:.1e} of its size, because of "
+          fmt::format("differences resolve the gradient of {} only to {:.1e} of {}, because of "
                       "rounding noise, kinks or large outputs; "
                       "use a wider dtype, a smaller case or inputs of moderate size",
-                      name(), yardstick_.coarseness(worst_bound_)));
+                      name(), yardstick_.coarseness(glances_.worst_bound),
+                      resolution.absolute ? "the outputs' size" : "its size"));
     }
   }
 
@@ -530,13 +436,13 @@ class InputSearch {
   const Claim& claim_;
   Prober prober_;
   const Yardstick& yardstick_;
+  Glances glances_;
   Index splits_left_;
   int descents_left_ = model::descents;
   int acquittals_ = 0;
   bool has_moved_ = false;
   bool has_only_small_errors_ = false;
 
-  double worst_bound_ = 0;
   std::set<Index> settled_;
   std::map<Index, Standing> standings_;
   std::optional<Elements> postponed_;  ///< Kinks that need a hearing each; a smooth fault is sought first.

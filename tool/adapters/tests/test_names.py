@@ -84,6 +84,10 @@ def test_c_scripts_take_any_names(tmp_path):
         assert shell(tmp_path / "repro").stdout.startswith("got 7, expected")
 
 
+def unknown_ops(done):
+    return [error["message"].split("has an op '")[1].split("'")[0] for error in done["errors"]]
+
+
 def test_only_the_users_own_code_is_an_op(tmp_path):
     (tmp_path / "package.py").write_text(
         "def touch(path, x=None): open(path, 'w')\ndef fused(x): return 2 * x\ndef fused_vjp(dy, x): return {'x': 2 * dy}"
@@ -107,8 +111,9 @@ method = pathlib.Path("touched").write_text
         *[{"op": "touch", "inputs": inputs, "attrs": {"path": "touched"}} for inputs in ({}, {"x": [1]})],
         {"op": "fused", "inputs": x},
     ]
-    cases = report("check", *on("numpy:ops.py"), spec=specs, cwd=tmp_path)["cases"]
-    assert [case["verdict"] for case in cases] == ["unsupported"] * 8 + ["pass"]
+    done = report("check", *on("numpy:ops.py"), spec=specs, cwd=tmp_path)
+    assert [case["verdict"] for case in done["cases"]] == ["unsupported"] * 2 + ["pass"]
+    assert unknown_ops(done) == ["system", "system", "wrapped", "wrapped", "shell", "method"]
     assert not (tmp_path / "touched").exists()
 
 
@@ -116,7 +121,7 @@ def test_no_function_of_node_is_an_op(tmp_path):
     interpreter("tfjs")
     (tmp_path / "ops.js").write_text("module.exports = {...require('node:child_process'), exit: process.exit};")
     specs = [{"op": op, "inputs": {"x": [1.0]}} for op in ("execSync", "exit")]
-    assert report("check", *on(f"tfjs:{tmp_path}/ops.js"), spec=specs)["summary"]["unsupported"] == 2
+    assert unknown_ops(report("check", *on(f"tfjs:{tmp_path}/ops.js"), spec=specs)) == ["execSync", "exit"]
 
 
 def test_a_dotted_name_is_only_a_key_of_the_table(tmp_path):
@@ -125,8 +130,9 @@ def test_a_dotted_name_is_only_a_key_of_the_table(tmp_path):
 GRADCHECK_OPS = {"tf.math.sin": lambda x: 2 * x, "tf.math.sin_vjp": lambda dy, x: {"x": 3 * dy}}
 """)
     specs = [{"op": op, "inputs": {"x": [1.0]}} for op in ("tf.math.sin", "np.sin")]
-    listed, unlisted = report("check", *on(f"numpy:{file}"), spec=specs)["cases"]
-    assert (listed["op"], listed["verdict"], unlisted["verdict"]) == ("tf.math.sin", "fail", "unsupported")
+    done = report("check", *on(f"numpy:{file}"), spec=specs)
+    (listed,) = done["cases"]
+    assert (listed["op"], listed["verdict"], unknown_ops(done)) == ("tf.math.sin", "fail", ["np.sin"])
     script = gradcheck("repro", *on(f"numpy:{file}"), spec=specs[0]).stdout
     assert reproduces(run_script("numpy", script, tmp_path), listed["findings"][0])
     file.write_text("GRADCHECK_OPS = {'f': 'os.system'}")

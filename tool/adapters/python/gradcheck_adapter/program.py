@@ -173,7 +173,8 @@ class Program:
         self.frees_storage = False  # If so, it gets copies of its inputs, and its outputs are copied.
         self.dress = next((user_ops[step.op].dress for step in self.steps if step.row is None), None)
         self.replay = framework.replays()
-        self.held: Any = None  # From `Framework.holding`, if the op has anything to hold.
+        self.holding = framework.holding if self.is_users else None
+        self.held: Any = None  # From `holding`, if the op has anything to hold.
 
     def start(self, inputs: Tensors, seed: int) -> Tensors:
         """Every call starts from the same random state."""
@@ -229,8 +230,7 @@ class Program:
     def run_within_coverage(self, inputs: Tensors) -> list[Native]:
         """The same, but it asks of each row whether the framework covers these arguments."""
         values = self.start(inputs, 0)
-        holding = self.framework.holding if self.is_users and not self.has_run else None
-        held = holding() if holding else self.held
+        held = self.holding() if self.holding and not self.has_run else self.held
         with held or NOTHING_HELD:
             outputs = self.apply_within_coverage(values)
         self.held = held if held and held.notes else None

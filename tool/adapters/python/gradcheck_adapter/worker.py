@@ -55,6 +55,7 @@ class Worker:
         self.stacks = Stacks(self.program, self.values, self.suppressor)
         self.has_adjusted = self.has_probed = False
         self.first_error: BaseException | None = None
+        self.is_literal = False
         self.holders: set[str] = set()  # The ops that have been seen to hold something constant.
         self.freers: set[str] = set()  # Those that free storage.
         self.trackers: set[str] = set()  # Those that differentiate their own inputs.
@@ -177,6 +178,7 @@ class Worker:
         views = {name: decode(tensor, payload) for name, tensor in request["inputs"].items()}
         self.values = {name: Value(view.array.copy(), view.dtype) for name, view in views.items()}
         self.has_adjusted = self.has_probed = False
+        self.is_literal = request.get("literal", False)
         self.program.owned.restore()
         try:
             self.open_program(request["nodes"])
@@ -216,6 +218,8 @@ class Worker:
     def open_program(self, nodes: list[Json]) -> None:
         self.program = program = Program(nodes, self.framework, self.user_ops)
         self.stacks = Stacks(program, self.values, self.suppressor)
+        if self.is_literal:
+            program.holding = None
         program.frees_storage = any(step.op in self.freers for step in program.steps)
         program.owned.tracks_all = any(step.op in self.trackers for step in program.steps)
         program.was_unbuilt = any(step.op in self.built for step in program.steps)
@@ -358,6 +362,7 @@ class Worker:
             remarks["notes"] = [*remarks.get("notes", ()), "the op frees storage, so it was given copies"]
         if program.held:
             self.holders.update(step.op for step in program.steps)
+            remarks["held"] = True
             remarks["notes"] = [*remarks.get("notes", ()), *program.held.notes]
         if program.owned.unchecked:
             remarks["doubt"] = (

@@ -169,6 +169,16 @@ def test_what_an_embedding_documents_is_meant(options, dtype):
     assert marks(table.weight) == before
 
 
+def test_an_op_may_undo_what_an_embedding_documents():
+    def looked_up(weight, counts):
+        table = weight.detach() + (weight - weight.detach()) * counts[:, None]
+        return functional.embedding(IDS, table, scale_grad_by_freq=True)
+
+    counts = IDS.flatten().bincount(minlength=6)
+    gradcheck.assert_grads(looked_up, random(6, 4), counts)
+    assert gradcheck.check(looked_up, random(6, 4), counts + 1).verdict == "fail"
+
+
 @pytest.mark.parametrize("options", DOCUMENTED[:2])
 def test_bags_and_sparse_gradients_likewise(options):
     gradcheck.assert_grads(nn.EmbeddingBag(6, 4, **options), IDS)
