@@ -85,7 +85,7 @@ def test_c_scripts_take_any_names(tmp_path):
 
 
 def unknown_ops(done):
-    return [error["message"].split("has an op '")[1].split("'")[0] for error in done["errors"]]
+    return sorted(error["message"].split("has an op '")[1].split("'")[0] for error in done["errors"])
 
 
 def test_only_the_users_own_code_is_an_op(tmp_path):
@@ -113,7 +113,7 @@ method = pathlib.Path("touched").write_text
     ]
     done = report("check", *on("numpy:ops.py"), spec=specs, cwd=tmp_path)
     assert [case["verdict"] for case in done["cases"]] == ["unsupported"] * 2 + ["pass"]
-    assert unknown_ops(done) == ["system", "system", "wrapped", "wrapped", "shell", "method"]
+    assert unknown_ops(done) == ["method", "shell", "system", "wrapped"]
     assert not (tmp_path / "touched").exists()
 
 

@@ -168,6 +168,21 @@ def test_keras_layers(tmp_path):
     assert_reproduced(target, cases[0], found["wrong_unbuilt"]["findings"][0], tmp_path)
 
 
+def test_tensorflow_is_seldom_seeded_for_an_op_that_draws_nothing(tmp_path):
+    """Seeding empties its cache of kernels."""
+    (tmp_path / "ops.py").write_text("""import tensorflow as tf
+set_seed = tf.random.set_seed
+def counted(number):
+    with open("seeds", "a") as file: file.write(".")
+    set_seed(number)
+tf.random.set_seed = counted
+def hue(x): return tf.image.rgb_to_hsv(x)
+""")
+    spec = {"op": "hue", "inputs": {"x": [[0.0, 0.5, 0.25]]}}
+    (checked,) = report("check", *on("tensorflow:ops.py"), "--timings", spec=spec, cwd=tmp_path)["cases"]
+    assert 0 < len((tmp_path / "seeds").read_text()) < checked["timings"]["forward_calls"] / 10
+
+
 def test_torch_layers(tmp_path):
     (tmp_path / "ops.py").write_text(TORCH)
     target = f"torch:{tmp_path}/ops.py"

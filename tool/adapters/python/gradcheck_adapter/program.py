@@ -157,6 +157,7 @@ class Program:
     def __init__(self, nodes: list[Json], framework: Framework, user_ops: dict[str, UserOp]) -> None:
         self.framework = framework
         self.user_ops = user_ops
+        self.nodes = nodes
         self.owned = owned_by(nodes, framework, user_ops)
         self.steps = [Step(node, framework, user_ops, self.owned) for node in nodes]
         self.is_users = any(step.row is None for step in self.steps)
@@ -229,6 +230,8 @@ class Program:
 
     def run_within_coverage(self, inputs: Tensors) -> list[Native]:
         """The same, but it asks of each row whether the framework covers these arguments."""
+        if not self.has_run:
+            self.seed = self.framework.seed
         values = self.start(inputs, 0)
         held = self.holding() if self.holding and not self.has_run else self.held
         with held or NOTHING_HELD:

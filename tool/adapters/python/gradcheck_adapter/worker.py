@@ -216,7 +216,10 @@ class Worker:
         return reply
 
     def open_program(self, nodes: list[Json]) -> None:
-        self.program = program = Program(nodes, self.framework, self.user_ops)
+        program = Program(nodes, self.framework, self.user_ops)
+        if nodes == self.program.nodes:  # A case that is loaded again may never be run at its own point.
+            program.seed = self.program.seed
+        self.program = program
         self.stacks = Stacks(program, self.values, self.suppressor)
         if self.is_literal:
             program.holding = None
