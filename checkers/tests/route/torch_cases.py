@@ -139,6 +139,13 @@ def recurrence():
     return lambda x: cell(x)[0], normal(4, 30, 8, dtype=BF16)
 
 
+@twins("sort_with_ties", times(1.01))
+def _():
+    x = 1 + 0.2 * torch.rand(20_000)
+    x[:300] = x[300:600]
+    return lambda x: x.sort().values, x.requires_grad_()
+
+
 def right_float32_inside_float64():
     torch.manual_seed(0)
     return lambda x: x.float().softmax(-1).log1p().to(x.dtype), (normal(50, 40, dtype=torch.float64),), {}

@@ -73,8 +73,11 @@ class Hearing {
     // Many outputs' bounds together can hide one wrong Jacobian entry that stands out alone.
     const std::optional<std::pair<Index, Comparison>> single =
         suspicious || worst.excess() > model::worth_narrowing ? narrow_to_one_output(worst) : std::nullopt;
-    if (worst.convicts() || (single && single->second.convicts()))
-      return convict(worst.convicts() ? worst : single->second, single);
+    if (worst.convicts() || (single && single->second.convicts())) {
+      const Comparison& charge = worst.convicts() ? worst : single->second;
+      if (std::optional<Ruling> ruling = rule_among_kinks(charge)) return std::move(*ruling);
+      return convict(charge, single);
+    }
 
     if (tight && !plain.convicts()) return {.bound = std::max(plain.bound, plain.gap())};
     if (std::optional<Ruling> ruling = rule_at_kink(got, standing)) return std::move(*ruling);
@@ -376,12 +379,12 @@ class Hearing {
   };
 
   /// The range between the one-sided slopes, output by output, if those are known well.
-  [[nodiscard]] std::optional<Hull> one_sided_hull() const {
+  [[nodiscard]] std::optional<Hull> one_sided_hull(const Tensor& weights) const {
     const Slopes right = measure_column(differencer_, line_, seed_, 1);
     const Slopes left = measure_column(differencer_, line_, seed_, -1);
     Hull hull{.both_sides = !right.jumps && !left.jumps};
     for (Index j = 0; j < subject_.y.size(); ++j) {
-      const double weight = base_.weights.floats()[j];
+      const double weight = weights.floats()[j];
       if (weight == 0) continue;
       const Slopes& a = std::isinf(right.bound.floats()[j]) ? left : right;
       const Slopes& b = std::isinf(left.bound.floats()[j]) ? right : left;
@@ -408,7 +411,7 @@ class Hearing {
   }
 
   [[nodiscard]] std::optional<Ruling> rule_at_kink(double got, Standing standing) const {
-    const std::optional<Hull> hull = one_sided_hull();
+    const std::optional<Hull> hull = one_sided_hull(base_.weights);
     if (!hull) return std::nullopt;
     const double slack =
         model::conviction_margin * hull->bound + cancellation_floor(base_.weights, got, 0) + forgiven_;
@@ -420,6 +423,19 @@ class Hearing {
                                        name_)};
   }
 
+  /// At a tie in a long sort, central differences take the kink for noise, and prefer steps that pass many
+  /// neighbours. The one-sided slopes are sharp there.
+  [[nodiscard]] std::optional<Ruling> rule_among_kinks(const Comparison& charge) const {
+    if (charge.bound <= tuning_.fine_enough * charge.gap()) return std::nullopt;
+    const std::optional<Hull> hull = one_sided_hull(charge.weights);
+    if (!hull || !hull->both_sides) return std::nullopt;
+    const double slack = model::conviction_margin * hull->bound;
+    if (model::other_scale_sharpness * slack > std::min(charge.gap(), hull->high - hull->low) ||
+        charge.got < hull->low - slack || charge.got > hull->high + slack)
+      return std::nullopt;
+    return Ruling{.bound = hull->bound / magnitudes_of(charge.weights.floats()).largest, .at_kink = true};
+  }
+
   [[nodiscard]] Ruling rule_on_non_finite(const Comparison& plain, bool tight) const {
     if (subject_.y_sizes.all_finite && tight &&
         std::abs(plain.expected) < largest_finite(subject_.precision()) / model::gradient_headroom) {
@@ -428,7 +444,8 @@ class Hearing {
       finding.source = "finite differences";
       return {std::move(finding)};
     }
-    const std::optional<Hull> hull = subject_.y_sizes.all_finite && !tight ? one_sided_hull() : std::nullopt;
+    const std::optional<Hull> hull =
+        subject_.y_sizes.all_finite && !tight ? one_sided_hull(base_.weights) : std::nullopt;
     if (hull && hull->both_sides) return {invalid_subgradient(plain.got, *hull)};
     return {.doubt = fmt::format("the gradient at {} is {}, and differences find no finite slope there "
                                  "either; move it away from the singularity or overflow",
