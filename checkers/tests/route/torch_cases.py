@@ -140,7 +140,7 @@ def recurrence():
 
 
 @twins("sort_with_ties", times(1.01))
-def _():
+def sort_with_ties():
     x = 1 + 0.2 * torch.rand(20_000)
     x[:300] = x[300:600]
     return lambda x: x.sort().values, x.requires_grad_()

@@ -126,6 +126,8 @@ std::optional<SolverError> measure_solver_error(const Subject& subject, const Tr
     const double after = scan.mismatch_beside(1).first;
     const double mismatch = std::max(std::abs(before), std::abs(after));
     const double change = std::abs(after - before);
+    // One more round cannot change a slope by more than the whole gradient, as the edge of a domain does.
+    if (moving != Moving::all && change > gap / share) continue;
     const double usual = model::mismatch_over_jump * jump / size;
     const bool explains =
         moving == Moving::all ? share <= usual : gap <= model::rounds_of_a_mismatch * change;
