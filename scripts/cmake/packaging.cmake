@@ -20,7 +20,6 @@ install(FILES tool/share/spec.schema.json DESTINATION ${data_dir})
 install(FILES tool/share/gradcheck.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME gradcheck)
 # The program holds the adapters and the suites itself; these copies are for reading.
 install(DIRECTORY tool/adapters/python tool/adapters/node DESTINATION ${data_dir}/adapters PATTERN __pycache__ EXCLUDE)
-install(DIRECTORY tool/suites DESTINATION ${data_dir} OPTIONAL PATTERN __pycache__ EXCLUDE PATTERN tests EXCLUDE)
 install(DIRECTORY fuzz/examples/ corpora/examples/ DESTINATION ${data_dir}/examples PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY tool/cpp/example/ DESTINATION ${data_dir}/examples/cpp)
 install(DIRECTORY docs TYPE DOC)

@@ -9,12 +9,12 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gradcheck_adapter.channel import Json
-from gradcheck_adapter.passes import flatten
-from gradcheck_adapter.tensors import Value
+from gradcheck_adapter.run.arguments import Arguments, is_float, is_json
+from gradcheck_adapter.run.passes import flatten
+from gradcheck_adapter.wire.channel import Json
+from gradcheck_adapter.wire.tensors import Value
 
 from . import _engine
-from ._arguments import Arguments, is_float, is_json
 from ._live import Live, flags_in, live, place_of_caller, tensor_spec
 from ._result import Result
 

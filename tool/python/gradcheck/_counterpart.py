@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from gradcheck_adapter.framework import Function
-from gradcheck_adapter.owned import Owned
-from gradcheck_adapter.program import UserOp
-
-from ._arguments import Arguments
+from gradcheck_adapter.run.arguments import Arguments
+from gradcheck_adapter.run.owned import Owned
+from gradcheck_adapter.run.program import UserOp
 
 if TYPE_CHECKING:
     from ._live import Live

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gradcheck_adapter.channel import READ_AHEAD, Channel, Json
+from gradcheck_adapter.wire.channel import READ_AHEAD, Channel, Json
 
 MFD_CLOEXEC, MFD_ALLOW_SEALING = 1, 2
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gradcheck_adapter.binding import parameters_of, takes_keywords
-from gradcheck_adapter.channel import Json
+from gradcheck_adapter.run.arguments import Arguments, is_tensor
+from gradcheck_adapter.run.binding import parameters_of, takes_keywords
+from gradcheck_adapter.wire.channel import Json
 
 from . import _engine, _state
-from ._arguments import Arguments, is_tensor
 from ._live import flags_in, live, place_of_caller, tensor_spec
 from ._result import Result
 

@@ -9,17 +9,26 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gradcheck_adapter.channel import Json
 from gradcheck_adapter.errors import NotCheckable, Suppressor
 from gradcheck_adapter.framework import ALL_DTYPES, COMPLEX_DTYPES, Framework, Function
-from gradcheck_adapter.owned import Owned
-from gradcheck_adapter.passes import flatten, seed_python
-from gradcheck_adapter.program import UserOp
-from gradcheck_adapter.tensors import Array
-from gradcheck_adapter.worker import Worker
+from gradcheck_adapter.run.arguments import (
+    Arguments,
+    dtype_of,
+    home_of,
+    is_array,
+    is_dense,
+    is_float,
+    is_json,
+    is_tensor,
+)
+from gradcheck_adapter.run.owned import Owned
+from gradcheck_adapter.run.passes import flatten, seed_python
+from gradcheck_adapter.run.program import UserOp
+from gradcheck_adapter.run.worker import Worker
+from gradcheck_adapter.wire.channel import Json
+from gradcheck_adapter.wire.tensors import Array
 
 from . import _counterpart, _state
-from ._arguments import Arguments, dtype_of, home_of, is_array, is_dense, is_float, is_json, is_tensor
 
 KNOWN_DTYPES = (*ALL_DTYPES, *COMPLEX_DTYPES)
 MOST_INLINE = 20_000  # Elements. A larger tensor goes to a .npy file.

@@ -67,7 +67,7 @@ class Options:
             if not callable(self.files[path].get(member)):
                 raise ValueError(f"{path} has no function {member!r}")
             return self.files[path][member]
-        from gradcheck_adapter.user_file import imported_files
+        from gradcheck_adapter.run.user_file import imported_files
 
         files = set(imported_files())
         modules = [vars(module) for module in list(sys.modules.values()) if isinstance(module, type(sys))]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from gradcheck_adapter.channel import Json
+from gradcheck_adapter.wire.channel import Json
 
 from . import _engine
 

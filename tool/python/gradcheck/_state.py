@@ -12,9 +12,9 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
-from gradcheck_adapter import triton_interpreter
 from gradcheck_adapter.errors import lent
 from gradcheck_adapter.framework import Framework
+from gradcheck_adapter.frameworks.torch.triton import interpreter as triton_interpreter
 
 NAMES = ("torch", "jax", "tensorflow", "mlx", "numpy")
 
@@ -61,7 +61,7 @@ def _lend_jax(stack: contextlib.ExitStack, framework: Framework, device: str) ->
 
 
 def _lend_tensorflow(stack: contextlib.ExitStack, framework: Framework, device: str) -> Framework:
-    from ._tensorflow_draws import lend
+    from gradcheck_adapter.frameworks.tensorflow.draws import lend
 
     return lend(stack, framework)
 
@@ -84,7 +84,7 @@ def borrowed(name: str, device: str = "cpu") -> Iterator[Framework]:
         warnings.simplefilter("ignore")
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
-        described = importlib.import_module(f"gradcheck_adapter.{name}_target").describe(device)
+        described = importlib.import_module(f"gradcheck_adapter.frameworks.{name}.target").describe(device)
         framework = dataclasses.replace(described, preamble="", rows={})
         lend = {"torch": _lend_torch, "jax": _lend_jax, "tensorflow": _lend_tensorflow, "mlx": _lend_mlx}.get(name)
         yield lend(stack, framework, device) if lend else framework

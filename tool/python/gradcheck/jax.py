@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.test_util
 from gradcheck_adapter.errors import NotCheckable
+from gradcheck_adapter.run.arguments import is_float, is_tensor
 
 from . import _drop_in
-from ._arguments import is_float, is_tensor
 
 __all__ = ["check_grads"]
 

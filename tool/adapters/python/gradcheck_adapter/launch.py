@@ -9,8 +9,8 @@ import os
 import signal
 import sys
 
-from .channel import PROTOCOL, READ_AHEAD, Channel
 from .errors import CannotStart, describe
+from .wire.channel import PROTOCOL, READ_AHEAD, Channel
 
 PR_SET_PDEATHSIG = 1
 PIP_PACKAGES = {"mlx": "'mlx[cpu]'"}
@@ -23,9 +23,9 @@ def main(name: str, device: str, user_file: str = "") -> None:
     os.set_inheritable(5, False)
     channel = Channel(os.fdopen(3, "rb", READ_AHEAD), os.fdopen(os.dup(3), "wb"), 5)
     try:
-        framework = importlib.import_module(f".{name}_target", __package__).create(device)
-        from .audit_worker import AuditWorker  # These need NumPy, whose absence is reported below.
-        from .user_file import load
+        framework = importlib.import_module(f".frameworks.{name}.target", __package__).create(device)
+        from .audit.worker import AuditWorker  # These need NumPy, whose absence is reported below.
+        from .run.user_file import load
 
         worker = AuditWorker(framework, load(user_file, framework) if user_file else {}, user_file)
     except ModuleNotFoundError as error:

@@ -3,6 +3,7 @@ when the program has ended, so no check can change its results."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 
 from gradcheck_adapter.imports import after_import
@@ -14,6 +15,10 @@ def start(folder: str, settings: str) -> Recorder:
     """`folder` receives a JSON report for each case; `settings` is what `gradcheck watch --print-settings` prints."""
     recorder = Recorder()
     recorder.configure(folder, settings)
+
+    def install(name: str) -> None:
+        importlib.import_module(f"gradcheck_adapter.frameworks.{name}.watch").install(recorder)
+
     for name in ("torch", "jax", "tensorflow"):
-        after_import(name, lambda name=name: importlib.import_module(f".{name}_hooks", __name__).install(recorder))  # type: ignore[misc]
+        after_import(name, functools.partial(install, name))
     return recorder

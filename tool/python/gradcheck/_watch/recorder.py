@@ -79,7 +79,7 @@ class Recorder:
 
     def name_of(self, sighting: Sighting, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, int]:
         """A name that is the same in every run, and the number of elements."""
-        from .._arguments import Arguments, dtype_of, is_json, is_tensor
+        from gradcheck_adapter.run.arguments import Arguments, dtype_of, is_json, is_tensor
 
         parts, elements = [], 0
         for name, leaf in Arguments(sighting.function, args, kwargs).leaves.items():
@@ -105,7 +105,7 @@ class Recorder:
     def record(
         self, sighting: Sighting, args: tuple[Any, ...], kwargs: dict[str, Any], copy: Callable[[Any], Any]
     ) -> None:
-        from .._arguments import Arguments, is_tensor
+        from gradcheck_adapter.run.arguments import Arguments, is_tensor
 
         name, elements = self.name_of(sighting, args, kwargs)
         with self.lock:
@@ -192,8 +192,9 @@ class Recorder:
         self.is_replaying = False
 
     def check(self, call: Pending) -> dict[str, Any]:
+        from gradcheck_adapter.run.arguments import Arguments
+
         from .._api import check_call
-        from .._arguments import Arguments
         from .._engine import Hung
         from .watchdog import guarded
 

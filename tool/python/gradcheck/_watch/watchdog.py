@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from gradcheck_adapter.channel import Json
+from gradcheck_adapter.wire.channel import Json
 
 from .._engine import Hung, on_each_request
 

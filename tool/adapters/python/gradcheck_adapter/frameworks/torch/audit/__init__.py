@@ -1,0 +1,1 @@
+"""The audit of PyTorch, from the tables of its own tests."""

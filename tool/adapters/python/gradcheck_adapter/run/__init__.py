@@ -1,0 +1,1 @@
+"""Serves one op: its calls, its ways and its state."""

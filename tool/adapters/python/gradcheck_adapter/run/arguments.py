@@ -1,0 +1,182 @@
+"""A call's arguments as named leaves, which can be put back together with other values."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..framework import Function
+from .binding import POSITIONAL, parameters_of
+
+Rebuild = Callable[[dict[str, Any]], Any]
+HOMES = {
+    "torch": "torch",
+    "jax": "jax",
+    "jaxlib": "jax",
+    "tensorflow": "tensorflow",
+    "keras": "tensorflow",
+    "mlx": "mlx",
+    "numpy": "numpy",
+}
+
+
+def home_of(value: Any) -> str | None:
+    """The framework that defines the value's class, or one of its bases."""
+    homes = (HOMES.get(kind.__module__.split(".")[0]) for kind in type(value).__mro__)
+    return next(filter(None, homes), None)
+
+
+def is_tensor(value: Any) -> bool:
+    if home_of(value) is None or isinstance(value, type):
+        return False
+    return hasattr(value, "dtype") and (hasattr(type(value), "shape") or hasattr(value, "shape"))
+
+
+def is_array(value: Any) -> bool:
+    """A tensor of a framework, or one of SciPy's sparse arrays."""
+    return is_tensor(value) or type(value).__module__.startswith("scipy.sparse.")
+
+
+def is_dense(tensor: Any) -> bool:
+    if home_of(tensor) == "torch":
+        return str(tensor.layout) == "torch.strided" and not (tensor.is_nested or tensor.is_meta)
+    return home_of(tensor) == "mlx" or hasattr(type(tensor), "__array__")
+
+
+def dtype_of(tensor: Any) -> str:
+    return str(getattr(tensor.dtype, "name", tensor.dtype)).split(".")[-1]
+
+
+def is_float(tensor: Any) -> bool:
+    return "float" in dtype_of(tensor) or "complex" in dtype_of(tensor)
+
+
+def is_json(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return all(map(is_json, value))
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and is_json(item) for key, item in value.items())
+    return value is None or isinstance(value, (bool, int, float, str))
+
+
+def members_of(value: Any) -> tuple[list[tuple[Any, Any]], Callable[[list[Any]], Any]] | None:
+    """The keys and members of a container, and how to make another like it."""
+    if is_tensor(value) or is_json(value) or (callable(value) and home_of(value) in ("torch", "tensorflow", "mlx")):
+        return None
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return list(zip(value._fields, value)), lambda items: tuple.__new__(type(value), items)
+    if type(value) in (list, tuple) or type(value).__module__ == "torch.return_types":
+        return list(enumerate(value)), type(value)
+    if isinstance(value, dict):
+
+        def refilled(items: list[Any]) -> Any:
+            made = copy.copy(value)
+            made.update(zip(value, items))
+            return made
+
+        return list(value.items()), refilled
+    if trees := sys.modules.get("jax.tree_util"):
+        children, shape = trees.tree_flatten_with_path(value, lambda node: node is not value)
+        if not trees.treedef_is_leaf(shape):
+            return [(trees.keystr(path).strip(".[]'<>"), child) for path, child in children], shape.unflatten
+    torch_trees = sys.modules.get("torch.utils._pytree")
+    if torch_trees and (node := torch_trees.SUPPORTED_NODES.get(type(value))) and not dataclasses.is_dataclass(value):
+        members, context = node.flatten_fn(value)
+        return list(enumerate(members)), lambda items: node.unflatten_fn(items, context)
+    if hasattr(value, "_type_spec") and home_of(value) == "tensorflow":  # An extension type.
+        nest = sys.modules["tensorflow"].nest
+        parts = nest.flatten(value, expand_composites=True)
+        return list(enumerate(parts)), lambda items: nest.pack_sequence_as(value, items, expand_composites=True)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [item.name for item in dataclasses.fields(value)]
+
+        def replaced(items: list[Any]) -> Any:
+            made = copy.copy(value)
+            for name, item in zip(names, items):
+                object.__setattr__(made, name, item)
+            return made
+
+        return [(name, getattr(value, name)) for name in names], replaced
+    return None
+
+
+class Arguments:
+    """A member of a container is named by its path, as in `layers.0.weight`. If it `merges`, a tensor that is given
+    twice is one leaf, under its first name."""
+
+    def __init__(
+        self, function: Function, args: tuple[Any, ...], kwargs: Mapping[str, Any], merges: bool = False
+    ) -> None:
+        self.merges = merges
+        self.first_names: dict[int, str] = {}
+        self.repeats: dict[str, str] = {}  # The first name of a tensor, by each later one.
+        named = [p.name for p in parameters_of(function) or [] if p.kind in POSITIONAL]
+        self.positions = [named[k] if k < len(named) else f"x{k}" for k in range(len(args))]
+        self.leaves: dict[str, Any] = {}
+        self._args = [self.take_apart(name, value) for name, value in zip(self.positions, args)]
+        self._kwargs = {name: self.take_apart(name, value) for name, value in kwargs.items()}
+        self.given = set(self.leaves)
+        # In JAX a module is a pytree, and its arrays are its parameters.
+        is_tree = "jax" in sys.modules and any(
+            home_of(leaf) == "jax" for leaf in sys.modules["jax"].tree.leaves(function) if is_tensor(leaf)
+        )
+        self._function = self.take_apart("", function) if is_tree else lambda _: function
+
+    def take_apart(self, name: str, value: Any) -> Rebuild:
+        container = members_of(value)
+        if container is None:
+            while name in self.leaves:
+                name += "_"
+            first = self.first_names.setdefault(id(value), name) if is_tensor(value) and is_float(value) else name
+            if first != name:
+                self.repeats[name] = first
+            name = first if self.merges else name
+            self.leaves[name] = value
+            return lambda values: values.get(name, value)
+        parts = [self.take_apart(f"{name}.{key}".lstrip("."), member) for key, member in container[0]]
+        return lambda values: container[1]([part(values) for part in parts])
+
+    def call(self, values: dict[str, Any], other: Function | None = None, *first: Any) -> Any:
+        """Calls the function, or `other`, with `values` in place of the leaves of those names."""
+        args, kwargs = self.rebuilt(values)
+        return (self._function(values) if other is None else other)(*first, *args, **kwargs)
+
+    def rebuilt(self, values: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return tuple(part(values) for part in self._args), {name: part(values) for name, part in self._kwargs.items()}
+
+    def select(self, wanted: Any, names: list[str], option: str) -> list[str]:
+        """The names that an option means: by position, by name, or by the name of their container."""
+        selected = []
+        for item in [wanted] if isinstance(wanted, (str, int)) else wanted:
+            key = self.key_of(item)
+            meant = {**{name: name for name in names}, **(self.repeats if self.merges else {})}
+            found = [
+                meant[name] for name in meant if (name == key or name.startswith(f"{key}.")) and meant[name] in names
+            ]
+            if not found:
+                raise ValueError(f"{option}: there is no float tensor {item!r}; there are {', '.join(names) or 'none'}")
+            selected += found
+        return list(dict.fromkeys(selected))
+
+    def parts_repeats(self, wrt: Any) -> bool:
+        """Whether `wrt` means some of the places of a tensor that is given twice, and not the others."""
+        if wrt is None:
+            return False
+        items = [wrt] if isinstance(wrt, (str, int)) else wrt
+        keys = [self.key_of(item) for item in items]
+        meant = {name for name in self.leaves for key in keys if name == key or name.startswith(f"{key}.")}
+        return any((name in meant) != (first in meant) for name, first in self.repeats.items())
+
+    def key_of(self, item: Any) -> Any:
+        is_position = isinstance(item, int) and -len(self.positions) <= item < len(self.positions)
+        return self.positions[item] if is_position else item
+
+    def framework(self, function: Function) -> str | None:
+        homes = {home_of(value) for value in [*self.leaves.values(), function] if is_tensor(value) or callable(value)}
+        found = sorted(home for home in homes if home not in (None, "numpy") and home)
+        if len(found) > 1:
+            raise TypeError(f"the arguments mix frameworks: {' and '.join(found)}")
+        return found[0] if found else None

@@ -1,0 +1,1 @@
+"""The protocol, and tensors on it."""
