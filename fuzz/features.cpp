@@ -63,8 +63,19 @@ void add_index_features(const Case& described, const ValueRules& rules, Features
   }
 }
 
+void add_pattern_features(const SparsePattern& pattern, Features& features) {
+  features.emplace(Trait::pattern, std::string(name_of(pattern.format)));
+  if (pattern.has_repeats()) features.insert(Trait::repeats);
+  if (!pattern.is_sorted() && !pattern.is_compressed()) features.emplace(Trait::pattern, "unsorted");
+  if (pattern.batch_dims > 0) features.emplace(Trait::pattern, "batched");
+  if (pattern.width() < pattern.shape.rank()) features.emplace(Trait::pattern, "hybrid");
+  if (pattern.indices.dtype() == DType::int32) features.emplace(Trait::pattern, "int32");
+  if (pattern.flaw()) features.insert(Trait::bad_index);
+}
+
 std::string label_of(Trait trait, const std::string& detail) {
   switch (trait) {
+    case Trait::pattern:
     case Trait::dtype: return detail;
     case Trait::negative_index: return "negative_index";
     case Trait::huge_index: return "huge_index";
@@ -103,12 +114,14 @@ Features features_of(const Case& described) {
     if (tensors[i].size() == 0)
       features.emplace(Trait::empty_tensor, std::to_string(std::min(i, described.inputs.size())));
   }
-  for (const Tensor& input : described.inputs) {
-    if (input.rank() == 0) features.insert(Trait::scalar);
-    if (input.rank() > 3) features.insert(Trait::high_rank);
-    if (std::ranges::count(input.shape(), 1) > 0) features.insert(Trait::size_one);
-    if (std::ranges::any_of(input.shape(), [](Index size) { return size >= 7; }))
-      features.insert(Trait::long_axis);
+  for (std::size_t i = 0; i < described.inputs.size(); ++i) {
+    const SparsePattern* const pattern = described.pattern_of(i);
+    const Shape& shape = pattern != nullptr ? pattern->shape : described.inputs[i].shape();
+    if (pattern != nullptr) add_pattern_features(*pattern, features);
+    if (shape.rank() == 0) features.insert(Trait::scalar);
+    if (shape.rank() > 3) features.insert(Trait::high_rank);
+    if (std::ranges::count(shape, 1) > 0) features.insert(Trait::size_one);
+    if (std::ranges::any_of(shape, [](Index size) { return size >= 7; })) features.insert(Trait::long_axis);
   }
   for (const Node& node : described.nodes) add_attribute_features(node, features);
   add_float_features(described, features);
@@ -123,7 +136,8 @@ Features features_of(const Case& described) {
                             [&](const Tensor& t) { return batch(t) != batch(described.inputs[0]); }))
       features.insert(Trait::broadcast);
   }
-  if (described.crashes_only && !described.far) features.insert(Trait::extreme);
+  if (described.crashes_only && !described.far && !described.flawed_pattern())
+    features.insert(Trait::extreme);
   if (described.expect.error || described.broken_index_rule()) features.insert(Trait::bad_index);
   if (described.nodes.size() > 1) features.insert(Trait::graph);
   if (!described.layouts.all_contiguous()) features.insert(Trait::layout);

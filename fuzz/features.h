@@ -26,6 +26,7 @@ enum class Trait {
   negative_index,
   huge_index,
   negative_attribute,
+  pattern,
   // These steer the fuzzer, but seldom tell two faults apart.
   attribute,
   attribute_value,

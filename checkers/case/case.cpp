@@ -6,11 +6,15 @@ namespace gradcheck {
 namespace {
 
 std::string describe(const Tensor& tensor, const InputTraits& traits) {
+  const std::string_view dtype =
+      traits.is_complex ? complex_name_of(tensor.dtype()) : name_of(tensor.dtype());
+  if (const SparsePattern* const pattern = traits.pattern.get())
+    return fmt::format("{} {}{} with {} stored", name_of(pattern->format), dtype, pattern->shape,
+                       pattern->count() * pattern->block.size());
   if (!tensor.is_float() && tensor.rank() == 1 && tensor.size() > 0 && tensor.size() <= 8)
     return bracketed(tensor.integers());
-  return fmt::format(
-      "{}{}{}{}", traits.is_complex ? complex_name_of(tensor.dtype()) : name_of(tensor.dtype()),
-      traits.shape_of(tensor), traits.domain ? " " : "", traits.domain ? name_of(*traits.domain) : "");
+  return fmt::format("{}{}{}{}", dtype, traits.shape_of(tensor), traits.domain ? " " : "",
+                     traits.domain ? name_of(*traits.domain) : "");
 }
 
 }  // namespace
@@ -46,6 +50,28 @@ void Case::add_parameter(const std::string& parameter, Tensor value) {
 InputTraits Case::traits_of(std::size_t input) const {
   const auto found = traits.find(input_names[input]);
   return found == traits.end() ? InputTraits() : found->second;
+}
+
+const SparsePattern* Case::pattern_of(std::size_t input) const {
+  const auto found = traits.find(input_names[input]);
+  return found == traits.end() ? nullptr : found->second.pattern.get();
+}
+
+void Case::set_sparse(std::size_t input, SparsePattern pattern, Tensor values) {
+  traits[input_names[input]].pattern = std::make_shared<const SparsePattern>(std::move(pattern));
+  inputs[input] = std::move(values);
+}
+
+Shape Case::shape_of(std::size_t input) const {
+  const InputTraits own = traits_of(input);
+  return own.pattern ? own.pattern->shape : own.shape_of(inputs[input]);
+}
+
+std::optional<int> Case::flawed_pattern() const {
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (const SparsePattern* const pattern = pattern_of(i); pattern != nullptr && pattern->flaw()) return i;
+  }
+  return std::nullopt;
 }
 
 bool Case::settle_in_domains() {
@@ -107,6 +133,8 @@ std::optional<std::pair<int, Violation>> Case::broken_index_rule() const {
 }
 
 std::string Case::input_with_bad_index() const {
+  if (const std::optional<int> flawed = crashes_only ? flawed_pattern() : std::nullopt)
+    return input_names[*flawed];
   if (expect.error != ErrorKind::index_out_of_range) return "";
   if (const auto broken = broken_index_rule()) return input_names[broken->first];
   const auto first = std::ranges::find_if(inputs, is_integer, &Tensor::dtype);

@@ -132,6 +132,13 @@ struct Case {
   void add_parameter(const std::string& parameter, Tensor value);
 
   [[nodiscard]] InputTraits traits_of(std::size_t input) const;
+  /// Null for a dense input.
+  [[nodiscard]] const SparsePattern* pattern_of(std::size_t input) const;
+  void set_sparse(std::size_t input, SparsePattern pattern, Tensor values);
+  /// As the op sees it.
+  [[nodiscard]] Shape shape_of(std::size_t input) const;
+  /// The first sparse input whose pattern is not valid.
+  [[nodiscard]] std::optional<int> flawed_pattern() const;
   /// After an edit: moves each input that has left its domain back into it. False if one cannot be.
   bool settle_in_domains();
   /// Whether every node is a catalogue op.

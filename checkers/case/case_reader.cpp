@@ -193,7 +193,9 @@ class CaseReader {
     const ElementBudget budget;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const std::string key = "inputs." + inputs[i].first;
-      TensorSpec spec = read_tensor(inputs[i].second, key, kinds[i], folder_, choice_.sizes);
+      TensorSpec spec = inputs[i].second.given("format") != nullptr
+                            ? read_sparse_input(inputs[i].second, key, kinds[i])
+                            : read_tensor(inputs[i].second, key, kinds[i], folder_, choice_.sizes);
       if (spec.index_rule) case_.index_rules[static_cast<int>(i)] = *spec.index_rule;
       if (spec.tensor.is_float()) {
         const DType dtype = options_.dtype.value_or(spec.tensor.dtype());
@@ -205,15 +207,32 @@ class CaseReader {
             inputs[i].second.fail(key, fmt::format("{} does not fit in {}", written.at(k), name_of(dtype)));
         }
       }
-      if (spec.tensor.is_float()) case_.traits[case_.input_names[i]] = spec.traits;
-      if (spec.traits.is_complex) leave_the_catalogue();
+      if (spec.tensor.is_float() || spec.traits.pattern) case_.traits[case_.input_names[i]] = spec.traits;
+      if (spec.traits.is_complex || spec.traits.pattern) leave_the_catalogue();
       case_.inputs.push_back(spec.tensor);
       case_.layouts.inputs.push_back(spec.layout);
       input_specs_.push_back(std::move(spec));
     }
   }
 
-  /// The op library has no complex numbers, so such a case is judged by its own forward pass.
+  TensorSpec read_sparse_input(const Json& json, const std::string& key, std::optional<InputKind> kind) {
+    TensorSpec spec =
+        read_sparse_tensor(json, key, kind, folder_, choice_.sizes, stable_hash(key, choice_.seed));
+    SparsePattern pattern = *spec.traits.pattern;
+    pattern.rule.takes_bad_values = options_.takes_bad_patterns;
+    if (const std::optional<std::string> flaw = pattern.flaw()) {
+      const Json* const expect = json_.given("expect");
+      if (!options_.takes_bad_patterns && !case_.crashes_only &&
+          (expect == nullptr || expect->given("error") == nullptr))
+        json.at("indices").fail(key, *flaw + "; --bad-indices gives it to the op as it is");
+      case_.crashes_only = true;
+    }
+    spec.traits.pattern = std::make_shared<const SparsePattern>(std::move(pattern));
+    return spec;
+  }
+
+  /// The op library has no complex numbers or sparse tensors, so such a case is judged by its own forward
+  /// pass.
   void leave_the_catalogue() {
     for (Node& node : case_.nodes) {
       if (options_.is_user_op(node.op))
@@ -326,7 +345,8 @@ class CaseReader {
     }
     const Tensor tensor = read_expected(json, key, InputKind::real);
     if (tensor.shape() != case_.inputs[input].shape()) {
-      json.fail(key, fmt::format("the shape {} is not that of the input, {}", tensor.shape(),
+      json.fail(key, fmt::format("the shape {} is not that of the input{}, {}", tensor.shape(),
+                                 case_.pattern_of(input) != nullptr ? "'s stored values" : "",
                                  case_.inputs[input].shape()));
     }
     case_.expect.gradients[input] = tensor.converted_to(DType::float64);

@@ -17,6 +17,8 @@ struct ReadOptions {
   std::function<bool(const std::string&)> is_user_op = [](const std::string&) { return false; };
   /// False where a name says nothing about a function, as for one that is passed from Python.
   bool uses_catalogue = true;
+  /// Whether a sparse input may have a pattern that is not valid.
+  bool takes_bad_patterns = false;
 };
 
 /// Makes a spec concrete, generating what it leaves open. Throws InputError, also for a case that its

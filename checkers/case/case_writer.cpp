@@ -25,11 +25,26 @@ JsonOut json_tensor(const Tensor& tensor, Layout layout = Layout::contiguous) {
   return json;
 }
 
+void put_pattern(const SparsePattern& pattern, JsonOut& json) {
+  json["shape"] = pattern.shape.sizes();
+  json["format"] = name_of(pattern.format);
+  JsonOut& rows = json["indices"] = JsonOut::array();
+  for (Index k = 0; k < pattern.count(); ++k)
+    rows.push_back(std::vector(pattern.entry(k).begin(), pattern.entry(k).end()));
+  if (pattern.has_blocks()) json["block"] = pattern.block.sizes();
+  if (pattern.batch_dims > 0 && !pattern.is_compressed()) json["batch_dims"] = pattern.batch_dims;
+  if (pattern.width() < pattern.shape.rank() || pattern.count() == 0)
+    json["dense_dims"] = pattern.shape.rank() - pattern.width();
+  if (pattern.indices.dtype() != DType::int64) json["index_dtype"] = name_of(pattern.indices.dtype());
+  if (pattern.rule.coalesced) json["coalesced"] = *pattern.rule.coalesced;
+}
+
 void put_traits(const InputTraits& traits, const Tensor& input, JsonOut& json) {
   if (traits.is_complex) {
     json["shape"] = traits.shape_of(input).sizes();
     json["dtype"] = complex_name_of(input.dtype());
   }
+  if (traits.pattern) put_pattern(*traits.pattern, json);
   if (traits.domain) json["domain"] = name_of(*traits.domain);
   if (traits.range) json["range"] = {traits.range->first, traits.range->second};
 }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "checkers/case/pattern_draws.h"
 #include "checkers/case/reference.h"
 #include "checkers/error_model.h"
 
@@ -143,6 +144,10 @@ Case generate_case(const Op& op, Draw& draw, bool edges, Reach reach) {
 }
 
 bool plant_bad_index(Case& spoiled, Draw& draw) {
+  const auto is_sparse = [](const auto& named) { return named.second.pattern != nullptr; };
+  if (std::ranges::any_of(spoiled.traits, is_sparse) && (spoiled.index_rules.empty() || draw.one_in(2)) &&
+      spoil_pattern(spoiled, draw))
+    return true;
   const ValueRules rules = input_rules(spoiled);
   std::vector<int> candidates;
   for (int i = 0; i < std::ssize(rules); ++i) {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-#include "ops/tensor.h"
+#include "checkers/case/sparse_pattern.h"
 
 namespace gradcheck {
 
@@ -18,7 +18,7 @@ constexpr std::string_view name_of(InputDomain domain) {
   return domain_names[static_cast<std::size_t>(domain)];
 }
 
-/// What a spec says of a float input besides its values.
+/// What a spec says of a float or sparse input besides its values.
 struct InputTraits {
   /// Then the tensor's last axis holds the real and the imaginary part.
   bool is_complex = false;
@@ -26,8 +26,10 @@ struct InputTraits {
   std::optional<std::pair<double, double>> range = {};
   /// The spec gives no data, so the op is to take any values.
   bool is_drawn = false;
+  /// Then the tensor holds the stored values.
+  std::shared_ptr<const SparsePattern> pattern = {};
 
-  /// The shape as the op sees it.
+  /// The shape with a complex number as one element.
   [[nodiscard]] Shape shape_of(const Tensor& input) const {
     return input.shape().before(input.rank() - static_cast<int>(is_complex));
   }

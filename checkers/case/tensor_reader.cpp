@@ -66,13 +66,6 @@ DType widest(InputKind kind) {
   return kind == InputKind::integer ? DType::int64 : DType::boolean;
 }
 
-Shape read_shape(const Json& json, const std::string& key, const Sizes& sizes) {
-  Shape shape;
-  for (const Json& size : json.array(key))
-    shape.push_back(size.is_text() ? SizeExpression(size, key).value(sizes) : size.integer(key));
-  return shape;
-}
-
 /// Real and imaginary parts alternate along the last axis, unless they are written as pairs.
 Shape shape_of_pairs(const Shape& written, const Json& data, const std::string& key) {
   if (written.rank() == 0 || written.last() % 2 != 0)
@@ -165,9 +158,18 @@ void read_domain(const Json& name, const std::string& key, TensorSpec& spec) {
 
 TensorSpec read_object(const Json& json, const std::string& key, std::optional<InputKind> kind,
                        const std::filesystem::path& folder, const Sizes& sizes) {
-  json.allow_only({"shape", "dtype", "data", "range", "index_into", "offsets_into", "on_bad_index", "file",
-                   "layout", "domain"},
-                  key);
+  std::vector<std::string_view> keys{"shape",        "dtype",        "data", "range",  "index_into",
+                                     "offsets_into", "on_bad_index", "file", "layout", "domain"};
+  keys.insert(keys.end(), sparse_keys.begin(), sparse_keys.end());
+  json.allow_only(keys, key);
+  if (json.given("format") != nullptr)
+    json.fail(key + ".format",
+              "only an input is sparse; write a result or its dy as the dense array, and a gradient as the "
+              "stored values");
+  for (const std::string_view name : sparse_keys) {
+    if (json.given(name) != nullptr)
+      json.fail(key, fmt::format(R"("{}" needs a "format", such as coo)", name));
+  }
   TensorSpec spec;
   spec.index_rule = read_index_rule(json, key, sizes);
   if (spec.index_rule) kind = kind.value_or(InputKind::integer);
@@ -244,6 +246,13 @@ Tensor integers_between(const Tensor& placeholder, Index low, Index high, const 
 }
 
 }  // namespace
+
+Shape read_shape(const Json& json, const std::string& key, const Sizes& sizes) {
+  Shape shape;
+  for (const Json& size : json.array(key))
+    shape.push_back(size.is_text() ? SizeExpression(size, key).value(sizes) : size.integer(key));
+  return shape;
+}
 
 TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
                        const std::filesystem::path& folder, const Sizes& sizes) {

@@ -23,6 +23,16 @@ struct TensorSpec {
 TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
                        const std::filesystem::path& folder, const Sizes& sizes);
 
+constexpr std::array<std::string_view, 8> sparse_keys{"format",     "density",    "indices",     "block",
+                                                      "batch_dims", "dense_dims", "index_dtype", "coalesced"};
+
+/// The same for an input with a "format". A pattern that it leaves open is drawn from the seed, and one that
+/// it gives may have a flaw.
+TensorSpec read_sparse_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
+                              const std::filesystem::path& folder, const Sizes& sizes, std::uint64_t seed);
+
+Shape read_shape(const Json& json, const std::string& key, const Sizes& sizes);
+
 /// Values for a tensor without data: by its own range or index rule if it has one, else by the op's rule.
 Tensor fill_tensor(const TensorSpec& spec, ValueRule rule, std::uint64_t seed,
                    ValueStyle style = ValueStyle::plain);

@@ -61,6 +61,8 @@ bool can_alias(const CaseCheck& check, int first, int second) {
   if (a.shape() != b.shape() || a.dtype() != b.dtype() || a.size() == 0) return false;
   const InputTraits of_a = check.checked.traits_of(subject.wrt[first]);
   const InputTraits of_b = check.checked.traits_of(subject.wrt[second]);
+  if (of_a.pattern && of_b.pattern ? !of_a.pattern->is_same_as(*of_b.pattern) : of_a.pattern != of_b.pattern)
+    return false;
   return of_a.domain == of_b.domain && of_a.is_complex == of_b.is_complex && is_intact(first) &&
          is_intact(second);
 }

@@ -88,6 +88,7 @@ Assessment check_survival(CaseCheck& check) {
   request.queries = {Query()};
   try {
     Answer answer = std::move(check.session.run(checked, request)[0]);
+    check.was_refused = answer.failure.has_value();
     if (!answer.failure && !checked.wrt.empty()) {
       request.mode = Mode::pullback;
       request.wrt = checked.wrt;

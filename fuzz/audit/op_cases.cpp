@@ -18,8 +18,7 @@ constexpr int most_plain_failures = 3;
 
 std::string shapes_of(const Case& made) {
   std::string text;
-  for (std::size_t i = 0; i < made.inputs.size(); ++i)
-    text += fmt::format("{}", made.traits_of(i).shape_of(made.inputs[i]));
+  for (std::size_t i = 0; i < made.inputs.size(); ++i) text += fmt::format("{}", made.shape_of(i));
   return text;
 }
 
@@ -42,13 +41,13 @@ bool keep_constants(Case& changed, const Case& sample) {
 /// The first differentiated input with one axis changed, such as a batch or a width, which no other follows.
 std::optional<Case> with_another_axis(Case changed, Draw& draw) {
   Tensor& input = changed.inputs[changed.wrt[0]];
-  const Shape shape = changed.traits_of(changed.wrt[0]).shape_of(input);
+  const Shape shape = changed.shape_of(changed.wrt[0]);
   if (shape.rank() == 0) return std::nullopt;
   const int axis = draw.one_in(2) ? 0 : static_cast<int>(draw.below(shape.rank()));
   const Index size = draw.pick<Index>({1, shape[axis] - 1, shape[axis] + 1, shape[axis] + 2});
   if (size < 1 || size == shape[axis]) return std::nullopt;
   const auto [low, high] = std::ranges::minmax(input.floats());
-  input = resized(input, axis, size);
+  resize_input(changed, changed.wrt[0], axis, size);
   // What is added repeats what was there, and would be ties.
   if (size > shape[axis] && std::isfinite(high - low) && high > low)
     input = generate_values(input, floats_in("", {.low = low, .high = high}), ValueStyle::plain, draw);

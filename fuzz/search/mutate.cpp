@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "checkers/case/family/size_draws.h"
+#include "checkers/case/pattern_draws.h"
 #include "fuzz/shrink/reductions.h"
 #include "ops/values.h"
 
@@ -10,33 +11,33 @@ namespace gradcheck {
 namespace {
 
 void change_a_size(Case& changed, Draw& draw) {
-  const Tensor& chosen = changed.inputs[draw.below(std::ssize(changed.inputs))];
+  const Shape chosen = axes_of(changed, static_cast<int>(draw.below(std::ssize(changed.inputs))));
   if (chosen.rank() == 0) return;
-  const Index size = chosen.shape()[draw.small(0, chosen.rank() - 1)];
+  const Index size = chosen[draw.small(0, chosen.rank() - 1)];
   auto new_size = draw.pick<Index>({size + 1, size - 1, 1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 63, 64, 65, 257, 0});
   if (new_size < 0 ||
       (new_size > size && changed.element_count() * new_size > 20000 * std::max<Index>(size, 1)))
     new_size = 1;
-  const auto would_be_huge = [&](const Tensor& t) {
+  for (int i = 0; i < std::ssize(changed.inputs); ++i) {
     const double growth = static_cast<double>(new_size) / static_cast<double>(std::max<Index>(size, 1));
-    return std::pow(growth, std::ranges::count(t.shape(), size)) > 20000;
-  };
-  if (std::ranges::any_of(changed.inputs, would_be_huge)) new_size = 1;
+    if (std::pow(growth, std::ranges::count(axes_of(changed, i), size)) > 20000) new_size = 1;
+  }
   const auto is_index_of_it = [&](const Tensor& t) {
     return is_integer(t.dtype()) && t.size() > 0 && std::ranges::max(t.integers()) < size;
   };
   if (new_size == 0 && std::ranges::any_of(changed.inputs, is_index_of_it)) return;
   // The reference says for nothing whether equal sizes may differ.
   const bool tries_apart = changed.has_reference() && draw.one_in(2);
-  for (Tensor& input : changed.inputs) {
+  for (int i = 0; i < std::ssize(changed.inputs); ++i) {
+    Tensor& input = changed.inputs[i];
     // Integers below the old size may be indices along this axis.
     if (is_index_of_it(input) && new_size < size) {
       input = input.copy();
       for (Index& value : input.writable_integers()) value %= new_size;
     }
-    for (int axis = 0; axis < input.rank(); ++axis) {
-      if (input.shape()[axis] == size && (!tries_apart || draw.one_in(2)))
-        input = resized(input, axis, new_size);
+    for (int axis = 0; axis < axes_of(changed, i).rank(); ++axis) {
+      if (axes_of(changed, i)[axis] == size && (!tries_apart || draw.one_in(2)))
+        resize_input(changed, i, axis, new_size);
     }
   }
 }
@@ -117,6 +118,7 @@ std::optional<Case> mutate(const Case& seed, Index most_elements, Draw& draw) {
       changed.inputs[i] = new_values(changed.inputs[i], seed.inputs[i], style, draw);
     }
   }
+  redraw_patterns(changed, draw);
   if (changed.broken_index_rule() || !changed.settle_in_domains()) return std::nullopt;
   changed.layouts.inputs.resize(draw.one_in(4) ? changed.inputs.size() : 0);
   for (Layout& layout : changed.layouts.inputs)

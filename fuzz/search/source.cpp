@@ -2,6 +2,7 @@
 
 #include "checkers/case/family/far_members.h"
 #include "checkers/case/generator.h"
+#include "checkers/case/pattern_draws.h"
 #include "checkers/case/reference.h"
 #include "checkers/targets/history.h"
 #include "fuzz/search/mutate.h"
@@ -34,8 +35,8 @@ void keep_symmetry(Case& seed) {
       traits.domain = domain;
       return !traits.misfit(values) && traits.is_in_domain(values);
     };
-    if (traits.domain || traits.range || traits.is_drawn || values.size() == 0 || is_in(InputDomain::lower) ||
-        std::ranges::min(values.floats()) == std::ranges::max(values.floats()))
+    if (traits.domain || traits.range || traits.is_drawn || traits.pattern || values.size() == 0 ||
+        is_in(InputDomain::lower) || std::ranges::min(values.floats()) == std::ranges::max(values.floats()))
       continue;
     if (is_in(InputDomain::spd) || is_in(InputDomain::symmetric))
       seed.traits[seed.input_names[input]] = traits;
@@ -183,6 +184,8 @@ std::optional<Case> Source::candidate(bool is_first_try) {
       if (!made)
         made = is_first_try && !is_spoilt ? family_->numbered(produced_ - produced_ / 3, draw_, true, most)
                                           : family_->drawn(draw_, true, most);
+      // The spec does not say which kinds of pattern the op takes.
+      if (produced_ > 0 && produced_ % 4 != 2 && redraw_patterns(*made, draw_)) made->may_be_refused = true;
       if (is_spoilt && !settings_.skipped.classes.contains(Trait::bad_index))
         plant_bad_index_for(info_, *made, draw_);
     } else {

@@ -84,9 +84,9 @@ class Survey {
       slots_.push_back(std::move(slot));
     };
     for (int i = 0; i < std::ssize(seed_.inputs); ++i) {
-      for (int axis = 0; axis < seed_.traits_of(i).shape_of(seed_.inputs[i]).rank(); ++axis)
+      for (int axis = 0; axis < seed_.shape_of(i).rank(); ++axis)
         add({Slot::Role::axis, i, fmt::format("axis {} of {}", axis, seed_.input_names[i]),
-             seed_.inputs[i].shape()[axis]});
+             seed_.shape_of(i)[axis]});
     }
     for (const auto& rule : seed_.index_rules) add({Slot::Role::bound, rule.first, "", rule.second.size});
     for (const auto& attribute : seed_.nodes[0].attributes) {
@@ -121,6 +121,11 @@ class Survey {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       if (seed_.traits_of(i).is_complex)
         tensors[i].emplace_back("dtype", Json::of(std::string(complex_name_of(seed_.inputs[i].dtype()))));
+      if (const SparsePattern* const pattern = seed_.pattern_of(i)) {
+        const auto cells = static_cast<double>(std::max<Index>(pattern->grid().size(), 1));
+        tensors[i].emplace_back("format", Json::of(std::string(name_of(pattern->format))));
+        tensors[i].emplace_back("density", Json(static_cast<double>(pattern->count()) / cells, 0));
+      }
       tensors[i].emplace_back("shape", Json::of(std::move(shapes[i])));
       inputs.emplace_back(seed_.input_names[i], Json::of(std::move(tensors[i])));
     }

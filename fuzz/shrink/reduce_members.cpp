@@ -9,15 +9,15 @@
 namespace gradcheck {
 namespace {
 
-Tensor resized_to(Tensor tensor, const Shape& shape, Index start) {
-  // Cutting comes first, so that no step is larger than both ends.
+/// Those that differ. Cutting comes first, so that no step is larger than both ends.
+std::vector<int> axes_to_resize(const Shape& from, const Shape& to) {
+  std::vector<int> axes;
   for (const bool cuts : {true, false}) {
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      if (cuts ? shape[axis] < tensor.shape()[axis] : shape[axis] > tensor.shape()[axis])
-        tensor = resized(tensor, axis, shape[axis], start);
+    for (int axis = 0; axis < to.rank(); ++axis) {
+      if (cuts ? to[axis] < from[axis] : to[axis] > from[axis]) axes.push_back(axis);
     }
   }
-  return tensor;
+  return axes;
 }
 
 /// Integers that nothing describes may be indices along any axis that is long enough for them.
@@ -52,7 +52,9 @@ std::optional<Case> resized_member(const Case& current, const Sizes& sizes, Inde
     if (rule == nullptr) continue;
     const Tensor& old = current.inputs[i];
     Tensor& input = edited.inputs[i];
-    if (!rule->has_data) input = resized_to(old, rule->shape_at(sizes), start);
+    const Shape shape = rule->has_data ? Shape() : rule->shape_at(sizes);
+    for (const int axis : axes_to_resize(axes_of(current, i), shape))
+      resize_input(edited, i, axis, shape[axis], start);
     if (rule->bound) {
       const IndexRule& before = current.index_rules.at(i);
       const Index bound = edited.index_rules.at(i).size = rule->bound->value(sizes);
@@ -66,8 +68,9 @@ std::optional<Case> resized_member(const Case& current, const Sizes& sizes, Inde
   for (std::size_t k = 0; edited.dys && k < std::min(edited.dys->size(), family.dys.size()); ++k) {
     Tensor& dy = (*edited.dys)[k];
     const std::optional<SizeFamily::Generated>& rule = family.dys[k];
-    if (dy && rule && !rule->has_data && rule->shape_at(sizes).rank() == dy.rank())
-      dy = resized_to(dy, rule->shape_at(sizes), start);
+    if (!dy || !rule || rule->has_data || rule->shape_at(sizes).rank() != dy.rank()) continue;
+    const Shape shape = rule->shape_at(sizes);
+    for (const int axis : axes_to_resize(dy.shape(), shape)) dy = resized(dy, axis, shape[axis], start);
   }
   resize_attributes(edited, family, sizes);
   if (!edited.settle_in_domains()) return std::nullopt;
@@ -128,7 +131,10 @@ bool stays_in_family(const Case& candidate, const Case& current) {
   const SizeFamily& family = *candidate.membership->family;
   for (std::size_t i = 0; i < current.inputs.size(); ++i) {
     const SizeFamily::Generated* const rule = family.rule_for(current, i);
-    if ((rule == nullptr || rule->has_data) && !identical(candidate.inputs[i], current.inputs[i]))
+    const SparsePattern* const pattern = current.pattern_of(i);
+    if ((rule == nullptr || rule->has_data) &&
+        (!identical(candidate.inputs[i], current.inputs[i]) ||
+         (pattern != nullptr && !pattern->is_same_as(*candidate.pattern_of(i)))))
       return false;
   }
   return family.holds(candidate, candidate.membership->sizes);

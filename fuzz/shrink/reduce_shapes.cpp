@@ -60,8 +60,8 @@ void refit_declared_indices(Case& edited, const Case& current, Index old_size, I
 bool offer_resized(const Case& current, Index size, Index new_size, Index start, const Offer& offer) {
   std::vector<Axis> axes;
   for (int i = 0; i < std::ssize(current.inputs); ++i) {
-    for (int axis = 0; axis < current.inputs[i].rank(); ++axis) {
-      if (current.inputs[i].shape()[axis] == size) axes.push_back({i, axis});
+    for (int axis = 0; axis < axes_of(current, i).rank(); ++axis) {
+      if (axes_of(current, i)[axis] == size) axes.push_back({i, axis});
     }
   }
   Case probe = current;
@@ -79,8 +79,7 @@ bool offer_resized(const Case& current, Index size, Index new_size, Index start,
     try {
       Case edited = current;
       for (std::size_t k = 0; k < axes.size(); ++k) {
-        if (has_bit(mask, k))
-          edited.inputs[axes[k].input] = resized(edited.inputs[axes[k].input], axes[k].axis, new_size, start);
+        if (has_bit(mask, k)) resize_input(edited, axes[k].input, axes[k].axis, new_size, start);
       }
       const std::vector<Index*> own = integers_in(edited);
       for (std::size_t k = 0; k < equal.size(); ++k) {
@@ -122,16 +121,6 @@ void renumber_attributes(Node& node, int gone, int rank) {
   }
 }
 
-Tensor without_coordinate(const Tensor& indices, int column) {
-  const Index depth = indices.shape().last();
-  Tensor kept = Tensor::uninitialised(indices.shape().with(indices.rank() - 1, depth - 1), indices.dtype());
-  for (Index k = 0; k < kept.size(); ++k) {
-    const Index own = k % (depth - 1);
-    kept.writable_integers()[k] = indices.integers()[k / (depth - 1) * depth + own + (own >= column ? 1 : 0)];
-  }
-  return kept;
-}
-
 /// With the attributes as they were, renumbered, and renumbered with a coordinate dropped from the indices.
 bool offer_with_axis_gone(const Case& edited, int axis, int rank, const Offer& offer) {
   Case renumbered = edited;
@@ -141,8 +130,10 @@ bool offer_with_axis_gone(const Case& edited, int axis, int rank, const Offer& o
       (!std::ranges::equal(edited.nodes, renumbered.nodes, same_attributes) && offer(edited)))
     return true;
   bool has_coordinates = false;
-  for (Tensor& input : renumbered.inputs) {
-    if (!is_integer(input.dtype()) || input.rank() < 1 || input.shape().last() < std::max(2, axis + 1))
+  for (int i = 0; i < std::ssize(renumbered.inputs); ++i) {
+    Tensor& input = renumbered.inputs[i];
+    if (renumbered.pattern_of(i) != nullptr || !is_integer(input.dtype()) || input.rank() < 1 ||
+        input.shape().last() < std::max(2, axis + 1))
       continue;
     input = without_coordinate(input, axis);
     has_coordinates = true;
@@ -151,6 +142,16 @@ bool offer_with_axis_gone(const Case& edited, int axis, int rank, const Offer& o
 }
 
 }  // namespace
+
+Tensor without_coordinate(const Tensor& indices, int column) {
+  const Index depth = indices.shape().last();
+  Tensor kept = Tensor::uninitialised(indices.shape().with(indices.rank() - 1, depth - 1), indices.dtype());
+  for (Index k = 0; k < kept.size(); ++k) {
+    const Index own = k % (depth - 1);
+    kept.writable_integers()[k] = indices.integers()[k / (depth - 1) * depth + own + (own >= column ? 1 : 0)];
+  }
+  return kept;
+}
 
 void refit_indices(Case& edited, const ValueRules& before, Index old_size, Index new_size) {
   const ValueRules after = input_rules(edited);
@@ -222,7 +223,9 @@ bool offer_filled_axes(const Case& current, const Offer& offer) {
 
 bool offer_smaller_sizes(const Case& current, const Offer& offer) {
   std::set<Index, std::greater<>> sizes;
-  for (const Tensor& input : current.inputs) sizes.insert(input.shape().begin(), input.shape().end());
+  for (int i = 0; i < std::ssize(current.inputs); ++i) {
+    for (const Index size : axes_of(current, i)) sizes.insert(size);
+  }
   Case probe = current;
   for (const Index* integer : integers_in(probe)) sizes.insert(*integer);
   for (const Index size : sizes) {
@@ -238,13 +241,13 @@ bool offer_smaller_sizes(const Case& current, const Offer& offer) {
 
 bool offer_lower_ranks(const Case& current, const Offer& offer) {
   for (int leader = 0; leader < std::ssize(current.inputs); ++leader) {
-    const Shape& shape = current.inputs[leader].shape();
+    const Shape shape = axes_of(current, leader);
     for (int axis = 0; axis < shape.rank(); ++axis) {
       if (shape[axis] > 1) continue;
       // The other inputs lose the same axis, counted from the front or from the back, or keep theirs.
       std::vector<Axis> partners;
       for (int i = leader + 1; i < std::ssize(current.inputs); ++i) {
-        const Shape& other = current.inputs[i].shape();
+        const Shape other = axes_of(current, i);
         for (const int own : std::set{axis, axis + other.rank() - shape.rank()}) {
           if (own >= 0 && own < other.rank() && other[own] == shape[axis]) partners.push_back({i, own});
         }
@@ -253,15 +256,16 @@ bool offer_lower_ranks(const Case& current, const Offer& offer) {
       masks.push_back(0);
       for (const std::uint64_t mask : masks) {
         Case edited = current;
-        const auto drop = [&](const Axis& gone) {
-          const Tensor& input = current.inputs[gone.input];
-          edited.inputs[gone.input] =
-              resized(input, gone.axis, 1)
-                  .viewed_as(input.shape().before(gone.axis) + input.shape().from(gone.axis + 1));
-        };
-        drop({leader, axis});
-        for (std::size_t k = 0; k < partners.size(); ++k) {
-          if (has_bit(mask, k)) drop(partners[k]);
+        try {
+          drop_axis(edited, leader, axis);
+          for (std::size_t k = 0; k < partners.size(); ++k) {
+            // Of an input's two partners, the last one counts.
+            const bool is_last = k + 1 == partners.size() || partners[k + 1].input != partners[k].input ||
+                                 !has_bit(mask, k + 1);
+            if (has_bit(mask, k) && is_last) drop_axis(edited, partners[k].input, partners[k].axis);
+          }
+        } catch (const OpError&) {
+          continue;
         }
         if (offer_with_axis_gone(edited, axis, shape.rank(), offer)) return true;
       }

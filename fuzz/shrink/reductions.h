@@ -20,6 +20,7 @@ bool offer_smaller_sizes(const Case& current, const Offer& offer);
 bool offer_lower_ranks(const Case& current, const Offer& offer);
 bool offer_plainer_attributes(const Case& current, const Offer& offer);
 bool offer_rounder_values(const Case& current, const Offer& offer);
+bool offer_plainer_patterns(const Case& current, const Offer& offer);
 /// For a case with a membership, in place of the three that edit shapes.
 bool offer_smaller_members(const Case& current, const Offer& offer);
 
@@ -39,5 +40,15 @@ void refit_indices(Case& edited, const ValueRules& before, Index old_size, Index
 
 /// Positions start, start + 1, ... of an axis, going round; an empty axis is filled with plain values.
 Tensor resized(const Tensor& tensor, int axis, Index size, Index start = 0);
+
+/// The axes of an input that an edit can change: for a sparse one, those of the dense array that it stands
+/// for.
+Shape axes_of(const Case& any, int input);
+/// Both keep a valid pattern valid, and throw OpError where its format does not allow the edit.
+void resize_input(Case& edited, int input, int axis, Index size, Index start = 0);
+void drop_axis(Case& edited, int input, int axis);
+
+/// Tuples of indices along the last axis, without this one of their coordinates.
+Tensor without_coordinate(const Tensor& indices, int column);
 
 }  // namespace gradcheck

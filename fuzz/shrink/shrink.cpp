@@ -37,7 +37,7 @@ bool keeps_index_rules(const Case& candidate, const Case& current) {
     const auto broken = any.broken_index_rule();
     return broken ? std::optional(broken->second.leaves_rows_out) : std::nullopt;
   };
-  return breach(candidate) == breach(current) &&
+  return breach(candidate) == breach(current) && candidate.flawed_pattern() == current.flawed_pattern() &&
          std::ranges::all_of(candidate.index_rules, [&](const auto& rule) {
            const Tensor& values = candidate.inputs[rule.first];
            return rule.second.admits(values.shape()) &&
@@ -63,6 +63,13 @@ std::uint64_t fingerprint(const Case& candidate) {
   if (candidate.element_count() <= 256) return stable_hash(write_spec(candidate));
   Case outline = candidate;
   std::uint64_t hash = 0;
+  for (const auto& named : candidate.traits) {
+    if (const SparsePattern* const pattern = named.second.pattern.get())
+      hash =
+          stable_hash(fmt::format("{}{}{}{}", pattern->shape, pattern->batch_dims,
+                                  name_of(pattern->indices.dtype()), bracketed(pattern->indices.integers())),
+                      hash);
+  }
   outline.traits.clear();
   for (Tensor& input : outline.inputs) {
     hash = stable_hash({reinterpret_cast<const char*>(input.floats().data()), input.floats().size_bytes()},
@@ -97,7 +104,8 @@ class Shrinker {
         return std::move(best_);
       }
       if (best_.failed.membership) {
-        repeat({offer_fewer_parts, offer_smaller_members, offer_rounder_values}, offer);
+        repeat({offer_fewer_parts, offer_smaller_members, offer_plainer_patterns, offer_rounder_values},
+               offer);
         // A guessed family need bind only native code, which may not refuse shapes that do not fit together.
         if (!best_.failed.membership->is_guess || target_.info().unsafe_memory) return std::move(best_);
         best_.failed.membership.reset();
@@ -107,7 +115,7 @@ class Shrinker {
       }
       prefer_plain_dtypes();
       repeat({offer_fewer_parts, offer_filled_axes, offer_smaller_sizes, offer_plainer_attributes,
-              offer_lower_ranks, offer_rounder_values},
+              offer_lower_ranks, offer_plainer_patterns, offer_rounder_values},
              offer);
     } catch (const Interrupted&) {
       return std::move(best_);

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "checkers/case/spellings.h"
 
 namespace gradcheck {
@@ -63,7 +65,7 @@ std::optional<double> elements_of(const SizeFamily::Generated& tensor, const Siz
   const Index bound = tensor.bound ? tensor.bound->evaluate(sizes).value_or(-1) : 0;
   if (bound < 0 || (tensor.bound && !tensor.has_data && !IndexRule{tensor.kind, bound}.admits(shape)))
     return std::nullopt;
-  return elements;
+  return std::ceil(elements * tensor.density.value_or(1));
 }
 
 bool has_size_name(const Json& json) {
@@ -87,7 +89,7 @@ Index SizeOptions::at_least(Index wish) const {
 Shape SizeFamily::Generated::shape_at(const Sizes& sizes) const {
   Shape result;
   for (const SizeExpression& axis : shape) result.push_back(axis.value(sizes));
-  if (is_complex) result.push_back(2);
+  if (is_complex && !density) result.push_back(2);
   return result;
 }
 
@@ -166,7 +168,8 @@ std::optional<SizeFamily::Generated> SizeFamily::read_generated(const Json& json
   Generated tensor{name};
   Json::Object keys;
   const Json* const shape = json.find("shape");
-  tensor.has_data = shape == nullptr || json.find("data") != nullptr || json.find("file") != nullptr;
+  tensor.has_data = shape == nullptr || json.find("data") != nullptr || json.find("file") != nullptr ||
+                    json.given("indices") != nullptr;
   if (shape != nullptr) {
     if (std::ssize(shape->array(key + ".shape")) > max_rank)
       shape->fail(key + ".shape", fmt::format("the rank is over the limit of {}", max_rank));
@@ -190,6 +193,12 @@ std::optional<SizeFamily::Generated> SizeFamily::read_generated(const Json& json
   if (const Json* dtype = json.find("dtype"); dtype != nullptr && !tensor.has_data) {
     tensor.is_complex = parse_complex_dtype(dtype->text(key + ".dtype")).has_value();
     if (tensor.is_complex) keys.emplace_back("dtype", *dtype);
+  }
+  if (const Json* format = json.given("format"); format != nullptr && !tensor.has_data) {
+    const Json* const density = json.given("density");
+    tensor.density = density != nullptr ? std::clamp(density->number(key + ".density"), 0.0, 1.0) : 1;
+    keys.emplace_back("format", *format);
+    if (density != nullptr) keys.emplace_back("density", *density);
   }
   if (tensor.has_data) tensor.shape.clear();
   if (keys.empty()) return std::nullopt;
@@ -302,7 +311,10 @@ bool SizeFamily::holds(const Case& member, const Sizes& sizes) const {
     ++matched;
     const auto declared = member.index_rules.find(static_cast<int>(i));
     const bool has_bound = declared != member.index_rules.end();
-    if ((!rule->has_data && rule->shape_at(sizes) != member.inputs[i].shape()) ||
+    const SparsePattern* const pattern = member.pattern_of(i);
+    if ((!rule->has_data &&
+         (rule->density.has_value() != (pattern != nullptr) ||
+          rule->shape_at(sizes) != (pattern != nullptr ? pattern->shape : member.inputs[i].shape()))) ||
         has_bound != rule->bound.has_value() ||
         (has_bound && declared->second.size != rule->bound->value(sizes)) ||
         (rule->range && !member.expect.error && !lies_in(member.inputs[i], *rule->range)))

@@ -37,6 +37,7 @@ class SizeFamily {
     std::optional<std::pair<double, double>> range = {};
     bool has_data = false;  ///< Then only its bound varies.
     bool is_complex = false;
+    std::optional<double> density = {};  ///< Of a sparse one, at most.
 
     [[nodiscard]] Shape shape_at(const Sizes& sizes) const;
   };
