@@ -79,6 +79,9 @@ Assessment prepare(Session& session, Case& checked, Loaded& loaded) {
   const TargetInfo& info = session.info();
   if (std::optional<std::string> reason = adapt_to_target(checked, info))
     return {.unsupported = std::move(*reason)};
+  if (!checked.stops.empty() && !info.holds_stops)
+    throw InputError(fmt::format("{} cannot hold a cut constant; torch, JAX and TensorFlow can", info.name),
+                     checked.line, "stops", checked.file);
   Assessment result{.notes = checked.notes};
   if (!info.has_layouts && !checked.layouts.all_contiguous())
     result.add_note("the target has no views, so the layouts were not applied");
@@ -120,6 +123,20 @@ void add_closing_notes(const CaseCheck& state, Assessment& result) {
     result.add_note(fmt::format("not run, as the target does not offer it: {}", fmt::join(not_run, ", ")));
 }
 
+void add_input_value(const Case& checked, Finding& finding) {
+  if (finding.kind != FindingKind::non_finite_gradient || !finding.entry || !finding.witness) return;
+  const Case& shown = finding.witness->variant ? *finding.witness->variant : checked;
+  const auto input = std::ranges::find(shown.input_names, finding.input) - shown.input_names.begin();
+  const std::vector<Query>& queries = finding.witness->request.queries;
+  if (input == std::ssize(shown.inputs) || queries.empty()) return;
+  const Tensor values = edited(shown.inputs, queries[0].point)[input];
+  const std::vector<Index>& index = finding.entry->index;
+  if (!values.is_float() || std::ssize(index) != values.shape().rank()) return;
+  Index flat = 0;
+  for (int axis = 0; axis < values.shape().rank(); ++axis) flat = flat * values.shape()[axis] + index[axis];
+  if (flat < values.size()) finding.input_value = values.floats()[flat];
+}
+
 Outcome outcome_of(const Case& checked, Assessment result, const Loaded& loaded) {
   Outcome outcome;
   outcome.verdict = result.verdict();
@@ -147,6 +164,7 @@ Outcome outcome_of(const Case& checked, Assessment result, const Loaded& loaded)
         finding.add_advice(
             fmt::format("the entry is a slope within the domain {}", name_of(*traits->second.domain)));
     }
+    add_input_value(checked, finding);
     for (const std::string& call : loaded.calls) finding.call += (finding.call.empty() ? "" : "; ") + call;
   }
   return outcome;

@@ -103,6 +103,25 @@ constexpr std::array<std::string_view, 20> mistake_names{
     "straight_through",  "invalid_subgradient", "conjugate",         "circumstance",
     "tail_tile",         "narrow_sum",          "narrow_range",      "undefined_inside"};
 
+/// A line at which the gradient goes wrong.
+struct Place {
+  std::string file;
+  int line = 0;
+  std::string function;
+  std::string what;
+  std::string source = {};  ///< The text of the line.
+  std::string stop = {};    ///< The name for `stops` that would make it meant, if there is one.
+  /// If so, the user's line that led there is the next place.
+  bool is_in_library = false;
+  std::optional<int> node = {};  ///< In a spec's graph.
+
+  [[nodiscard]] bool is_same_line(const Place& other) const {
+    return file == other.file && line == other.line && node == other.node;
+  }
+};
+
+struct Plots;
+
 struct Finding {
   FindingKind kind = FindingKind::wrong_gradient;
   std::string message = {};
@@ -124,9 +143,14 @@ struct Finding {
   std::shared_ptr<Witness> witness = {};
   /// The largest error, as a share of the largest entry of the true gradient or output, where that is known.
   std::optional<double> share = {};
-  std::vector<std::string> after = {};  ///< The names of the cases that must run first.
-  bool is_repeated = true;              ///< False if nothing brought it back in a fresh worker.
-  bool is_further = false;              ///< It was found by looking past the findings before it.
+  std::vector<std::string> after = {};      ///< The names of the cases that must run first.
+  bool is_repeated = true;                  ///< False if nothing brought it back in a fresh worker.
+  bool is_further = false;                  ///< It was found by looking past the findings before it.
+  std::vector<Place> places = {};           ///< Confirmed by experiment, the largest fault first.
+  std::string unplaced = {};                ///< What a search that confirmed no line has learnt.
+  std::optional<double> input_value = {};   ///< At `entry`, where the gradient is not finite.
+  std::vector<int> ranks = {};              ///< Of a distributed step: those that show it.
+  std::shared_ptr<const Plots> plots = {};  ///< What the HTML report draws.
 
   void add_advice(const std::string& advice) { message += (message.empty() ? "" : "; ") + advice; }
   void blame(Mistake cause, std::string words) {

@@ -108,6 +108,8 @@ struct Case {
   std::vector<DType> narrow_dtypes;
   /// The target holds nothing constant that its framework documents as so.
   bool is_literal = false;
+  /// The functions whose cuts are meant, or "all", and the custom gradients that are.
+  std::vector<std::string> stops;
   Ways skipped;
   AskedWays ways;
   /// The ops that the spec's `reference` and `surrogate` name, or nothing.

@@ -99,6 +99,19 @@ constexpr Option::Key crashes_only_key{
     [](const Json& value, std::string_view key, Case& read) { read.crashes_only = value.flag(key); },
     [](const Case& written) { return written.crashes_only ? JsonOut(true) : JsonOut(); }};
 
+constexpr Option::Key stops_key{[](const Json& value, std::string_view key, Case& read) {
+                                  read.stops.clear();
+                                  for (const Json& item : value.one_or_more(key)) {
+                                    read.stops.push_back(item.text(key));
+                                    if (read.stops.back().empty())
+                                      item.fail(key, R"(this must be "all", or name a function or a method)");
+                                  }
+                                },
+                                [](const Case& written) {
+                                  if (written.stops == Values{"all"}) return JsonOut("all");
+                                  return written.stops.empty() ? JsonOut() : JsonOut(written.stops);
+                                }};
+
 constexpr std::array option_rows{
     Option{.name = "target",
            .effect = Option::Effect::place,
@@ -191,6 +204,7 @@ constexpr std::array option_rows{
     Option{.name = "tolerance", .key = share_key<&Case::tolerance>},
     Option{.name = "reference", .key = op_key<&Case::reference_op>},
     Option{.name = "surrogate", .key = op_key<&Case::surrogate_op>},
+    Option{.name = "stops", .key = stops_key},
 };
 
 }  // namespace

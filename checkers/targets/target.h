@@ -42,6 +42,8 @@ struct TargetInfo {
   bool takes_plans = false;      ///< It runs many requests in one round trip, and knows their keys.
   bool prefers_float32 = false;  ///< Its users' code seldom sees float64.
   bool widens = false;           ///< It knows a case's `narrow_dtypes`.
+  bool holds_stops = false;      ///< It knows a case's `stops`.
+  bool has_places = false;       ///< It runs the experiments that find a place.
   /// Those that it can run, of the ways that need a target's help.
   Ways ways;
   /// The user's files that it has read, which a run must not overwrite.
@@ -235,6 +237,9 @@ class Target {
   virtual std::optional<std::string> script(const Request& /*request*/, const std::string& /*assertion*/) {
     return std::nullopt;
   }
+
+  /// One step of the search for a place, about the call in `request`. Question and reply are JSON texts.
+  virtual std::string experiment(const Request& /*request*/, const std::string& /*question*/) { return "{}"; }
 
   /// Of the latest worker. Null for a target that cannot start afresh.
   std::shared_ptr<History> history;

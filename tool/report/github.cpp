@@ -2,6 +2,7 @@
 
 #include "checkers/diagnosis/symptom.h"
 #include "tool/report/escape.h"
+#include "tool/report/faults.h"
 #include "tool/report/report.h"
 
 namespace gradcheck {
@@ -41,14 +42,16 @@ std::string render_annotations(const Report& report) {
   for (const Row& row : report.rows) {
     if (!causes.contains(&row)) continue;
     const Outcome& outcome = row.outcome;
-    const std::string line = annotation(
-        report.is_red(row) ? "error" : "warning", outcome.file, outcome.line,
-        fmt::format("gradcheck: {}: {}", name_of(outcome.verdict), outcome.name),
-        printable(headline(row)) + "\n" + details(report, row) + count_of_others(causes.at(&row) - 1));
-    if (report.is_red(row)) {
-      errors.emplace(std::pair(false, urgency_of(outcome)), line);
-    } else {
-      warnings += line;
+    for (const Place& place : lines_to_mark(outcome)) {
+      const std::string line = annotation(
+          report.is_red(row) ? "error" : "warning", place.file, place.line,
+          fmt::format("gradcheck: {}: {}", name_of(outcome.verdict), outcome.name),
+          printable(headline(row)) + "\n" + details(report, row) + count_of_others(causes.at(&row) - 1));
+      if (report.is_red(row)) {
+        errors.emplace(std::pair(false, urgency_of(outcome)), line);
+      } else {
+        warnings += line;
+      }
     }
   }
   std::string out;

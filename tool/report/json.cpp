@@ -1,5 +1,6 @@
 #include "checkers/io/json.h"
 
+#include "checkers/diagnosis/place.h"
 #include "checkers/io/json_writer.h"
 #include "tool/report/report.h"
 #include "tool/report/versioned.h"
@@ -19,14 +20,15 @@ void put_mismatch(JsonOut& json, const Mismatch& entry) {
 }
 
 /// The text members of a finding, and their keys.
-constexpr std::array<std::pair<const char*, std::string Finding::*>, 7> finding_texts{
+constexpr std::array<std::pair<const char*, std::string Finding::*>, 8> finding_texts{
     {{"diagnosis", &Finding::diagnosis},
      {"message", &Finding::message},
      {"source", &Finding::source},
      {"extent", &Finding::extent},
      {"map", &Finding::map},
      {"call", &Finding::call},
-     {"traceback", &Finding::traceback}}};
+     {"traceback", &Finding::traceback},
+     {"unplaced", &Finding::unplaced}}};
 
 constexpr std::array<std::pair<const char*, std::string Outcome::*>, 6> outcome_texts{
     {{"reason", &Outcome::reason},
@@ -55,6 +57,10 @@ JsonOut to_json(const Finding& finding) {
   if (finding.is_further) json["further"] = true;
   if (finding.way) json["way"] = name_of(*finding.way);
   if (finding.mistake) json["cause"] = mistake_names[static_cast<std::size_t>(*finding.mistake)];
+  if (finding.input_value) json["input_value"] = json_number(*finding.input_value);
+  if (!finding.ranks.empty()) json["ranks"] = finding.ranks;
+  JsonOut& places = json["places"] = JsonOut::array();
+  for (const Place& place : finding.places) places.push_back(json_of(place));
   return json;
 }
 
@@ -141,6 +147,10 @@ Finding read_finding(const Json& json) {
   if (const Json* way = json.find("way")) finding.way = enum_in<Way>(*way, way_names, "way");
   if (const Json* cause = json.find("cause"))
     finding.mistake = enum_in<Mistake>(*cause, mistake_names, "cause");
+  if (const Json* value = json.find("input_value")) finding.input_value = value->number("input_value");
+  for (const Json& rank : items_in(json, "ranks"))
+    finding.ranks.push_back(static_cast<int>(rank.integer("ranks")));
+  for (const Json& place : items_in(json, "places")) finding.places.push_back(read_place(place));
   return finding;
 }
 

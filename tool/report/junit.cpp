@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "tool/report/escape.h"
+#include "tool/report/faults.h"
 #include "tool/report/report.h"
 
 namespace gradcheck {
@@ -35,8 +36,8 @@ class CaseOpener {
 
 std::string test_case(const Report& report, const Row& row, CaseOpener& opener) {
   const Outcome& outcome = row.outcome;
-  std::string xml =
-      opener.open(outcome.name, report.target_name + "." + outcome.op, outcome.file, outcome.line);
+  const Place place = lines_to_mark(outcome)[0];
+  std::string xml = opener.open(outcome.name, report.target_name + "." + outcome.op, place.file, place.line);
   xml += attribute("time", fmt::format("{:.3f}", report.has_timings ? outcome.seconds : 0));
   if (report.is_red(row)) {
     const std::string_view type =

@@ -2,9 +2,11 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <filesystem>
 #include <map>
 
 #include "tool/report/escape.h"
+#include "tool/report/faults.h"
 #include "tool/report/report.h"
 
 namespace gradcheck {
@@ -50,6 +52,7 @@ std::string describe_finding(const Finding& finding, const std::string& op) {
 
 std::string finding_fields(const Finding& finding) {
   std::string text = field("detail", finding.message);
+  text += field("ranks", fmt::format("{}", fmt::join(finding.ranks, ", ")));
   if (const std::optional<Mismatch>& entry = finding.entry) {
     const std::string output = finding.output > 0 ? fmt::format("y{}", finding.output) : "y";
     const double gap = std::abs(entry->got - entry->expected);
@@ -57,6 +60,9 @@ std::string finding_fields(const Finding& finding) {
     text += field(
         "entry", with_remark((finding.input.empty() ? output : "d" + finding.input) + subscript(entry->index),
                              finding.extent));
+    if (finding.input_value)
+      text += field("where", fmt::format("{}{} = {:.9g}", finding.input, subscript(entry->index),
+                                         *finding.input_value));
     text += field("got", number(entry->got, *entry));
     text += field("expected", with_remark(number(entry->expected, *entry),
                                           finding.source.empty() ? "" : "from " + finding.source));
@@ -88,6 +94,47 @@ std::string finding_fields(const Finding& finding) {
         "note", "not repeated: a fresh worker did not show this again, with or without the cases before it");
   return text + field("way", finding.way ? name_of(*finding.way) : "") + field("cause", finding.diagnosis) +
          field("map", finding.map) + field("trace", finding.traceback);
+}
+
+/// From the working directory, if it lies below that.
+std::string shortened(const std::string& file) {
+  std::error_code ignored;
+  const std::filesystem::path relative =
+      std::filesystem::path(file).lexically_relative(std::filesystem::current_path(ignored));
+  return relative.empty() || *relative.begin() == ".." ? file : relative.string();
+}
+
+std::string place_fields(const Fault& fault) {
+  std::string text;
+  std::vector<std::string> stops;
+  for (const Place& place : fault.places) {
+    const std::string line = place.file.empty() || place.file == "-"
+                                 ? ""
+                                 : fmt::format("{}:{} ", shortened(place.file), place.line);
+    text += field("at", printable(fmt::format("{}in {}: {}", line, place.function, place.what)) +
+                            (place.source.empty() ? "" : "\n  " + printable(place.source)));
+    const std::string stop = fmt::format("\"{}\"", printable(place.stop));
+    if (!place.stop.empty() && std::ranges::count(stops, stop) == 0) stops.push_back(stop);
+  }
+  if (!stops.empty())
+    text += field("next", fmt::format("if that is meant, pass stops=[{}]", fmt::join(stops, ", ")));
+  return text + field("at", printable(fault.findings[0]->unplaced));
+}
+
+/// The other inputs whose gradients the fault spoils.
+std::string spoiled_field(const Fault& fault) {
+  constexpr std::size_t most = 12;
+  const Finding& largest = *fault.findings[0];
+  std::vector<std::string> names;
+  for (const Finding* finding : std::span(fault.findings).subspan(1)) {
+    if (names.size() == most) {
+      names.back() += fmt::format(" and {} more", fault.findings.size() - 1 - most);
+      break;
+    }
+    names.push_back(finding->input +
+                    (finding->kind == largest.kind ? "" : fmt::format(" [{}]", name_of(finding->kind))));
+  }
+  return names.empty() ? "" : field("spoils", printable(fmt::format("also {}", fmt::join(names, ", "))));
 }
 
 std::string resolution_text(const Resolution& resolution) {
@@ -154,8 +201,9 @@ std::string ways_not_run(const Report& report) {
 
 std::string headline(const Row& row) {
   const Outcome& outcome = row.outcome;
-  std::string text =
-      outcome.findings.empty() ? outcome.reason : describe_finding(outcome.findings[0], outcome.op);
+  std::string text = outcome.findings.empty()
+                         ? outcome.reason
+                         : describe_finding(*faults_of(outcome)[0].findings[0], outcome.op);
   if (outcome.verdict == Verdict::pass)
     text = outcome.resolution ? "verified to a resolution of " + resolution_text(*outcome.resolution)
                               : "as expected";
@@ -172,14 +220,18 @@ std::string headline(const Row& row) {
 
 std::string details(const Report& report, const Row& row) {
   const Outcome& outcome = row.outcome;
-  std::string text = field("case", printable(fmt::format("{}, on {} {}{}{}", outcome.name, report.target_name,
-                                                         report.target_version,
-                                                         outcome.dtype.empty() ? "" : ", ", outcome.dtype)));
+  const std::vector<Fault> faults = faults_of(outcome);
+  std::string text = faults.empty() ? "" : place_fields(faults[0]);
+  text += field("case", printable(fmt::format("{}, on {} {}{}{}", outcome.name, report.target_name,
+                                              report.target_version, outcome.dtype.empty() ? "" : ", ",
+                                              outcome.dtype)));
   text += field("call", printable(outcome.description));
   if (!outcome.findings.empty()) text += field("native", outcome.findings[0].call);
-  for (const Finding& finding : outcome.findings) {
-    if (&finding != outcome.findings.data()) text += field("also", describe_finding(finding, outcome.op));
-    text += finding_fields(finding);
+  for (const Fault& fault : faults) {
+    const Finding& largest = *fault.findings[0];
+    if (&fault != faults.data())
+      text += field("also", describe_finding(largest, outcome.op)) + place_fields(fault);
+    text += finding_fields(largest) + spoiled_field(fault);
   }
   if (outcome.verdict == Verdict::pass)
     text += field("wrt", printable(fmt::format("{}", fmt::join(outcome.wrt, ", "))));

@@ -248,4 +248,11 @@ std::optional<std::string> ProcessTarget::script(const Request& request, const s
   return exchange(wire::encode_script(*case_, request, assertion, room()), wire::decode_script);
 }
 
+std::string ProcessTarget::experiment(const Request& request, const std::string& question) {
+  collect();
+  if (!child_) load(*case_);
+  return exchange(wire::encode_experiment(*case_, request, question, room()),
+                  [](const wire::Frame& reply) { return reply.header; });
+}
+
 }  // namespace gradcheck

@@ -20,6 +20,7 @@ class ProcessTarget : public Target {
   void wake() override;
   bool refresh() override;
   std::optional<std::string> script(const Request& request, const std::string& assertion) override;
+  std::string experiment(const Request& request, const std::string& question) override;
 
   /// Sets the launch's `opening`, for the worker that runs too.
   void open_with(std::string request);

@@ -42,6 +42,8 @@ Frame encode_plan(const Case& loaded, const Plan& plan, Payload room);
 Replies decode_replies(const Frame& frame);
 Frame encode_script(const Case& loaded, const Request& request, const std::string& assertion, Payload room);
 std::optional<std::string> decode_script(const Frame& frame);
+Frame encode_experiment(const Case& loaded, const Request& request, const std::string& question,
+                        Payload room);
 
 // The side of a worker that is written against Target.
 Frame encode_hello(const TargetInfo& info);

@@ -216,6 +216,8 @@ TargetInfo decode_hello(const Frame& frame) {
     for (const JsonOut& file : member_or_null(hello, "files")) info.files.push_back(file.get<std::string>());
     info.prefers_float32 = hello.value("prefers_float32", false);
     info.widens = hello.value("widens", false);
+    info.holds_stops = hello.value("stops", false);
+    info.has_places = hello.value("places", false);
     info.ways = ways_in(hello);
     info.takes_plans = hello.value("plans", false);
     info.shares_memory = hello.value("shared_memory", false);
@@ -240,6 +242,11 @@ Frame encode_load(const Case& loaded, bool is_brisk, Payload room) {
         {"of", loaded.far->rows}, {"tables", loaded.far->tables}, {"indices", loaded.far->indices}};
   if (is_brisk) header["brisk"] = true;
   if (loaded.is_literal) header["literal"] = true;
+  if (!loaded.stops.empty()) {
+    header["stops"] = loaded.stops;
+    header["wrt"] = JsonOut::array();
+    for (const int input : loaded.wrt) header["wrt"].push_back(loaded.input_names[input]);
+  }
   for (std::size_t i = 0; i < loaded.narrow_dtypes.size(); ++i) {
     const DType dtype = loaded.narrow_dtypes[i];
     header["narrow_dtypes"][loaded.input_names[i]] =
@@ -321,6 +328,16 @@ Frame encode_script(const Case& loaded, const Request& request, const std::strin
   JsonOut header = run_header(loaded, request, request.queries, frame.payload);
   header["request"] = "script";
   header["assertion"] = JsonOut::parse(assertion);
+  set_header(frame, header);
+  return frame;
+}
+
+Frame encode_experiment(const Case& loaded, const Request& request, const std::string& question,
+                        Payload room) {
+  Frame frame{.payload = std::move(room)};
+  JsonOut header = run_header(loaded, request, request.queries, frame.payload);
+  header["request"] = "place";
+  header.update(JsonOut::parse(question));
   set_header(frame, header);
   return frame;
 }

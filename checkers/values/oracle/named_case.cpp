@@ -62,6 +62,8 @@ NamedCase find_named_case(const Case& checked, const TargetInfo& info, const std
   called.layouts = {};
   called.accuracy = called.tolerance = 0;
   called.is_wrt_given = true;
+  // The op's names would match nothing here.
+  if (key == "surrogate" || !checked.stops.empty()) called.stops = {"all"};
   // It gets copies, and is not the one under test.
   called.overwrites.insert(called.input_names.begin(), called.input_names.end());
   called.overwrites.insert("dy");
