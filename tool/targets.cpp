@@ -1,5 +1,7 @@
 #include "tool/targets.h"
 
+#include <fmt/ranges.h>
+
 #include <atomic>
 #include <filesystem>
 #include <thread>
@@ -16,7 +18,18 @@
 namespace gradcheck {
 namespace {
 
-constexpr std::array<std::string_view, 5> python_targets{"torch", "jax", "tensorflow", "mlx", "numpy"};
+/// One for each of the Python adapter's `frameworks` folders.
+std::vector<std::string_view> python_targets() {
+  constexpr std::string_view before = "\n\"gradcheck_adapter/frameworks/";
+  const std::string_view bundle = python_adapter;
+  std::vector<std::string_view> names;
+  for (std::size_t at = 0; (at = bundle.find(before, at)) != std::string_view::npos;) {
+    at += before.size();
+    const std::size_t end = bundle.find_first_of("/\"", at);
+    if (bundle.substr(end).starts_with("/target.py\"")) names.push_back(bundle.substr(at, end - at));
+  }
+  return names;
+}
 
 std::string source_in(const char* bundle, const char* file) { return parse_json(bundle).at(file).text(file); }
 
@@ -46,16 +59,17 @@ std::optional<Launch> launch_for(const Settings& settings) {
   const std::size_t colon = settings.target.find(':');
   const std::string name = settings.target.substr(0, colon);
   const std::string argument = colon == std::string::npos ? "" : settings.target.substr(colon + 1);
-  const bool is_python = std::ranges::find(python_targets, name) != python_targets.end();
+
   if (argument.empty() &&
       (colon != std::string::npos || name == "numpy" || name == "plugin" || name == "exec")) {
     throw TargetUnavailable(
         fmt::format("it needs {} after a colon", name == "exec" ? "a command" : "a file"));
   }
   if (!settings.wide.empty() && name != "plugin") throw TargetUnavailable("--wide is for a plugin");
-  if (is_python) return python_launch(settings, name, argument);
+  if (name != "builtin" && std::ranges::count(python_targets(), name) > 0)
+    return python_launch(settings, name, argument);
   if (settings.device != "cpu")
-    throw TargetUnavailable("it has no GPU; --device cuda is for torch, jax, tensorflow and mlx");
+    throw TargetUnavailable("it has no GPU; --device cuda is for the Python frameworks");
   if (settings.target == "builtin") return std::nullopt;
   if (name == "tfjs" || name == "tfjs-wasm") {
     return Launch{{settings.node, "-e", source_in(node_adapter, "bootstrap.js"),
@@ -81,12 +95,11 @@ std::optional<Launch> launch_for(const Settings& settings) {
     const std::string command = replacing_the_shell(argument);
     return Launch{.command = {"/bin/sh", "-c", command}, .is_behind_a_shell = command == argument};
   }
-  const std::array<std::string_view, 7> known{"builtin", "tfjs",       "tfjs-wasm", "torch",
-                                              "jax",     "tensorflow", "mlx"};
+  std::vector<std::string_view> known = python_targets();
+  known.insert(known.begin(), {"builtin", "tfjs", "tfjs-wasm"});
   throw TargetUnavailable(
-      fmt::format("there is no such target{} (targets: builtin, tfjs, tfjs-wasm, torch, jax, tensorflow, "
-                  "mlx, FRAMEWORK:FILE, numpy:FILE.py, plugin:LIB.so, exec:COMMAND)",
-                  did_you_mean(name, known)));
+      fmt::format("there is no such target{} (targets: {}, FRAMEWORK:FILE, plugin:LIB.so, exec:COMMAND)",
+                  did_you_mean(name, known), fmt::join(known, ", ")));
 }
 
 }  // namespace

@@ -10,6 +10,20 @@ import sys
 from types import ModuleType
 
 
+class BundleFolder(importlib.abc.PathEntryFinder):
+    """Lets pkgutil list a package's packages."""
+
+    def __init__(self, sources: "dict[str, str]", folder: str) -> None:
+        self.sources, self.folder = sources, folder
+
+    def find_spec(self, name: str, target: object = None) -> None:
+        return None
+
+    def iter_modules(self, prefix: str) -> "list[tuple[str, bool]]":
+        folders = [os.path.dirname(path) for path in self.sources if path.endswith("/__init__.py")]
+        return [(prefix + os.path.basename(path), True) for path in folders if os.path.dirname(path) == self.folder]
+
+
 class BundleImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def __init__(self, sources: "dict[str, str]") -> None:
         self.sources = sources
@@ -20,8 +34,11 @@ class BundleImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         stem = name.replace(".", "/")
         for origin in (f"{stem}/__init__.py", f"{stem}.py"):
             if origin in self.sources:
-                is_package = origin.endswith("__init__.py")
-                return importlib.machinery.ModuleSpec(name, self, origin=origin, is_package=is_package)
+                spec = importlib.machinery.ModuleSpec(name, self, origin=origin)
+                if origin.endswith("__init__.py"):
+                    spec.submodule_search_locations = [f"<bundle>/{stem}"]
+                    sys.path_importer_cache[f"<bundle>/{stem}"] = BundleFolder(self.sources, stem)
+                return spec
         return None
 
     def exec_module(self, module: ModuleType) -> None:

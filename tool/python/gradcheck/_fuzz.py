@@ -10,11 +10,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from gradcheck_adapter.frameworks import OUTLINES, PLAIN
 from gradcheck_adapter.run.arguments import Arguments, is_tensor
 from gradcheck_adapter.run.binding import parameters_of, takes_keywords
 from gradcheck_adapter.wire.channel import Json
 
-from . import _engine, _state
+from . import _engine
 from ._live import flags_in, live, place_of_caller, tensor_spec
 from ._result import Result
 
@@ -63,9 +64,9 @@ def fuzz(
     domains = options.pop("domain", {})
     flags += ([f"--time={time}"] if time else []) + ([f"--runs={runs or 200}"] if runs or not time else [])
     fixed = {name: tensor for name, tensor in inputs.items() if is_tensor(tensor)}
-    framework = framework or ("numpy" if vjp else Arguments(fn, (), fixed).framework(fn))
+    framework = framework or (PLAIN.name if vjp else Arguments(fn, (), fixed).framework(fn))
     if framework is None:
-        raise TypeError(f"shapes do not say which framework to use; pass framework= one of {', '.join(_state.NAMES)}")
+        raise TypeError(f"shapes do not say which framework to use; pass framework= one of {', '.join(OUTLINES)}")
     given = {**dict.fromkeys(inputs), **fixed, **(kwargs or {})}
     # By position as far as the signature allows, as for a function of a file.
     order = [p.name for p in parameters_of(fn) or [] if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from gradcheck_adapter.errors import NotCheckable, Suppressor
 from gradcheck_adapter.framework import ALL_DTYPES, COMPLEX_DTYPES, Framework, Function
+from gradcheck_adapter.frameworks import OUTLINES, PLAIN, outline_of
 from gradcheck_adapter.run.arguments import (
     Arguments,
     dtype_of,
-    home_of,
     is_array,
     is_dense,
     is_float,
     is_json,
     is_tensor,
+    takes_gradient,
 )
 from gradcheck_adapter.run.owned import Owned
 from gradcheck_adapter.run.passes import flatten, seed_python
@@ -72,18 +73,19 @@ class Live:
         self.framework, self.arguments, self.vjp = framework, arguments, vjp
         self.op = name_of(function)
         self.counterparts: dict[str, UserOp] = {}
-        homes = (framework.name, "numpy") if framework.name == "jax" else (framework.name,)
-        own = {name: leaf for name, leaf in arguments.leaves.items() if is_tensor(leaf) and home_of(leaf) in homes}
+        self.outline = outline = OUTLINES[framework.name]
+        homes = (outline, PLAIN) if outline.takes_plain_arrays else (outline,)
+        own = {name: leaf for name, leaf in arguments.leaves.items() if is_tensor(leaf) and outline_of(leaf) in homes}
         self.tensors = {name: leaf for name, leaf in own.items() if dtype_of(leaf) in KNOWN_DTYPES and is_dense(leaf)}
-        if any(type(leaf).__name__.endswith("Tracer") for leaf in self.tensors.values()):
+        if any(outline.is_traced(leaf) for leaf in self.tensors.values()):
             raise NotCheckable("an argument is being traced, so it has no values to check at")
         # Float arguments that cannot be given other values.
         self.unchecked = {
             name: leaf
             for name, leaf in arguments.leaves.items()
-            if is_array(leaf) and name not in self.tensors and is_float(leaf) and home_of(leaf) in (*homes, None)
+            if is_array(leaf) and name not in self.tensors and is_float(leaf) and outline_of(leaf) in (*homes, None)
         }
-        self.detached = {name: x.detach() for name, x in self.unchecked.items() if getattr(x, "requires_grad", False)}
+        self.detached = {name: outline.as_constant(x) for name, x in self.unchecked.items() if takes_gradient(x)}
         self.remarks: Json = {}
         self.learn = framework.learn
         self.suppressor = Suppressor()
@@ -111,14 +113,14 @@ class Live:
         """Runs the function, to see which parameters it uses. `originals` has what an argument is a copy of, by id."""
         values = {name: self.value_of(tensor) for name, tensor in self.tensors.items()}
         dress = self.framework.as_made(self.tensors)
-        tracked = {name for name, tensor in self.tensors.items() if getattr(tensor, "requires_grad", False)}
+        tracked = {name for name, tensor in self.tensors.items() if takes_gradient(tensor)}
 
         def run(is_tracked: bool) -> list[Any]:
             self.owned.start({})
             fresh = {name: self.framework.tensor(*value) for name, value in values.items()}
             fresh.update(dress(fresh, ()) if dress else {})
             for name, x in fresh.items() if is_tracked else ():
-                fresh[name] = x.requires_grad_(name in tracked).clone()
+                fresh[name] = self.outline.as_intermediate(x, name in tracked)
             return flatten(self.call(fresh))
 
         def finds_them(is_tracked: bool) -> bool:
@@ -146,9 +148,7 @@ class Live:
             self.counterparts[options[key]] = _counterpart.counterpart_op(key, function, self)
 
     def value_of(self, tensor: Any) -> tuple[Array, str]:
-        # NumPy's view of a torch tensor would fix the size of its storage for good.
-        own = tensor.detach().clone() if home_of(tensor) == "torch" else tensor
-        return np.array(self.framework.to_numpy(own)), dtype_of(tensor)
+        return np.array(self.framework.to_numpy(self.outline.readable(tensor))), dtype_of(tensor)
 
     def parameters(self) -> dict[str, Any]:
         return {name: self.owned.value(name) for name in self.owned.parameters if name not in self.tensors}
@@ -158,7 +158,7 @@ class Live:
         parameters = self.parameters()
         floats = {name: x for name, x in {**self.tensors, **self.unchecked}.items() if is_float(x)}
         if wanted is None:
-            tracked = [name for name, x in floats.items() if getattr(x, "requires_grad", False)]
+            tracked = [name for name, x in floats.items() if takes_gradient(x)]
             chosen = [*(tracked or floats), *parameters]
         else:
             chosen = self.arguments.select(wanted, [*floats, *parameters], "wrt")
@@ -175,9 +175,9 @@ class Live:
         return [name for name in chosen if name not in faults]
 
     def keep_as_called(self, wrt: list[str]) -> None:
-        """In torch, a call says itself which of its tensors take a gradient."""
-        if any(hasattr(tensor, "requires_grad") for tensor in [*self.tensors.values(), *self.parameters().values()]):
-            tracked = [name for name, tensor in self.tensors.items() if tensor.requires_grad]
+        """In some frameworks, a call says itself which of its tensors take a gradient."""
+        if any(takes_gradient(tensor) is not None for tensor in [*self.tensors.values(), *self.parameters().values()]):
+            tracked = [name for name, tensor in self.tensors.items() if takes_gradient(tensor)]
             if tracked or self.parameters():
                 self.owned.as_called = [*tracked, *self.parameters()]
                 # Code that is handed a module's parameters has picked those that take a gradient.
@@ -234,19 +234,19 @@ def live(
     if not callable(function):
         raise TypeError(f"the first argument must be the function to check, not {type(function).__name__}")
     arguments = Arguments(function, args, kwargs or {}, merges)
-    name = name or arguments.framework(function) or ("numpy" if vjp else None)
+    name = name or arguments.framework(function) or (PLAIN.name if vjp else None)
     if name is None and not any(map(is_tensor, arguments.leaves.values())):
         raise TypeError("there is no float tensor among the arguments; Python numbers are constants")
     if name is None:
         raise TypeError("NumPy has no autodiff: pass the backward pass as vjp=, or name a framework=")
-    if (name == "numpy") != (vjp is not None):
+    if (name == PLAIN.name) != (vjp is not None):
         raise TypeError(
             "vjp= goes with NumPy arrays, and only with them; a framework's own gradient is checked as it is"
         )
-    own = list(function.parameters()) if name == "torch" and hasattr(function, "parameters") else []
-    given = [leaf for leaf in arguments.leaves.values() if name == "torch" == home_of(leaf) and is_tensor(leaf)]
-    devices = [str(tensor.device) for tensor in [*given, *own]]
-    with _state.borrowed(name, next((device for device in devices if device != "cpu"), "cpu")) as framework:
+    if name not in OUTLINES:
+        raise ValueError(f"framework: {name!r} is not one of {', '.join(OUTLINES)}")
+    given = [leaf for leaf in arguments.leaves.values() if outline_of(leaf) is OUTLINES[name] and is_tensor(leaf)]
+    with _state.borrowed(name, OUTLINES[name].device_of(function, given)) as framework:
         call = Live(framework, function, arguments, vjp)
         try:
             yield call

@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--gradcheck-options", metavar="FILE", help="options by op name, for both of these")
 
 
-def replace_in(module: str, names: list[str], ours: str) -> None:
+def replace_in(ours: str, awaited: str, module: str, names: tuple[str, ...]) -> None:
     def stand_in(original: Any) -> Any:
         # The drop-in is imported late, since it may be its own import that brings the framework in.
         @functools.wraps(original)
@@ -43,7 +43,7 @@ def replace_in(module: str, names: list[str], ours: str) -> None:
             for holder in filter(None, map(sys.modules.get, [module, f"{module}.gradcheck"])):
                 setattr(holder, name, replacement)
 
-    after_import(ours if ours == "torch" else module, replace)
+    after_import(awaited, replace)
 
 
 class Session:
@@ -56,8 +56,11 @@ class Session:
         self.flags: list[str] = []
         namespace = config.known_args_namespace
         if namespace.gradcheck_replace:
-            replace_in("torch.autograd", ["gradcheck", "gradgradcheck"], "torch")
-            replace_in("jax.test_util", ["check_grads"], "jax")
+            from gradcheck_adapter.frameworks import OUTLINES
+
+            for name, outline in OUTLINES.items():
+                if outline.checkers:
+                    replace_in(name, *outline.checkers)
         if namespace.gradcheck_watch or namespace.gradcheck_options:
             from . import _watch
 

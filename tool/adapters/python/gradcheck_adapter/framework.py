@@ -1,10 +1,12 @@
-"""What a framework's module declares."""
+"""What a framework's `target.py` declares."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+from .prose import Phrase
 
 Native = Any  # A tensor of the framework.
 Function = Callable[..., Any]
@@ -98,8 +100,11 @@ class Framework:
     ways: tuple[str, ...] = ("twice", "interleaved", "alias")
     # What transforms.py needs for the optional ways. Without `pure_vjp`, `vjp` runs under a transformation too.
     tools: dict[str, Function] = field(default_factory=dict)
-    # (error, way) -> whether it says that there is no rule for that way
-    refuses: Callable[[BaseException, str], bool] = lambda error, way: False
+    phrases: tuple[Phrase, ...] = (Phrase("no_gradient", kinds=NotImplementedError),)
+    # (what gives a helper's name, and adds its source) -> the lines of a repro script before and after the user's file
+    script_lines: Callable[[Function], tuple[list[str], list[str]]] = lambda use: ([], [])
+    # () -> the ops and samples that the framework's own tests list, for an audit
+    tables: Callable[[], Any] | None = None
     # How long plain calls must have taken before vmap repays what it has to compile.
     seconds_to_batch: float = 1
     complex_dtypes: tuple[str, ...] = COMPLEX_DTYPES

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import importlib
 import os
 import signal
 import sys
 
 from .errors import CannotStart, describe
+from .frameworks import OUTLINES, PLAIN, part_of
 from .wire.channel import PROTOCOL, READ_AHEAD, Channel
 
 PR_SET_PDEATHSIG = 1
-PIP_PACKAGES = {"mlx": "'mlx[cpu]'"}
 
 
 def main(name: str, device: str, user_file: str = "") -> None:
@@ -23,15 +22,15 @@ def main(name: str, device: str, user_file: str = "") -> None:
     os.set_inheritable(5, False)
     channel = Channel(os.fdopen(3, "rb", READ_AHEAD), os.fdopen(os.dup(3), "wb"), 5)
     try:
-        framework = importlib.import_module(f".frameworks.{name}.target", __package__).create(device)
+        framework = part_of(name, "target").create(device)
         from .audit.worker import AuditWorker  # These need NumPy, whose absence is reported below.
         from .run.user_file import load
 
         worker = AuditWorker(framework, load(user_file, framework) if user_file else {}, user_file)
     except ModuleNotFoundError as error:
         missing = (error.name or "").split(".")[0]
-        if missing in (name, "numpy"):
-            package = PIP_PACKAGES.get(missing, missing)
+        if missing in (name, PLAIN.name):
+            package = OUTLINES[missing].pip_package
             reason = (
                 f"{missing} is not installed in {sys.executable}; install it with"
                 f" `{sys.executable} -m pip install {package}`, or name another Python with --python"

@@ -4,8 +4,8 @@ when the program has ended, so no check can change its results."""
 from __future__ import annotations
 
 import functools
-import importlib
 
+from gradcheck_adapter.frameworks import OUTLINES, part_of
 from gradcheck_adapter.imports import after_import
 
 from .recorder import Recorder
@@ -17,8 +17,9 @@ def start(folder: str, settings: str) -> Recorder:
     recorder.configure(folder, settings)
 
     def install(name: str) -> None:
-        importlib.import_module(f"gradcheck_adapter.frameworks.{name}.watch").install(recorder)
+        part_of(name, "watch").install(recorder)
 
-    for name in ("torch", "jax", "tensorflow"):
-        after_import(name, functools.partial(install, name))
+    for name, outline in OUTLINES.items():
+        if outline.has_watch:
+            after_import(name, functools.partial(install, name))
     return recorder

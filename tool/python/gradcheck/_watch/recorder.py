@@ -20,7 +20,6 @@ from .._options import options
 
 MOST_CASES = 8  # For each op.
 MOST_ELEMENTS = 1 << 24  # In one case.
-COLLECTIVE = "it calls torch.distributed, and a collective is never replayed"
 
 
 class NotReplayable(Exception):
@@ -38,6 +37,7 @@ class Sighting:
     # (args, kwargs) -> None; raises NotReplayable
     vet: Callable[..., None] | None = None
     excuse: Callable[..., None] | None = None  # Likewise, after a wrong gradient.
+    review: Callable[[list[Any]], None] | None = None  # Likewise, of any findings.
     wrt: list[str] | None = None  # Where the call shows what is differentiated, and its tensors do not.
     # (arguments, wrt) -> options that leave out what the program does not differentiate, and notes
     narrow: Callable[..., tuple[dict[str, Any], list[str]]] | None = None
@@ -79,13 +79,13 @@ class Recorder:
 
     def name_of(self, sighting: Sighting, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, int]:
         """A name that is the same in every run, and the number of elements."""
-        from gradcheck_adapter.run.arguments import Arguments, dtype_of, is_json, is_tensor
+        from gradcheck_adapter.run.arguments import Arguments, dtype_of, is_json, is_tensor, takes_gradient
 
         parts, elements = [], 0
         for name, leaf in Arguments(sighting.function, args, kwargs).leaves.items():
             if is_tensor(leaf):
                 elements += math.prod(leaf.shape)
-                is_fixed = "float" in dtype_of(leaf) and not getattr(leaf, "requires_grad", True)
+                is_fixed = "float" in dtype_of(leaf) and takes_gradient(leaf) is False
                 parts.append(f"{name}={dtype_of(leaf)}{list(leaf.shape)}{':fixed' if is_fixed else ''}")
             else:
                 parts.append(f"{name}={repr(leaf) if is_json(leaf) else type(leaf).__name__}")
@@ -105,7 +105,7 @@ class Recorder:
     def record(
         self, sighting: Sighting, args: tuple[Any, ...], kwargs: dict[str, Any], copy: Callable[[Any], Any]
     ) -> None:
-        from gradcheck_adapter.run.arguments import Arguments, is_tensor
+        from gradcheck_adapter.run.arguments import Arguments, is_tensor, takes_gradient
 
         name, elements = self.name_of(sighting, args, kwargs)
         with self.lock:
@@ -122,9 +122,7 @@ class Recorder:
         arguments = Arguments(sighting.function, args, kwargs, merges=True)
         tensors = {key: leaf for key, leaf in arguments.leaves.items() if is_tensor(leaf)}
         copies = {key: copy(leaf) for key, leaf in tensors.items()}
-        originals = {
-            id(copies[key]): weakref.ref(x) for key, x in tensors.items() if getattr(x, "requires_grad", False)
-        }
+        originals = {id(copies[key]): weakref.ref(x) for key, x in tensors.items() if takes_gradient(x)}
         self.check_at_exit()
         self.pending.append(Pending(name, sighting, *arguments.rebuilt(copies), originals))
         self.skip(sighting, "the process ended before it could be checked", name)
@@ -228,8 +226,8 @@ class Recorder:
             if not hung.args[0]:
                 raise NotReplayable(f"{message} in calls near the program's own; raise --timeout") from None
             return {"verdict": "fail", "findings": [{"kind": "timeout", "message": message}]}
-        if any("/torch/distributed/" in (finding.traceback or "") for finding in result.findings):
-            raise NotReplayable(COLLECTIVE)
+        if sighting.review:
+            sighting.review(result.findings)
         if result.findings and result.findings[0].kind == "forward_throws" and not result.findings[0].diagnosis:
             raise NotReplayable(f"it does not run outside the program: {result.findings[0].message}")
         case: dict[str, Any] = result.report["cases"][0]

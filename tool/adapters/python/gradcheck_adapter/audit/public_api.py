@@ -12,24 +12,16 @@ from typing import Any
 import numpy as np
 
 from ..framework import Framework, Function, Native
+from ..frameworks import BY_PACKAGE, OUTLINES
 from ..run.passes import flatten
 
-# Where each keeps its functions of tensors.
-NAMESPACES = {
-    "torch": "torch torch.fft torch.linalg torch.masked torch.nn torch.nn.functional torch.special",
-    "jax": """jax.image jax.lax jax.lax.linalg jax.nn jax.numpy jax.numpy.fft jax.numpy.linalg jax.ops jax.scipy.fft
-        jax.scipy.linalg jax.scipy.ndimage jax.scipy.signal jax.scipy.special""",
-    "tensorflow": "tf tf.image tf.linalg tf.math tf.math.special tf.nn tf.signal",
-    "mlx": "mlx.core mlx.core.fast mlx.core.fft mlx.core.linalg mlx.nn mlx.nn.losses",
-}
-PACKAGES = {"tf": "tensorflow"}
 ALIAS = re.compile(r"\balias (?:of|for) (?::\w+:)?`*~?([\w.]*\w)", re.IGNORECASE)
 
 
 def resolve(name: str) -> Any:
     """For the keys of a table, and never for the text of a spec. None if no imported package has it."""
     root, *path = name.split(".")
-    found: Any = sys.modules.get(PACKAGES.get(root, root))
+    found: Any = sys.modules.get(root) or (sys.modules.get(BY_PACKAGE[root].name) if root in BY_PACKAGE else None)
     for part in path:
         found = getattr(found, part, None) if found is not None else None
     return found
@@ -62,20 +54,18 @@ def is_layer(value: Any) -> bool:
 
 def functions_besides(covered: Iterable[Any], framework: str) -> dict[str, Function]:
     seen = {id(function): function for function in covered}
-    takes_tensors = None
-    if framework == "torch":
-        # Its top level also has settings and tools, some of which take anything.
-        takes_tensors = set(map(id, importlib.import_module("torch.overrides").get_testing_overrides()))
+    outline = OUTLINES[framework]
+    listed = {namespace: set(map(id, functions)) for namespace, functions in outline.listed_functions().items()}
     found = {}
-    for namespace in NAMESPACES.get(framework, "").split():
+    for namespace in outline.namespaces.split():
         with contextlib.suppress(ImportError):
             importlib.import_module(namespace) if resolve(namespace) is None else None
         for member in dir(resolve(namespace)):
             name = f"{namespace}.{member}"
             function = None if member.startswith("_") else function_behind(name)
             is_wanted = is_layer(function) or (callable(function) and not isinstance(function, type))
-            if namespace == "torch" and takes_tensors is not None:
-                is_wanted = id(function) in takes_tensors
+            if namespace in listed:
+                is_wanted = id(function) in listed[namespace]
             if function is not None and is_wanted and id(function) not in seen:
                 seen[id(function)] = found[name] = function
     return found

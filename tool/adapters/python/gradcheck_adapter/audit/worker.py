@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..errors import describe
 from ..framework import Framework, Function
@@ -12,16 +12,13 @@ from ..wire.channel import Json
 from . import public_api
 from .suites import Suites
 
-if TYPE_CHECKING:
-    from ..frameworks.torch.audit.tables import Tables
-
 
 class AuditWorker(Worker):
     def __init__(self, framework: Framework, user_ops: dict[str, UserOp], path: str) -> None:
         super().__init__(framework, user_ops, path)
         self.own_ops = set(user_ops)
         self.suites = Suites({})
-        self.tables: Tables | None = None
+        self.tables: Any = None
         self.others: dict[str, Function] | None = None
 
     def answer_other(self, request: Json) -> Json:
@@ -44,13 +41,12 @@ class AuditWorker(Worker):
 
     def open_suites(self, files: dict[str, str]) -> None:
         self.suites = Suites(files)
-        if self.framework.name == "torch":
-            try:
-                from ..frameworks.torch.audit.tables import Tables
-
-                self.tables = Tables()
-            except Exception as error:
-                self.suites.problems.append(f"the tables of torch.testing._internal do not load: {describe(error)}")
+        try:
+            self.tables = self.framework.tables and self.framework.tables()
+        except Exception as error:
+            self.suites.problems.append(
+                f"the tables of {self.framework.name}'s own tests do not load: {describe(error)}"
+            )
         self.user_ops = {**(self.tables.ops if self.tables else {}), **self.suites.ops, **self.user_ops}
 
     def functions(self) -> dict[str, object]:

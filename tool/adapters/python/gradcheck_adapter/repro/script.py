@@ -12,7 +12,7 @@ import textwrap
 from typing import Any
 
 from ..framework import Function
-from ..frameworks.torch.triton import interpreter as triton_interpreter
+from ..frameworks import OUTLINES, PLAIN
 from ..run import owned, passes, transforms
 from ..run.binding import Binding
 from ..run.call import EARLIER_DY
@@ -63,11 +63,18 @@ class Writer:
         self.owns = program.owned.is_anything() or program.owned.tracks_all
         self.names: list[str] = []  # Of the inputs.
         self.is_traced = way_of(request) not in (None, "forward")
+        self.first_lines, self.last_lines = self.framework.script_lines(self.use)
 
     def use(self, helper: Any) -> str:
         if helper not in self.helpers:
             self.helpers.append(helper)
         return str(helper.__name__)
+
+    def containers(self) -> str:
+        """What `flatten` needs to know."""
+        outline = OUTLINES[self.framework.name]
+        reader = self.use(outline.members_of) if outline.members_of else ""
+        return f"BY_PACKAGE, CONTAINER_READERS = {(*outline.packages, *PLAIN.packages)!a}, [{reader}]"
 
     def literal(self, value: Value | None, layout: str | None = None) -> str:
         if value is None:
@@ -294,8 +301,7 @@ class Writer:
             lines.append(
                 "import ctypes\nctypes.CDLL(None).mallopt(-6, 170)  # glibc: make uninitialised memory visible"
             )
-        if triton_interpreter.is_in_use():
-            lines.append("import os\nos.environ['TRITON_INTERPRET'] = '1'")
+        lines += self.first_lines
         if path:
             path = os.path.abspath(path)
             lines += [self.framework.setting(False)] if self.framework.setting else []
@@ -309,10 +315,9 @@ class Writer:
 def write(program: Program, path: str, setting: str, values: dict[str, Value], request: Json, payload: Payload) -> str:
     writer = Writer(program, request, payload)
     writer.names = list(values)
-    function = writer.function()
+    function = [writer.containers(), *writer.function()]
     data, results = writer.passes(edited(values, writer.query["edits"], payload))
-    if triton_interpreter.is_in_use():
-        data.append(f"{[writer.use(part) for part in triton_interpreter.PARTS][-1]}(setattr, aborts=True)")
+    data += writer.last_lines
     test = writer.test()
     run = f"def run():\n    return {results}"
     return (

@@ -4,33 +4,19 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..framework import Function
+from ..frameworks import CONTAINER_READERS, OUTLINES, PLAIN, outline_of
+from ..outline import Members
 from .binding import POSITIONAL, parameters_of
 
 Rebuild = Callable[[dict[str, Any]], Any]
-HOMES = {
-    "torch": "torch",
-    "jax": "jax",
-    "jaxlib": "jax",
-    "tensorflow": "tensorflow",
-    "keras": "tensorflow",
-    "mlx": "mlx",
-    "numpy": "numpy",
-}
-
-
-def home_of(value: Any) -> str | None:
-    """The framework that defines the value's class, or one of its bases."""
-    homes = (HOMES.get(kind.__module__.split(".")[0]) for kind in type(value).__mro__)
-    return next(filter(None, homes), None)
 
 
 def is_tensor(value: Any) -> bool:
-    if home_of(value) is None or isinstance(value, type):
+    if outline_of(value) is None or isinstance(value, type):
         return False
     return hasattr(value, "dtype") and (hasattr(type(value), "shape") or hasattr(value, "shape"))
 
@@ -41,9 +27,12 @@ def is_array(value: Any) -> bool:
 
 
 def is_dense(tensor: Any) -> bool:
-    if home_of(tensor) == "torch":
-        return str(tensor.layout) == "torch.strided" and not (tensor.is_nested or tensor.is_meta)
-    return home_of(tensor) == "mlx" or hasattr(type(tensor), "__array__")
+    return (outline_of(tensor) or PLAIN).is_dense(tensor)
+
+
+def takes_gradient(tensor: Any) -> bool | None:
+    """None where a tensor does not say so itself."""
+    return (outline_of(tensor) or PLAIN).takes_gradient(tensor)
 
 
 def dtype_of(tensor: Any) -> str:
@@ -62,13 +51,13 @@ def is_json(value: Any) -> bool:
     return value is None or isinstance(value, (bool, int, float, str))
 
 
-def members_of(value: Any) -> tuple[list[tuple[Any, Any]], Callable[[list[Any]], Any]] | None:
+def members_of(value: Any) -> Members | None:
     """The keys and members of a container, and how to make another like it."""
-    if is_tensor(value) or is_json(value) or (callable(value) and home_of(value) in ("torch", "tensorflow", "mlx")):
+    if is_tensor(value) or is_json(value) or (callable(value) and (outline_of(value) or PLAIN).has_modules):
         return None
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return list(zip(value._fields, value)), lambda items: tuple.__new__(type(value), items)
-    if type(value) in (list, tuple) or type(value).__module__ == "torch.return_types":
+    if type(value) in (list, tuple):
         return list(enumerate(value)), type(value)
     if isinstance(value, dict):
 
@@ -78,18 +67,9 @@ def members_of(value: Any) -> tuple[list[tuple[Any, Any]], Callable[[list[Any]],
             return made
 
         return list(value.items()), refilled
-    if trees := sys.modules.get("jax.tree_util"):
-        children, shape = trees.tree_flatten_with_path(value, lambda node: node is not value)
-        if not trees.treedef_is_leaf(shape):
-            return [(trees.keystr(path).strip(".[]'<>"), child) for path, child in children], shape.unflatten
-    torch_trees = sys.modules.get("torch.utils._pytree")
-    if torch_trees and (node := torch_trees.SUPPORTED_NODES.get(type(value))) and not dataclasses.is_dataclass(value):
-        members, context = node.flatten_fn(value)
-        return list(enumerate(members)), lambda items: node.unflatten_fn(items, context)
-    if hasattr(value, "_type_spec") and home_of(value) == "tensorflow":  # An extension type.
-        nest = sys.modules["tensorflow"].nest
-        parts = nest.flatten(value, expand_composites=True)
-        return list(enumerate(parts)), lambda items: nest.pack_sequence_as(value, items, expand_composites=True)
+    for read in CONTAINER_READERS:
+        if members := read(value):
+            return members
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [item.name for item in dataclasses.fields(value)]
 
@@ -119,10 +99,7 @@ class Arguments:
         self._args = [self.take_apart(name, value) for name, value in zip(self.positions, args)]
         self._kwargs = {name: self.take_apart(name, value) for name, value in kwargs.items()}
         self.given = set(self.leaves)
-        # In JAX a module is a pytree, and its arrays are its parameters.
-        is_tree = "jax" in sys.modules and any(
-            home_of(leaf) == "jax" for leaf in sys.modules["jax"].tree.leaves(function) if is_tensor(leaf)
-        )
+        is_tree = any(outline.holds_arrays(function) for outline in OUTLINES.values())
         self._function = self.take_apart("", function) if is_tree else lambda _: function
 
     def take_apart(self, name: str, value: Any) -> Rebuild:
@@ -175,8 +152,10 @@ class Arguments:
         return self.positions[item] if is_position else item
 
     def framework(self, function: Function) -> str | None:
-        homes = {home_of(value) for value in [*self.leaves.values(), function] if is_tensor(value) or callable(value)}
-        found = sorted(home for home in homes if home not in (None, "numpy") and home)
+        homes = {
+            outline_of(value) for value in [*self.leaves.values(), function] if is_tensor(value) or callable(value)
+        }
+        found = sorted(home.name for home in homes if home and home.has_autodiff)
         if len(found) > 1:
             raise TypeError(f"the arguments mix frameworks: {' and '.join(found)}")
         return found[0] if found else None

@@ -10,6 +10,7 @@ from inspect import Parameter
 from typing import Any, NamedTuple
 
 from ..framework import Function
+from ..frameworks import OUTLINES
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _known: weakref.WeakKeyDictionary[Function, list[Parameter]] = weakref.WeakKeyDictionary()
@@ -32,13 +33,9 @@ def parameters_of(function: Function) -> list[Parameter] | None:
         if function not in _known:
             _known[function] = list(inspect.signature(function).parameters.values())
         return _known[function]
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, type) and getattr(function, "__name__", "") == "apply" and hasattr(owner, "setup_context"):
-        # The forward pass of a torch.autograd.Function takes a context first, unless setup_context fills that.
-        has_context = not any(
-            "setup_context" in vars(base) for base in owner.__mro__ if not base.__module__.startswith("torch.")
-        )
-        return (parameters_of(owner.forward) or [])[has_context:]  # type: ignore[attr-defined]
+    for outline in OUTLINES.values():
+        if body := outline.body_of(function):
+            return (parameters_of(body[0]) or [])[body[1] :]
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):

@@ -6,42 +6,33 @@ from __future__ import annotations
 from typing import Any
 
 from ..framework import Function, Native
+from ..frameworks import BY_PACKAGE, CONTAINER_READERS
 
 Tensors = dict[str, Native]
 
 
 def flatten(result: Any, keep_numbers: bool = False, outer: tuple[int, ...] = ()) -> list[Native]:
     is_array = hasattr(result, "shape") and hasattr(result, "dtype") and not isinstance(result, (dict, list, tuple))
-    if is_array and type(result).__module__.partition(".")[0] in (
-        "torch",
-        "numpy",
-        "jax",
-        "jaxlib",
-        "tensorflow",
-        "mlx",
-    ):
+    if is_array and type(result).__module__.partition(".")[0] in BY_PACKAGE:
         return [result]
     if result is None or isinstance(result, (int, float, str)):
         return [result] if keep_numbers and isinstance(result, (int, float)) else []
     import dataclasses
     import sys
 
-    jax_trees, torch_trees = sys.modules.get("jax.tree_util"), sys.modules.get("torch.utils._pytree")
     if isinstance(result, (list, tuple)):
         members = list(result)
     elif hasattr(result, "keys") and hasattr(result, "values"):
         members = list(result.values())
     elif dataclasses.is_dataclass(result) and not isinstance(result, type):
         members = [getattr(result, field.name) for field in dataclasses.fields(result)]
-    elif jax_trees and not jax_trees.all_leaves([result]):
-        members = jax_trees.tree_leaves(result, lambda node: node is not result)
-    elif torch_trees and type(result) in torch_trees.SUPPORTED_NODES:
-        members = list(torch_trees.SUPPORTED_NODES[type(result)].flatten_fn(result)[0])
+    elif known := next(filter(None, (read(result) for read in CONTAINER_READERS)), None):
+        members = [member for _, member in known[0]]
     elif is_array:
         return [result]
     elif callable(result) or id(result) in outer or len(outer) > 8 or isinstance(result, type(sys)):
         return []
-    else:  # Such as a namespace, a distribution, or an extension type of TensorFlow.
+    else:  # Such as a namespace or a distribution.
         members, keep_numbers, outer = list(getattr(result, "__dict__", {}).values()), False, (*outer, id(result))
     return [tensor for member in members for tensor in flatten(member, keep_numbers, outer)]
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
-import traceback
-
 from ..errors import Unsupported, let_through
 from ..framework import Framework, Function, Native
+from ..prose import means
 from ..wire.channel import Json
 from ..wire.tensors import edited
 from . import passes, transforms
@@ -14,8 +12,6 @@ from .call import Call
 from .program import Program
 
 TOOL_OF_WAY = {"forward": "jvp", "vmap": "vmap", "compile": "compile", "autocast": "autocast"}
-# Generated code is built by the host's C++ compiler, which may be missing or too old.
-NO_COMPILER = re.compile("InvalidCxxCompiler|CppCompileError|Failed to compile function")
 
 
 def way_of(request: Json) -> str | None:
@@ -28,17 +24,13 @@ def tools_of(framework: Framework) -> dict[str, Function]:
 
 
 def kind_of(error: BaseException, framework: Framework, request: Json) -> str:
-    if NO_COMPILER.search(f"{type(error).__name__}: {error}"):
+    if means(error, "no_compiler", framework.phrases):
         return "unsupported"
-    if request["order"] > 0:
-        return "no_rule" if framework.refuses(error, way_of(request) or "") else "gradient"
-    # A forward pass that runs plainly and not in this way has no rule for it, unless it is that rule which throws.
-    frames = traceback.extract_tb(error.__traceback__)
-    is_in_rule = any(
-        frame.name == "custom_vmap_batching" or (frame.name == "vmap" and "torch" not in frame.filename.split("/"))
-        for frame in frames
-    )
-    return "forward" if is_in_rule else "no_rule"
+    way = way_of(request) or ""
+    # Autocast needs no rule, so a forward pass that runs under it must have a backward pass.
+    if means(error, way, framework.phrases) and (way != "autocast" or request["order"] == 0):
+        return "no_rule"
+    return "gradient" if request["order"] > 0 else "forward"
 
 
 def free_part(program: Program, request: Json) -> tuple[Json, list[str]]:

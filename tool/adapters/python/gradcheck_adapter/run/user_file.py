@@ -13,6 +13,7 @@ from types import ModuleType
 
 from ..errors import CannotStart
 from ..framework import Framework
+from ..frameworks import PLAIN
 from .program import UserOp, namespace_of
 
 STANDARD_FOLDERS = tuple(os.path.realpath(sysconfig.get_path(name)) + os.sep for name in ("stdlib", "platstdlib"))
@@ -81,7 +82,7 @@ def load(path: str, framework: Framework) -> dict[str, UserOp]:
             return False
         home = home_of(value)
         # `from torch import relu` does not define an op.
-        is_library = getattr(home, "__name__", "").split(".")[0] in (framework.name, "numpy")
+        is_library = getattr(home, "__name__", "").split(".")[0] in (framework.name, PLAIN.name)
         return home is module or not (is_standard(home) or (is_library and getattr(home, key, None) is value))
 
     ops = {

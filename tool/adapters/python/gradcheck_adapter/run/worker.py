@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 import warnings
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from ..errors import NotCheckable, Suppressor, Unsupported, describe, let_through
 from ..framework import NARROW_INTEGERS, Framework, Native
+from ..prose import means
 from ..repro import script
 from ..wire.channel import PROTOCOL, Channel, Json, Payload
 from ..wire.tensors import Value, decode, encode
@@ -25,13 +25,6 @@ from .stacks import Stacks
 from .transformed_call import TOOL_OF_WAY, TransformedCall, kind_of, way_of
 from .user_file import imported_files
 from .widening import Widening
-
-# How frameworks say that a gradient does not exist. Most have no exception type for it.
-NO_GRADIENT = re.compile(
-    r"not (yet )?(implemented|registered|found|support)|no gradient (is )?defined|has no entry for"
-    r"|differentiate twice|cannot calculate vjp|\bNYI\b",
-    re.IGNORECASE,
-)
 
 
 def needs_64_bits(value: Value) -> bool:
@@ -444,8 +437,7 @@ class Worker:
     def failure(self, error: BaseException, order: int) -> Json:
         let_through(error)
         message = f"{type(error).__name__}: {error}".strip()
-        says_so = not isinstance(error, TypeError) and NO_GRADIENT.search(message)
-        is_missing = isinstance(error, NotImplementedError) or says_so
+        is_missing = means(error, "no_gradient", self.framework.phrases)
         kind = "forward" if order == 0 else "no_gradient" if is_missing else "gradient"
         return {
             "kind": kind,

@@ -12,6 +12,7 @@ from gradcheck_adapter.errors import CannotStart
 from gradcheck_adapter.framework import Framework, Function, Native, Row, same_name
 
 from . import tools
+from .prose import PHRASES
 from .replays import Replays
 from .wide import JaxWidener
 
@@ -194,7 +195,7 @@ def describe(device: str) -> Framework:
         replays=Replays,
         widener=JaxWidener if hasattr(jax, "make_user_context") else None,
         tools=tools.TOOLS,
-        refuses=tools.refuses,
+        phrases=PHRASES,
         setting=lambda is_wide: f"jax.config.update('jax_enable_x64', {is_wide or by_environment})",
         is_wide=lambda: bool(jax.config.jax_enable_x64),
         traits={"prefers_float32": True},

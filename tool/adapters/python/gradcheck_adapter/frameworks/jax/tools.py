@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from gradcheck_adapter.framework import Function, Native
-
-
-def refuses(error: BaseException, way: str) -> bool:
-    if way == "forward":
-        return isinstance(error, NotImplementedError) or "forward-mode" in str(error)
-    needs_values = isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError))
-    return needs_values or bool(re.search("[Bb]atching rule|vmap is only supported|vmap_method", str(error)))
 
 
 def jvp(f: Function, xs: list[Native], tangents: list[Native]) -> list[Native]:

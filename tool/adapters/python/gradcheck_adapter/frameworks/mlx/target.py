@@ -12,6 +12,7 @@ from gradcheck_adapter.framework import Framework, Function, Native, Row, same_n
 
 from . import tools
 from .owned import MlxOwned
+from .prose import PHRASES
 
 # mlx.nn would otherwise compile its activations with the host's C++ compiler.
 PREAMBLE = """
@@ -181,7 +182,7 @@ def describe(device: str) -> Framework:
         to_numpy=to_numpy,
         vjp=vjp,
         tools=tools.TOOLS,
-        refuses=tools.refuses,
+        phrases=PHRASES,
         complex_dtypes=("complex64",),
         view=view,
         has_mutable_tensors=True,

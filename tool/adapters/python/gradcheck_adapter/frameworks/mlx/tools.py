@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import mlx.core as mx
 
 from gradcheck_adapter.framework import Function, Native
-
-REFUSAL = re.compile(r"not (yet )?(implemented|support)|\bNYI\b|Attempting to eval|Cannot calculate JVP", re.IGNORECASE)
-
-
-def refuses(error: BaseException, way: str) -> bool:
-    return bool(REFUSAL.search(str(error)))
 
 
 def jvp(f: Function, xs: list[Native], tangents: list[Native]) -> list[Native]:

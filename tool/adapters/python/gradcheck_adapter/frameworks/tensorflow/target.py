@@ -13,6 +13,7 @@ from gradcheck_adapter.framework import Framework, Function, Native, Row, same_n
 
 from . import tools
 from .owned import TensorFlowOwned
+from .prose import PHRASES
 from .wide import TensorFlowWidener
 
 PREAMBLE = """
@@ -226,7 +227,7 @@ def describe(device: str) -> Framework:
         pullback=pullback,
         widener=TensorFlowWidener,
         tools=tools.TOOLS,
-        refuses=tools.refuses,
+        phrases=PHRASES,
         sparse_parts=sparse_parts,
         owned=TensorFlowOwned,
         seed=seed,

@@ -2,24 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import tensorflow as tf
 
 from gradcheck_adapter.framework import Function, Native
-
-REFUSAL = re.compile(
-    r"unsupported op|not (yet )?(implemented|supported)|no (gradient|converter)|compile-time constant|symbolic",
-    re.IGNORECASE,
-)
-
-
-def refuses(error: BaseException, way: str) -> bool:
-    kinds = (NotImplementedError, LookupError, tf.errors.UnimplementedError, tf.errors.OperatorNotAllowedInGraphError)
-    return (isinstance(error, kinds) and not isinstance(error, (IndexError, KeyError))) or bool(
-        REFUSAL.search(str(error))
-    )
 
 
 def jvp(f: Function, xs: list[Native], tangents: list[Native]) -> list[Native]:

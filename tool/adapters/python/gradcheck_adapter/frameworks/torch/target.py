@@ -15,6 +15,7 @@ from .as_made import as_made
 from .embeddings import HeldEmbeddings
 from .freeing import frees_storage
 from .owned import TorchOwned
+from .prose import PHRASES
 from .triton import interpreter as triton_interpreter
 from .wide import Mode, TorchWidener
 
@@ -324,6 +325,12 @@ def sparse_parts(gradient: Native) -> tuple[Native, Native, list[int]] | None:
     return gradient._indices()[0], gradient._values(), list(gradient.shape)
 
 
+def tables() -> Any:
+    from .audit.tables import Tables
+
+    return Tables()
+
+
 def create(device: str) -> Framework:
     if device == "cuda" and not torch.cuda.is_available():
         raise CannotStart("--device cuda was asked for, but PyTorch sees no GPU")
@@ -363,6 +370,8 @@ def describe(device: str) -> Framework:
         frees_storage=frees_storage,
         as_made=as_made,
         tools=tools.TOOLS,
-        refuses=tools.refuses,
+        phrases=PHRASES,
         seconds_to_batch=0,
+        script_lines=triton_interpreter.script_lines,
+        tables=tables,
     )

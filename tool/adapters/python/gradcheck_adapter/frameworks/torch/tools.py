@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import torch
 
 from gradcheck_adapter.framework import Function, Native
-
-REFUSAL = re.compile(
-    r"vmap|batching rule|functorch|BatchedTensor|data pointer|storage|saved tensor hooks|not (yet )?(implemented|support)",
-    re.IGNORECASE,
-)
-
-
-def refuses(error: BaseException, way: str) -> bool:
-    if way == "forward":
-        return isinstance(error, NotImplementedError) or bool(re.search("forward (mode )?AD|forward-mode", str(error)))
-    return way != "autocast" and (isinstance(error, NotImplementedError) or bool(REFUSAL.search(str(error))))
 
 
 def jvp(f: Function, xs: list[Native], tangents: list[Native]) -> list[Native]:

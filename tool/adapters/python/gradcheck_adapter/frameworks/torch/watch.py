@@ -11,12 +11,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from gradcheck._watch.recorder import COLLECTIVE, NotReplayable, Recorder, Sighting
+from gradcheck._watch.recorder import NotReplayable, Recorder, Sighting
 from torch.utils._python_dispatch import _disable_current_modes
 
 from gradcheck_adapter.run.passes import flatten
 
 from .as_made import as_made
+
+COLLECTIVE = "it calls torch.distributed, and a collective is never replayed"
+
+
+def refuse_failed_collectives(findings: list[Any]) -> None:
+    folder = os.path.join(os.path.dirname(torch.__file__), "distributed", "")
+    if any(folder in (finding.traceback or "") for finding in findings):
+        raise NotReplayable(COLLECTIVE)
 
 
 def copy(tensor: Any) -> Any:
@@ -117,6 +125,7 @@ def install(recorder: Recorder) -> None:
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
             return
         sighting = Sighting(op, "torch", function, source, functools.partial(refuse_collectives, function))
+        sighting.review = refuse_failed_collectives
         sighting.excuse = functools.partial(refuse_stitches, function)
         if torch._C._are_functorch_transforms_active() or any(
             type(x) not in (torch.Tensor, torch.nn.Parameter) or x.is_meta for x in tensors

@@ -74,3 +74,10 @@ def use_until_closed(stack: contextlib.ExitStack) -> None:
 
     if is_in_use():
         mend_triton(replace, aborts=False)
+
+
+def script_lines(use: Function) -> tuple[list[str], list[str]]:
+    if not is_in_use():
+        return [], []
+    mend = [use(part) for part in PARTS][-1]
+    return ["import os\nos.environ['TRITON_INTERPRET'] = '1'"], [f"{mend}(setattr, aborts=True)"]

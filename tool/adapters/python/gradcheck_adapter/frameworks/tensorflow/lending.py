@@ -103,7 +103,7 @@ class Draws:
         return guarded
 
 
-def lend(stack: contextlib.ExitStack, framework: Framework) -> Framework:
+def lend(stack: contextlib.ExitStack, framework: Framework, device: str) -> Framework:
     # There is no public way to read the seed, or the generator of the ops' seeds.
     eager, draws = context.context(), Draws()
     saved = {key: copy.copy(value) for key, value in vars(eager).items() if key in ("_seed", "_rng")}

@@ -1,0 +1,14 @@
+"""How JAX words its refusals."""
+
+import jax
+
+from gradcheck_adapter.prose import Phrase
+
+PHRASES = (
+    Phrase("no_gradient forward vmap compile", kinds=NotImplementedError),
+    Phrase("no_gradient", r"not (yet )?(implemented|support)", (ValueError, RuntimeError)),
+    Phrase("forward", "forward-mode", TypeError),
+    Phrase("vmap compile", kinds=(jax.errors.JAXTypeError, jax.errors.JAXIndexError)),
+    Phrase("vmap compile", "Trace[dr]", (TypeError, IndexError, ValueError)),  # Where a plain number is needed.
+    Phrase("vmap", "vmap is only supported|vmap_method"),
+)
