@@ -5,6 +5,7 @@
 #include "tool/commands/commands.h"
 #include "tool/destinations.h"
 #include "tool/process_setup.h"
+#include "tool/serve.h"
 #include "tool/targets.h"
 #include "tool/terminal.h"
 
@@ -46,6 +47,7 @@ int main(int argc, char** argv) try {
     set_element_limit(UINT32_MAX);  // The tool has applied its own limit to the case.
     return run_plugin_worker(argv[2], argv[3]);
   }
+  if (argc == 3 && argv[1] == serve_argument) return serve(std::stoi(argv[2]), run_command);
   Settings settings;
   const std::optional<int> done = parse_command_line(argc, argv, settings);
   return done ? *done : run_command(settings);

@@ -104,8 +104,7 @@ void require_known_ops(const Case& made, const TargetInfo& info) {
 std::uint64_t hash_of_run(const Settings& settings) {
   // A command may well differ between machines.
   const std::size_t colon = settings.target.find(':');
-  const bool has_file = colon != std::string::npos && !settings.target.starts_with("exec:") &&
-                        !settings.target.starts_with("caller:");
+  const bool has_file = colon != std::string::npos && !settings.target.starts_with("exec:");
   const std::string file =
       has_file ? std::filesystem::path(settings.target.substr(colon + 1)).filename() : "";
   return stable_hash(file + (settings.bad_indices ? " with bad indices" : "") +

@@ -9,6 +9,8 @@
 
 namespace gradcheck {
 
+struct Caller;
+
 /// The command line.
 struct Settings : RunOptions {
   std::string command;
@@ -35,6 +37,8 @@ struct Settings : RunOptions {
   std::vector<std::string> skip;  ///< Of a search, which takes more names than those of ways.
   std::string findings = "findings";
   bool markdown = false;
+
+  const Caller* caller = nullptr;  ///< For a command that the Python package has sent.
 
   std::string op_options;
   // The pytest plugin is `watch` from the inside, and asks for these two parts of it.

@@ -12,6 +12,7 @@
 #include "checkers/targets/process/process_target.h"
 #include "ops/parallel.h"
 #include "tool/destinations.h"
+#include "tool/serve.h"
 #include "tool/shell_command.h"
 #include "tool/suite_files.h"
 
@@ -56,6 +57,7 @@ Launch python_launch(const Settings& settings, const std::string& name, const st
 
 /// Nothing for the builtin target.
 std::optional<Launch> launch_for(const Settings& settings) {
+  if (settings.caller != nullptr) return settings.caller->launch;
   const std::size_t colon = settings.target.find(':');
   const std::string name = settings.target.substr(0, colon);
   const std::string argument = colon == std::string::npos ? "" : settings.target.substr(colon + 1);
@@ -76,13 +78,6 @@ std::optional<Launch> launch_for(const Settings& settings) {
                    name == "tfjs" ? "cpu" : "wasm", argument},
                   {},
                   node_adapter};
-  }
-  // The Python package serves a live function on a socket that this process has inherited.
-  if (name == "caller") {
-    const std::size_t comma = argument.find(',');
-    return Launch{.command = {},
-                  .caller = std::stoi(argument),
-                  .callers_memory = comma == std::string::npos ? -1 : std::stoi(argument.substr(comma + 1))};
   }
   if (name == "plugin")
     return Launch{{"/proc/self/exe", std::string(plugin_worker_argument), argument, settings.wide}};
@@ -107,7 +102,7 @@ std::optional<Launch> launch_for(const Settings& settings) {
 Targets::Targets(const Settings& settings)
     : settings_(settings),
       launch_(launch_for(settings)),
-      is_native_(!launch_ || (launch_->attachment.empty() && launch_->caller < 0)) {
+      is_native_(!launch_ || (launch_->attachment.empty() && !launch_->caller)) {
   constexpr int most_framework_workers = 8;  // Each holds a whole framework in memory.
   set_thread_count(settings.jobs > 0
                        ? settings.jobs
@@ -174,8 +169,13 @@ Json Targets::ask(const JsonOut& request) {
 }
 
 ReadOptions Targets::read_options() const {
-  return {settings_.options.seed, settings_.dtype,
-          [this](const std::string& op) { return info_.is_users_own(op); }, !launch_ || launch_->caller < 0};
+  const Caller* const caller = settings_.caller;
+  return {.seed = settings_.options.seed,
+          .dtype = settings_.dtype,
+          .is_user_op = [this](const std::string& op) { return info_.is_users_own(op); },
+          .uses_catalogue = caller == nullptr,
+          .takes_bad_patterns = settings_.bad_indices,
+          .held = caller != nullptr ? &caller->tensors : nullptr};
 }
 
 }  // namespace gradcheck

@@ -21,7 +21,7 @@ class CaseReader {
       : options_(options),
         choice_(choice),
         json_(spec.json()),
-        folder_(std::filesystem::path(*spec.file).parent_path()),
+        files_{std::filesystem::path(*spec.file).parent_path(), options.held},
         is_family_(SizeFamily::is_in(json_)) {
     case_.name = spec.name;
     case_.file = *spec.file;
@@ -195,7 +195,7 @@ class CaseReader {
       const std::string key = "inputs." + inputs[i].first;
       TensorSpec spec = inputs[i].second.given("format") != nullptr
                             ? read_sparse_input(inputs[i].second, key, kinds[i])
-                            : read_tensor(inputs[i].second, key, kinds[i], folder_, choice_.sizes);
+                            : read_tensor(inputs[i].second, key, kinds[i], files_, choice_.sizes);
       if (spec.index_rule) case_.index_rules[static_cast<int>(i)] = *spec.index_rule;
       if (spec.tensor.is_float()) {
         const DType dtype = options_.dtype.value_or(spec.tensor.dtype());
@@ -217,7 +217,7 @@ class CaseReader {
 
   TensorSpec read_sparse_input(const Json& json, const std::string& key, std::optional<InputKind> kind) {
     TensorSpec spec =
-        read_sparse_tensor(json, key, kind, folder_, choice_.sizes, stable_hash(key, choice_.seed));
+        read_sparse_tensor(json, key, kind, files_, choice_.sizes, stable_hash(key, choice_.seed));
     SparsePattern pattern = *spec.traits.pattern;
     pattern.rule.takes_bad_values = options_.takes_bad_patterns;
     if (const std::optional<std::string> flaw = pattern.flaw()) {
@@ -290,7 +290,7 @@ class CaseReader {
     for (const auto& dy : *dys) {
       const TensorSpec spec = dy.second.is_null()
                                   ? TensorSpec()
-                                  : read_tensor(dy.second, dy.first, InputKind::real, folder_, choice_.sizes);
+                                  : read_tensor(dy.second, dy.first, InputKind::real, files_, choice_.sizes);
       const bool open = !dy.second.is_null() && !spec.tensor;
       if (!spec.tensor.is_float()) dy.second.fail(dy.first, "an upstream gradient must be a float tensor");
       const Tensor values = open ? fill_tensor(spec, {}, stable_hash(dy.first, choice_.seed)) : spec.tensor;
@@ -303,7 +303,7 @@ class CaseReader {
 
   [[nodiscard]] Tensor read_expected(const Json& json, const std::string& key,
                                      std::optional<InputKind> kind) const {
-    Tensor tensor = read_tensor(json, key, kind, folder_, choice_.sizes).tensor;
+    Tensor tensor = read_tensor(json, key, kind, files_, choice_.sizes).tensor;
     if (!tensor && tensor.size() > 0) json.fail(key, "an expected tensor needs its data");
     return tensor ? tensor : Tensor::zeros(tensor.shape(), tensor.dtype());
   }
@@ -470,7 +470,7 @@ class CaseReader {
   const MemberChoice& choice_;
   Json json_;
   Json::Object inputs_;
-  std::filesystem::path folder_;
+  TensorFiles files_;
   bool is_family_;
   Case case_;
   std::map<std::string, int> slots_;

@@ -5,6 +5,7 @@
 #include "checkers/case/case.h"
 #include "checkers/case/family/size_expression.h"
 #include "checkers/case/spec_file.h"
+#include "checkers/case/tensor_files.h"
 
 namespace gradcheck {
 
@@ -19,6 +20,7 @@ struct ReadOptions {
   bool uses_catalogue = true;
   /// Whether a sparse input may have a pattern that is not valid.
   bool takes_bad_patterns = false;
+  const HeldTensors* held = nullptr;
 };
 
 /// Makes a spec concrete, generating what it leaves open. Throws InputError, also for a case that its

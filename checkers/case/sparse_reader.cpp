@@ -63,10 +63,10 @@ Shape block_in(const Json* data) {
 }
 
 SparsePattern with_given_entries(SparsePattern pattern, const Json& json, const std::string& key,
-                                 const std::filesystem::path& folder, const Sizes& sizes) {
+                                 const TensorFiles& files, const Sizes& sizes) {
   const Json& given = json.at("indices");
   const std::string own_key = key + ".indices";
-  const TensorSpec read = read_tensor(given, own_key, InputKind::integer, folder, sizes);
+  const TensorSpec read = read_tensor(given, own_key, InputKind::integer, files, sizes);
   Tensor indices = read.tensor;
   const int rank = pattern.shape.rank();
   if (indices && indices.rank() == 1 && rank == 1) indices = indices.viewed_as({indices.size(), 1});
@@ -95,13 +95,12 @@ SparsePattern with_given_entries(SparsePattern pattern, const Json& json, const 
 }  // namespace
 
 TensorSpec read_sparse_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
-                              const std::filesystem::path& folder, const Sizes& sizes,
-                              std::uint64_t seed) try {
+                              const TensorFiles& files, const Sizes& sizes, std::uint64_t seed) try {
   SparsePattern pattern{read_format(json.at("format"), key + ".format")};
   pattern.shape = read_shape(json.at("shape", key), key + ".shape", sizes);
   pattern.rule = read_pattern_rule(json, key, pattern, sizes);
   if (json.given("indices") != nullptr) {
-    pattern = with_given_entries(pattern, json, key, folder, sizes);
+    pattern = with_given_entries(pattern, json, key, files, sizes);
   } else if (json.find("data") != nullptr || json.find("file") != nullptr) {
     json.fail(key, R"(the data of a sparse tensor is its stored values, so it needs their "indices")");
   } else {
@@ -116,7 +115,7 @@ TensorSpec read_sparse_tensor(const Json& json, const std::string& key, std::opt
   });
   members.emplace_back("shape", Json::of(std::move(value_sizes)));
   const Json values(std::make_shared<const Json::Object>(std::move(members)), json.line());
-  TensorSpec spec = read_tensor(values, key, kind, folder, sizes);
+  TensorSpec spec = read_tensor(values, key, kind, files, sizes);
   spec.traits.pattern = std::make_shared<const SparsePattern>(std::move(pattern));
   return spec;
 } catch (const OpError& error) {

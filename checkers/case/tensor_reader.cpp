@@ -81,8 +81,13 @@ Layout read_layout(const Json& json, const std::string& key) {
   json.fail(key, "the layout must be contiguous, transposed, strided or broadcast");
 }
 
-NpyArray read_npy(const Json& name, const std::string& key, const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / name.text(key);
+NpyArray read_npy(const Json& name, const std::string& key, const TensorFiles& files) {
+  if (files.held != nullptr && files.held->contains(name.text(key))) {
+    const NpyArray& array = files.held->at(name.text(key));
+    charge_elements(array.values.shape());
+    return array;
+  }
+  const std::filesystem::path path = files.folder / name.text(key);
   try {
     std::error_code error;
     if (!std::filesystem::is_regular_file(path, error))
@@ -157,7 +162,7 @@ void read_domain(const Json& name, const std::string& key, TensorSpec& spec) {
 }
 
 TensorSpec read_object(const Json& json, const std::string& key, std::optional<InputKind> kind,
-                       const std::filesystem::path& folder, const Sizes& sizes) {
+                       const TensorFiles& files, const Sizes& sizes) {
   std::vector<std::string_view> keys{"shape",        "dtype",        "data", "range",  "index_into",
                                      "offsets_into", "on_bad_index", "file", "layout", "domain"};
   keys.insert(keys.end(), sparse_keys.begin(), sparse_keys.end());
@@ -194,7 +199,7 @@ TensorSpec read_object(const Json& json, const std::string& key, std::optional<I
   if (data != nullptr && file != nullptr) json.fail(key, R"(give "data" or "file", not both)");
 
   if (file != nullptr) {
-    const auto [stored, is_complex] = read_npy(*file, key + ".file", folder);
+    const auto [stored, is_complex] = read_npy(*file, key + ".file", files);
     if (dtype && is_complex != spec.traits.is_complex)
       json.fail(key, fmt::format("the file holds {} numbers, and the dtype does not",
                                  is_complex ? "complex" : "real"));
@@ -255,9 +260,9 @@ Shape read_shape(const Json& json, const std::string& key, const Sizes& sizes) {
 }
 
 TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
-                       const std::filesystem::path& folder, const Sizes& sizes) {
+                       const TensorFiles& files, const Sizes& sizes) {
   try {
-    if (json.is_object()) return read_object(json, key, kind, folder, sizes);
+    if (json.is_object()) return read_object(json, key, kind, files, sizes);
     const Numbers numbers(json, key);
     TensorSpec spec;
     spec.tensor = numbers.to_tensor(numbers.shape, widest(kind.value_or(numbers.written_kind())), key);

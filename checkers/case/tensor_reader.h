@@ -1,10 +1,9 @@
 #pragma once
 
-#include <filesystem>
-
 #include "checkers/case/case.h"
 #include "checkers/case/family/size_expression.h"
 #include "checkers/case/input_traits.h"
+#include "checkers/case/tensor_files.h"
 
 namespace gradcheck {
 
@@ -19,9 +18,9 @@ struct TensorSpec {
 };
 
 /// `kind` is what the tensor must be if it names no dtype; without it, the way its numbers are
-/// written decides. `folder` is where a "file" is looked for.
+/// written decides.
 TensorSpec read_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
-                       const std::filesystem::path& folder, const Sizes& sizes);
+                       const TensorFiles& files, const Sizes& sizes);
 
 constexpr std::array<std::string_view, 8> sparse_keys{"format",     "density",    "indices",     "block",
                                                       "batch_dims", "dense_dims", "index_dtype", "coalesced"};
@@ -29,7 +28,7 @@ constexpr std::array<std::string_view, 8> sparse_keys{"format",     "density",  
 /// The same for an input with a "format". A pattern that it leaves open is drawn from the seed, and one that
 /// it gives may have a flaw.
 TensorSpec read_sparse_tensor(const Json& json, const std::string& key, std::optional<InputKind> kind,
-                              const std::filesystem::path& folder, const Sizes& sizes, std::uint64_t seed);
+                              const TensorFiles& files, const Sizes& sizes, std::uint64_t seed);
 
 Shape read_shape(const Json& json, const std::string& key, const Sizes& sizes);
 

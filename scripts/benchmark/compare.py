@@ -105,36 +105,8 @@ def compare(python: str, name: str, *flags: str) -> None:
 
 
 def own(python: str) -> None:
-    print("\nA user's own ops, in ms, against torch.autograd.gradcheck in its default and its fast mode")
-    print(f"{'workload':<21}" + "".join(f"{head:>9}" for head in "default fast ours calls floor float32".split()))
-    flags = ["--target", f"torch:{ROOT}/corpora/speed/own_ops.py", "--python", python]
-    ratios: dict[str, list[float]] = {}
-    for name, repeats in [("own_small", 20), ("own_layer", 3)]:
-        specs = workloads(name)
-        sides = [
-            partial(torchs, python, specs, "fast", repeats),
-            partial(in_a_worker, specs, repeats, *flags),
-            partial(in_a_worker, specs, repeats, *flags, "--dtype", "float32"),
-            partial(torchs, python, specs, "default", repeats),
-        ]
-        # The default mode would take hours on a layer.
-        for spec, (fast, ours, narrow, *slow) in zip(specs, in_turns(*sides[: 4 if name == "own_small" else 3])):
-            default, least = slow[0].seconds if slow else None, floor(ours, fast.bare)
-            for title, ratio in [
-                ("speed over the default mode", default and default / ours.seconds),
-                ("speed over the fast mode", fast.seconds / ours.seconds),
-                ("the same at the floor", fast.seconds / least),
-                ("time in float32 over float64", narrow.seconds / ours.seconds),
-            ]:
-                ratios.setdefault(title, []).extend([ratio] if ratio else [])
-            print(
-                f"{json.loads(spec)['name']:<21}{f'{default * 1e3:.2f}' if default else '-':>9}"
-                f"{fast.seconds * 1e3:>9.2f}{ours.seconds * 1e3:>9.2f}{'+'.join(map(str, ours.calls)):>9}"
-                f"{least * 1e3:>9.2f}{narrow.seconds * 1e3:>9.2f}",
-                flush=True,
-            )
-    for title, values in ratios.items():
-        print(f"geometric mean, {title}: {statistics.geometric_mean(values):.2f}x")
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "build/python")}
+    subprocess.run([python, Path(__file__).with_name("whole_calls.py")], env=environment, check=True)
 
 
 def scaling() -> None:
@@ -203,7 +175,7 @@ def fuzz() -> None:
 def main(python: str, *parts: str) -> None:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["unknown"]
     version = output_of([python, "-c", "import torch; print(torch.__version__)"]).stdout.strip()
-    print(f"{processor[0]}, {CORES} cores, float64, torch {version}")
+    print(f"{processor[0]}, {CORES} cores, float64, torch {version}", flush=True)
     steps = {
         "harness": harness.main,
         "own": lambda: own(python),

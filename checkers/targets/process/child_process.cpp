@@ -100,11 +100,6 @@ int reap(pid_t pid) {
 }  // namespace
 
 ChildProcess::ChildProcess(const Launch& launch) : is_behind_a_shell_(launch.is_behind_a_shell) {
-  if (launch.caller >= 0) {
-    channel_ = lifted(launch.caller);
-    if (launch.callers_memory >= 0) memory_.open(lifted(launch.callers_memory));
-    return;
-  }
   std::array<int, 2> sockets{-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data());
   channel_ = lifted(sockets[0]);
@@ -137,6 +132,10 @@ ChildProcess::ChildProcess(const Launch& launch) : is_behind_a_shell_(launch.is_
     kill_and_reap();
     throw;
   }
+}
+
+ChildProcess::ChildProcess(Descriptor channel, const Descriptor& memory) : channel_(std::move(channel)) {
+  memory_.open(memory);
 }
 
 ChildProcess::~ChildProcess() { kill_and_reap(); }
@@ -193,12 +192,23 @@ void ChildProcess::report_death() {
   throw TargetLost(lost);
 }
 
-void ChildProcess::wait_until_ready(short event, Clock::time_point deadline) {
+bool ChildProcess::is_ready_soon(short event) {
   const Clock::time_point awake_until =
       Clock::now() + std::chrono::milliseconds(has_cores_to_spare() ? 1 : 0);
   for (pollfd channel{channel_.get(), event, 0}; Clock::now() < awake_until; std::this_thread::yield()) {
-    if (poll(&channel, 1, 0) > 0) return;
+    if (poll(&channel, 1, 0) > 0) return true;
   }
+  return false;
+}
+
+bool ChildProcess::has_news_within(int milliseconds) {
+  throw_if_interrupted();
+  pollfd channel{channel_.get(), POLLIN, 0};
+  return !channel_ || is_ready_soon(POLLIN) || poll(&channel, 1, milliseconds) != 0;
+}
+
+void ChildProcess::wait_until_ready(short event, Clock::time_point deadline) {
+  if (is_ready_soon(event)) return;
   while (true) {
     throw_if_interrupted();
     std::array<pollfd, 2> watched{{{channel_.get(), event, 0}, {output_.get(), POLLIN, 0}}};
@@ -231,7 +241,17 @@ void ChildProcess::read_all(char* bytes, std::size_t count, Clock::time_point de
   }
 }
 
+void ChildProcess::tell(const wire::Frame& frame) {
+  send(frame, Clock::time_point::max());
+  --unread_replies_;
+}
+
+void ChildProcess::skip_unread_replies() {
+  while (unread_replies_ > 0) receive(Clock::time_point::max());
+}
+
 void ChildProcess::send(const wire::Frame& frame, Clock::time_point deadline) {
+  ++unread_replies_;
   const std::array<std::uint64_t, 2> lengths{frame.header.size(), frame.payload.bytes.size()};
   std::string head =
       std::string(reinterpret_cast<const char*>(lengths.data()), sizeof lengths) + frame.header;
@@ -246,8 +266,10 @@ wire::Frame ChildProcess::receive(Clock::time_point deadline, std::size_t lane) 
   read_all(reinterpret_cast<char*>(lengths.data()), sizeof lengths, deadline);
   if (lengths[0] > wire::max_header_bytes ||
       lengths[1] > 2 * sizeof(double) * element_limit() + wire::max_header_bytes) {
+    channel_ = Descriptor();  // What follows would be taken for the next frame.
     throw wire::Malformed(fmt::format("a frame of {} + {} bytes is over the limit", lengths[0], lengths[1]));
   }
+  unread_replies_ = std::max(unread_replies_ - 1, 0);
   wire::Frame frame{std::string(lengths[0], '\0'), {std::string(lengths[1], '\0'), memory_.incoming(lane)}};
   read_all(frame.header.data(), frame.header.size(), deadline);
   read_all(frame.payload.bytes.data(), frame.payload.bytes.size(), deadline);

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,8 @@
 
 namespace gradcheck {
 
+class ChildProcess;
+
 struct Launch {
   std::vector<std::string> command;
   /// Variables to set unless the user has set them.
@@ -22,9 +25,9 @@ struct Launch {
   std::string attachment = {};
   /// The shell then reports the worker's death by signal N as the status 128 + N.
   bool is_behind_a_shell = false;
-  /// In place of a command: an inherited socket, on which the program that started this one is the worker.
-  int caller = -1;
-  int callers_memory = -1;  ///< An inherited memfd, to be shared with it.
+  /// In place of a command: the program that started this one is the worker, and has greeted with this.
+  std::shared_ptr<ChildProcess> caller = nullptr;
+  std::string greeting = {};
   /// A request that follows the greeting, and whose reply takes its place.
   std::string opening = {};
 };
@@ -38,11 +41,18 @@ constexpr std::size_t small_frame_bytes = std::size_t{64} << 10;
 class ChildProcess {
  public:
   explicit ChildProcess(const Launch& launch);
+  /// The program that started this one, on its socket and with its memfd. It has no deadline.
+  ChildProcess(Descriptor channel, const Descriptor& memory);
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
   void send(const wire::Frame& frame, Clock::time_point deadline);
+  /// A frame that gets no reply.
+  void tell(const wire::Frame& frame);
+  void skip_unread_replies();
+  /// Waits so long, or without end if that is negative.
+  bool has_news_within(int milliseconds);
   wire::Frame receive(Clock::time_point deadline, std::size_t lane = 0);
   [[nodiscard]] std::span<char> room_to_send(std::size_t lane) const { return memory_.outgoing(lane); }
   /// Whether every worker and its thread can have a core each. Neither then goes to sleep at once when it
@@ -54,6 +64,7 @@ class ChildProcess {
  private:
   void write_all(std::string_view bytes, Clock::time_point deadline);
   void read_all(char* bytes, std::size_t count, Clock::time_point deadline);
+  bool is_ready_soon(short event);
   void wait_until_ready(short event, Clock::time_point deadline);
   void drain_output();
   [[nodiscard]] bool has_exited() const;
@@ -71,7 +82,8 @@ class ChildProcess {
   Counted counted_;
   pid_t pid_ = -1;
   pid_t guard_ = -1;  ///< It leads the group.
-  bool is_behind_a_shell_;
+  bool is_behind_a_shell_ = false;
+  int unread_replies_ = 0;
   Descriptor lifeline_;
   Descriptor channel_;
   Descriptor output_;

@@ -45,10 +45,15 @@ Replies fitting(Replies replies, const Plan& plan) {
 
 }  // namespace
 
-void ProcessTarget::launch(std::unique_ptr<ChildProcess> greeted) {
-  if (launch_.caller >= 0 && info_) throw TargetUnavailable("the calling program cannot be started again");
+void ProcessTarget::launch(std::shared_ptr<ChildProcess> greeted) {
+  if (launch_.caller && info_) throw TargetUnavailable("the calling program cannot be started again");
+  if (launch_.caller) {
+    info_ = wire::decode_hello({launch_.greeting});
+    child_ = launch_.caller;
+    return;
+  }
   const bool is_new = !greeted;
-  auto child = is_new ? std::make_unique<ChildProcess>(launch_) : std::move(greeted);
+  auto child = is_new ? std::make_shared<ChildProcess>(launch_) : std::move(greeted);
   try {
     const Clock::time_point deadline = from_now(start_up_time);
     TargetInfo hello = is_new ? wire::decode_hello(child->receive(deadline)) : TargetInfo();
@@ -64,7 +69,7 @@ void ProcessTarget::launch(std::unique_ptr<ChildProcess> greeted) {
     throw TargetUnavailable(fmt::format("its greeting breaks the protocol: {}", error.what()));
   }
   child_ = std::move(child);
-  if (!is_new || launch_.caller >= 0) return;
+  if (!is_new) return;
   cases_served_ = 0;
   const std::shared_ptr<History> old = std::exchange(history, std::make_shared<History>());
   if (old) history->standing_alone = std::move(old->standing_alone);
@@ -78,7 +83,7 @@ const TargetInfo& ProcessTarget::info() {
 template <class Work>
 auto ProcessTarget::converse(const Work& work) {
   // Held here meanwhile: after any exception the worker's state is unknown, and it is killed.
-  std::unique_ptr<ChildProcess> child = std::move(child_);
+  std::shared_ptr<ChildProcess> child = std::move(child_);
   std::exception_ptr loss;
   try {
     auto result = work(*child, from_now(timeout_ + time_for_size_));
@@ -236,7 +241,7 @@ Later<Replies> ProcessTarget::start(std::shared_ptr<const Plan> plan) {
 }
 
 bool ProcessTarget::refresh() {
-  if (launch_.caller >= 0 || cases_served_ == 0) return false;
+  if (launch_.caller || cases_served_ == 0) return false;
   under_way_.clear();
   child_.reset();
   return std::exchange(cases_served_, 0) > 1;

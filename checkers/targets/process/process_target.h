@@ -36,7 +36,7 @@ class ProcessTarget : public Target {
     std::exception_ptr loss = nullptr;
   };
 
-  void launch(std::unique_ptr<ChildProcess> greeted = nullptr);
+  void launch(std::shared_ptr<ChildProcess> greeted = nullptr);
   template <class Work>
   auto converse(const Work& work);
   template <class Decode>
@@ -51,7 +51,7 @@ class ProcessTarget : public Target {
   Launch launch_;
   Seconds timeout_;
   Seconds time_for_size_{0};  ///< Added to it, so that a large case does not pass for a hang.
-  std::unique_ptr<ChildProcess> child_;
+  std::shared_ptr<ChildProcess> child_;
   std::deque<std::shared_ptr<Errand>> under_way_;
   std::optional<TargetInfo> info_;
   const Case* case_ = nullptr;

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import tempfile
+import functools
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,12 +14,12 @@ from gradcheck_adapter.wire.channel import Json
 from gradcheck_adapter.wire.tensors import Value
 
 from . import _engine
-from ._live import Live, flags_in, live, place_of_caller, tensor_spec
+from ._held import tensor_spec, written_out
+from ._live import Live, flags_in, live, place_of_caller
 from ._result import Result
 
 
-def spec_writer(call: Live, wrt: list[str], options: dict[str, Any]) -> Callable[[str], Json]:
-    """A function of a path without its extension, which names the files of large tensors."""
+def spec_of(call: Live, wrt: list[str], options: dict[str, Any]) -> Json:
     tensors = {**call.tensors, **call.parameters()}
     floats = [name for name, tensor in tensors.items() if is_float(tensor)]
     call.keep_as_called(wrt)
@@ -39,24 +38,15 @@ def spec_writer(call: Live, wrt: list[str], options: dict[str, Any]) -> Callable
         dys = [Value(*call.value_of(dy)) for dy in flatten(options.pop("dy"))]
     elif not is_json(options.get("dys")):
         dys = [dy if is_json(dy) else Value(*call.value_of(dy)) for dy in options.pop("dys")]
-    head: Json = {"name": call.op, "op": call.op, "attrs": call.attributes, "wrt": wrt, **options}
+    spec: Json = {"name": call.op, "op": call.op, "attrs": call.attributes, "wrt": wrt, **options}
     if call.unsaved:
-        head["note"] = f"The call also had {', '.join(sorted(call.unsaved))}, which a spec cannot hold."
-
-    def write(stem: str) -> Json:
-        spec = {
-            **head,
-            "inputs": {name: tensor_spec(*value, f"{stem}.{k}.npy") for k, (name, value) in enumerate(values.items())},
-        }
-        for name in domains.keys() & values.keys():
-            spec["inputs"][name]["domain"] = domains[name]
-        if dys:
-            spec["dys"] = [
-                tensor_spec(*dy, f"{stem}.dy{k}.npy") if isinstance(dy, Value) else dy for k, dy in enumerate(dys)
-            ]
-        return spec
-
-    return write
+        spec["note"] = f"The call also had {', '.join(sorted(call.unsaved))}, which a spec cannot hold."
+    spec["inputs"] = {name: tensor_spec(*value) for name, value in values.items()}
+    for name in domains.keys() & values.keys():
+        spec["inputs"][name]["domain"] = domains[name]
+    if dys:
+        spec["dys"] = [tensor_spec(*dy) if isinstance(dy, Value) else dy for dy in dys]
+    return spec
 
 
 def without_locals(error: BaseException | None) -> BaseException | None:
@@ -90,14 +80,14 @@ def check_call(
         options = dict(given)
         order = {"order": options.pop("order")} if "order" in options else {}
         flags = flags_in(options)
-        with live(fn, args, kwargs, vjp, framework, merges) as call, tempfile.TemporaryDirectory() as folder:
+        with live(fn, args, kwargs, vjp, framework, merges) as call:
             call.find_parameters(originals or {})
             held.update(call.owned.parameters.keys() & call.tensors.keys())
             call.name_counterparts(options)
-            write = spec_writer(call, call.choose_wrt(wanted), {**options, **order})
+            spec = spec_of(call, call.choose_wrt(wanted), {**options, **order})
             worker = call.worker()
-            report = _engine.report_of(["check", *flags], write(os.path.join(folder, "case")), worker.serve, folder)
-        result = Result.of(report, report["cases"][0], place_of_caller(), write)
+            report = _engine.report_of(["check", *flags], spec, worker.serve)
+        result = Result.of(report, report["cases"][0], place_of_caller(), functools.partial(written_out, spec))
         return Checked(result, without_locals(worker.first_error))
 
     arguments = Arguments(fn, args, kwargs or {}) if callable(fn) and not vjp else None

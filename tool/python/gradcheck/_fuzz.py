@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,7 +15,8 @@ from gradcheck_adapter.run.binding import parameters_of, takes_keywords
 from gradcheck_adapter.wire.channel import Json
 
 from . import _engine
-from ._live import flags_in, live, place_of_caller, tensor_spec
+from ._held import tensor_spec
+from ._live import flags_in, live, place_of_caller
 from ._result import Result
 
 
@@ -82,8 +82,8 @@ def fuzz(
         call.attributes = {name: value for name, value in attributes.items() if name not in sized}
         spec: Json = {"name": call.op, "op": call.op, "attrs": attributes, "dims": dims, **options}
         spec["inputs"] = {name: family_of(inputs[name]) for name in inputs if name in varying}
-        for k, (name, tensor) in enumerate({**call.tensors, **call.parameters()}.items()):
-            spec["inputs"][name] = tensor_spec(*call.value_of(tensor), os.path.join(folder, f"{k}.npy"))
+        for name, tensor in {**call.tensors, **call.parameters()}.items():
+            spec["inputs"][name] = tensor_spec(*call.value_of(tensor))
         for key, domain in domains.items():
             for name in call.arguments.select(key, list(spec["inputs"]), "domain"):
                 spec["inputs"][name]["domain"] = domain

@@ -32,7 +32,6 @@ from gradcheck_adapter.wire.tensors import Array
 from . import _counterpart, _state
 
 KNOWN_DTYPES = (*ALL_DTYPES, *COMPLEX_DTYPES)
-MOST_INLINE = 20_000  # Elements. A larger tensor goes to a .npy file.
 FLAGS = ("order", "mode", "seed", "dtype", "timeout", "max_elements")
 
 
@@ -58,14 +57,6 @@ def flags_in(options: dict[str, Any]) -> list[str]:
         dtype = given["dtype"]
         given["dtype"] = getattr(dtype, "__name__", None) or str(getattr(dtype, "name", dtype)).split(".")[-1]
     return [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
-
-
-def tensor_spec(array: Array, dtype: str, path: str) -> Json:
-    if array.size <= MOST_INLINE:
-        numbers = np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
-        return {"shape": list(array.shape), "dtype": dtype, "data": numbers.ravel().tolist()}
-    np.save(path, array)
-    return {"file": os.path.basename(path), "dtype": dtype}
 
 
 class Live:

@@ -6,6 +6,7 @@ import ctypes
 import gc
 import os
 import signal
+import socket
 import sys
 
 from .errors import CannotStart, describe
@@ -20,7 +21,7 @@ def main(name: str, device: str, user_file: str = "") -> None:
     sys.dont_write_bytecode = True
     os.set_inheritable(3, False)
     os.set_inheritable(5, False)
-    channel = Channel(os.fdopen(3, "rb", READ_AHEAD), os.fdopen(os.dup(3), "wb"), 5)
+    channel = Channel(os.fdopen(3, "rb", READ_AHEAD), socket.socket(fileno=os.dup(3)).sendall, 5)
     try:
         framework = part_of(name, "target").create(device)
         from .audit.worker import AuditWorker  # These need NumPy, whose absence is reported below.

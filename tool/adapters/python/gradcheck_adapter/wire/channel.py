@@ -8,6 +8,7 @@ import os
 import select
 import struct
 import time
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 PROTOCOL = 1
@@ -28,8 +29,8 @@ class Payload(bytearray):
 
 
 class Channel:
-    def __init__(self, reader: BinaryIO, writer: BinaryIO, memory_file: int) -> None:
-        self._reader, self._writer, self._memory_file = reader, writer, memory_file
+    def __init__(self, reader: BinaryIO, write: Callable[[bytes], object], memory_file: int) -> None:
+        self._reader, self._write, self._memory_file = reader, write, memory_file
         self._memory_parts: list[memoryview] = []
         self._watcher = select.poll()
         self._watcher.register(reader, select.POLLIN)
@@ -54,6 +55,16 @@ class Channel:
             payload.shared, out.shared = parts[2 * lane], parts[2 * lane + 1]
         return request, payload, out
 
+    def payload_to_send(self) -> Payload:
+        """For a frame that answers none. The shared memory is used once the tool has given it its size."""
+        payload = Payload()
+        if self._memory_parts:
+            payload.shared = self._memory_parts[1]
+        return payload
+
+    def close(self) -> None:
+        self._memory_parts = []
+
     def _map_memory(self) -> list[memoryview]:
         memory = memoryview(mmap.mmap(self._memory_file, os.fstat(self._memory_file).st_size))
         size = len(memory) // (2 * LANES)
@@ -62,5 +73,4 @@ class Channel:
 
     def send(self, header: Json, payload: bytes | bytearray = b"") -> None:
         text = _to_text(header).encode(errors="replace")
-        self._writer.write(b"".join([_lengths.pack(len(text), len(payload)), text, payload]))
-        self._writer.flush()
+        self._write(b"".join([_lengths.pack(len(text), len(payload)), text, payload]))
