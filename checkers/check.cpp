@@ -160,6 +160,11 @@ Outcome outcome_of(const Case& checked, Assessment result, const Loaded& loaded)
         finding.entry && traits != checked.traits.end()) {
       if (traits->second.is_complex)
         finding.add_advice("the last index is 0 for a real part, and 1 for an imaginary one");
+      if (const SparsePattern* const pattern = traits->second.pattern.get();
+          pattern != nullptr && std::ssize(finding.entry->index) >= pattern->value_shape().rank() &&
+          finding.entry->index[0] < pattern->count())
+        finding.add_advice(fmt::format("the entry counts stored values, and lies at {}{}", finding.input,
+                                       bracketed(pattern->place_of(finding.entry->index))));
       if (traits->second.domain)
         finding.add_advice(
             fmt::format("the entry is a slope within the domain {}", name_of(*traits->second.domain)));

@@ -10,6 +10,7 @@ FindingKind finding_kind_of(Failure::Kind kind) {
     case Failure::Kind::no_rule: return FindingKind::missing_gradient;
     case Failure::Kind::unwritten_output: return FindingKind::wrong_forward;
     case Failure::Kind::unwritten_gradient: return FindingKind::wrong_gradient;
+    case Failure::Kind::non_finite_gradient: return FindingKind::non_finite_gradient;
     case Failure::Kind::wrong_shape: return FindingKind::wrong_shape;
     case Failure::Kind::overwrote_input: return FindingKind::mutates_input;
     default: return FindingKind::forward_throws;

@@ -90,6 +90,9 @@ std::optional<std::string> adapt_to_target(Case& adapted, const TargetInfo& info
   std::optional<DType> rounded;
   for (std::size_t i = 0; i < adapted.inputs.size(); ++i) {
     Tensor& input = adapted.inputs[i];
+    if (const SparsePattern* const pattern = adapted.pattern_of(i);
+        pattern != nullptr && std::ranges::count(info.formats, pattern->format) == 0)
+      return fmt::format("{} has no {} tensors", info.name, name_of(pattern->format));
     if (adapted.traits_of(i).is_complex) {
       const auto parts = std::ranges::lower_bound(info.complex_dtypes, input.dtype());
       if (parts == info.complex_dtypes.end())

@@ -28,6 +28,7 @@ struct TargetInfo {
   std::string version;
   std::vector<DType> dtypes;
   std::vector<DType> complex_dtypes;  ///< By the dtype of their parts, widest first.
+  std::vector<SparseFormat> formats;
   std::map<std::string, OpSupport, std::less<>> ops;
   int order = 1;
   /// It computes in float64 whatever the dtype, as the reference does, so only differences can judge it.
@@ -138,6 +139,7 @@ struct Failure {
     unwritten_output,
     unwritten_gradient,
     no_rule,
+    non_finite_gradient,  ///< Outside the pattern of a sparse input.
     // A target reports those above. The checker sees the rest in its answers.
     wrong_shape,
     overwrote_input

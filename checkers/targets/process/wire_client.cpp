@@ -187,6 +187,7 @@ std::vector<Answer> answers_in(const JsonOut& reply, const Payload& payload) {
     if (const JsonOut& error = member_or_null(json, "error"); !error.is_null()) {
       answer.failure = Failure{enum_named<Failure::Kind>(error.at("kind"), failure_names),
                                error.value("message", ""), error.value("traceback", "")};
+      answer.failure->input = error.value("input", "");
       answer.failure->is_slip = error.value("slip", false);
     }
   }
@@ -207,6 +208,8 @@ TargetInfo decode_hello(const Frame& frame) {
     info.version = hello.value("version", "");
     info.dtypes = dtypes_in(hello);
     info.complex_dtypes = complex_dtypes_in(hello);
+    for (const JsonOut& name : member_or_null(hello, "formats"))
+      info.formats.push_back(enum_named<SparseFormat>(name, sparse_format_names));
     info.order = member_or_null(hello, "order") == 2 ? 2 : 1;
     info.has_layouts = hello.value("layouts", false);
     info.sees_wrt = hello.value("sees_wrt", true);
@@ -237,6 +240,17 @@ Frame encode_load(const Case& loaded, bool is_brisk, Payload room) {
   for (std::size_t i = 0; i < loaded.inputs.size(); ++i)
     header["inputs"][loaded.input_names[i]] =
         put_tensor(loaded.inputs[i], frame.payload, loaded.traits_of(i).is_complex);
+  for (std::size_t i = 0; i < loaded.inputs.size(); ++i) {
+    const SparsePattern* const pattern = loaded.pattern_of(i);
+    if (pattern == nullptr) continue;
+    header["sparse"][loaded.input_names[i]] = {
+        {"format", name_of(pattern->format)},
+        {"shape", pattern->shape.sizes()},
+        {"indices", put_tensor(pattern->indices, frame.payload)},
+        {"block", pattern->block.sizes()},
+        {"batch_dims", pattern->batch_dims},
+        {"coalesced", pattern->rule.coalesced.value_or(pattern->is_sorted() && !pattern->has_repeats())}};
+  }
   if (loaded.far)
     header["last_rows"] = {
         {"of", loaded.far->rows}, {"tables", loaded.far->tables}, {"indices", loaded.far->indices}};

@@ -8,8 +8,9 @@
 // What both sides of the protocol share.
 namespace gradcheck::wire {
 
-constexpr std::array<std::string_view, 7> failure_names{
-    "forward", "gradient", "no_gradient", "unsupported", "unwritten_output", "unwritten_gradient", "no_rule"};
+constexpr std::array<std::string_view, 8> failure_names{
+    "forward",          "gradient",           "no_gradient", "unsupported",
+    "unwritten_output", "unwritten_gradient", "no_rule",     "non_finite_gradient"};
 constexpr std::array<std::string_view, 3> around_names{"op", "gradient", "backward"};
 
 template <class Enum, std::size_t Count>
