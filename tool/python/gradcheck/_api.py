@@ -41,7 +41,7 @@ def spec_of(call: Live, wrt: list[str], options: dict[str, Any]) -> Json:
     spec: Json = {"name": call.op, "op": call.op, "attrs": call.attributes, "wrt": wrt, **options}
     if call.unsaved:
         spec["note"] = f"The call also had {', '.join(sorted(call.unsaved))}, which a spec cannot hold."
-    spec["inputs"] = {name: tensor_spec(*value) for name, value in values.items()}
+    spec["inputs"] = {name: call.input_spec(name, value) for name, value in values.items()}
     for name in domains.keys() & values.keys():
         spec["inputs"][name]["domain"] = domains[name]
     if dys:

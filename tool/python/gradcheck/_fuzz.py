@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from gradcheck_adapter.frameworks import OUTLINES, PLAIN
-from gradcheck_adapter.run.arguments import Arguments, is_tensor
+from gradcheck_adapter.run.arguments import Arguments, is_array
 from gradcheck_adapter.run.binding import parameters_of, takes_keywords
 from gradcheck_adapter.wire.channel import Json
 
 from . import _engine
-from ._held import tensor_spec
 from ._live import flags_in, live, place_of_caller
 from ._result import Result
 
@@ -63,7 +62,7 @@ def fuzz(
     flags += [f"--ways={name}" for name in ([ways] if isinstance(ways, str) else ways)]
     domains = options.pop("domain", {})
     flags += ([f"--time={time}"] if time else []) + ([f"--runs={runs or 200}"] if runs or not time else [])
-    fixed = {name: tensor for name, tensor in inputs.items() if is_tensor(tensor)}
+    fixed = {name: tensor for name, tensor in inputs.items() if is_array(tensor)}
     framework = framework or (PLAIN.name if vjp else Arguments(fn, (), fixed).framework(fn))
     if framework is None:
         raise TypeError(f"shapes do not say which framework to use; pass framework= one of {', '.join(OUTLINES)}")
@@ -83,7 +82,7 @@ def fuzz(
         spec: Json = {"name": call.op, "op": call.op, "attrs": attributes, "dims": dims, **options}
         spec["inputs"] = {name: family_of(inputs[name]) for name in inputs if name in varying}
         for name, tensor in {**call.tensors, **call.parameters()}.items():
-            spec["inputs"][name] = tensor_spec(*call.value_of(tensor))
+            spec["inputs"][name] = call.input_spec(name, call.value_of(tensor))
         for key, domain in domains.items():
             for name in call.arguments.select(key, list(spec["inputs"]), "domain"):
                 spec["inputs"][name]["domain"] = domain

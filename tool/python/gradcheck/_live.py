@@ -20,16 +20,19 @@ from gradcheck_adapter.run.arguments import (
     is_float,
     is_json,
     is_tensor,
+    stands_for_floats,
     takes_gradient,
 )
 from gradcheck_adapter.run.owned import Owned
 from gradcheck_adapter.run.passes import flatten, seed_python
+from gradcheck_adapter.run.patterns import Pattern
 from gradcheck_adapter.run.program import UserOp
 from gradcheck_adapter.run.worker import Worker
 from gradcheck_adapter.wire.channel import Json
 from gradcheck_adapter.wire.tensors import Array
 
 from . import _counterpart, _state
+from ._held import tensor_spec
 
 KNOWN_DTYPES = (*ALL_DTYPES, *COMPLEX_DTYPES)
 FLAGS = ("order", "mode", "seed", "dtype", "timeout", "max_elements")
@@ -67,14 +70,26 @@ class Live:
         self.outline = outline = OUTLINES[framework.name]
         homes = (outline, PLAIN) if outline.takes_plain_arrays else (outline,)
         own = {name: leaf for name, leaf in arguments.leaves.items() if is_tensor(leaf) and outline_of(leaf) in homes}
-        self.tensors = {name: leaf for name, leaf in own.items() if dtype_of(leaf) in KNOWN_DTYPES and is_dense(leaf)}
+        self.pattern_class: type[Pattern] = framework.pattern or Pattern
+        own.update({name: leaf for name, leaf in arguments.leaves.items() if self.pattern_class.is_sparse(leaf)})
+        self.tensors: dict[str, Any] = {}  # A sparse one is here as its stored values.
+        self.patterns: dict[str, Pattern] = {}
+        for name, leaf in own.items():
+            if dtype_of(leaf) in KNOWN_DTYPES and self.pattern_class.is_sparse(leaf):
+                with contextlib.suppress(NotImplementedError):
+                    self.patterns[name], self.tensors[name] = self.pattern_class.of(leaf)
+            elif dtype_of(leaf) in KNOWN_DTYPES and is_dense(leaf):
+                self.tensors[name] = leaf
         if any(outline.is_traced(leaf) for leaf in self.tensors.values()):
             raise NotCheckable("an argument is being traced, so it has no values to check at")
         # Float arguments that cannot be given other values.
         self.unchecked = {
             name: leaf
             for name, leaf in arguments.leaves.items()
-            if is_array(leaf) and name not in self.tensors and is_float(leaf) and outline_of(leaf) in (*homes, None)
+            if is_array(leaf)
+            and name not in self.tensors
+            and stands_for_floats(leaf)
+            and outline_of(leaf) in (*homes, None)
         }
         self.detached = {name: outline.as_constant(x) for name, x in self.unchecked.items() if takes_gradient(x)}
         self.remarks: Json = {}
@@ -83,6 +98,8 @@ class Live:
         others = {name: leaf for name, leaf in arguments.leaves.items() if name not in own}
         self.attributes = {name: leaf for name, leaf in others.items() if is_json(leaf)}
         self.unsaved = [name for name in arguments.given - self.tensors.keys() - self.attributes.keys()]
+        self.unstated = [name for name, pattern in self.patterns.items() if not pattern.fits_a_spec()]
+        self.unsaved += [f"the pattern of {name}" for name in self.unstated]
         roots = [function, {name: leaf for name, leaf in others.items() if name not in self.attributes}]
         self.owned: Owned = (framework.owned or Owned)(roots if roots[1] else function, list(arguments.leaves))
 
@@ -112,6 +129,7 @@ class Live:
             fresh.update(dress(fresh, ()) if dress else {})
             for name, x in fresh.items() if is_tracked else ():
                 fresh[name] = self.outline.as_intermediate(x, name in tracked)
+            fresh.update({name: pattern.holding(fresh[name]) for name, pattern in self.patterns.items()})
             return flatten(self.call(fresh))
 
         def finds_them(is_tracked: bool) -> bool:
@@ -123,7 +141,8 @@ class Live:
         if self.framework.owned and not self.suppressor(lambda: finds_them(False)) and self.framework.frees_storage:
             self.suppressor(lambda: finds_them(True))
         self.owned.restore()
-        for name, tensor in self.tensors.items():
+        for name in self.tensors:
+            tensor = self.arguments.leaves[name]
             self.owned.claim(name, originals.get(id(tensor), tensor))
 
     def name_counterparts(self, options: dict[str, Any]) -> None:
@@ -139,7 +158,16 @@ class Live:
             self.counterparts[options[key]] = _counterpart.counterpart_op(key, function, self)
 
     def value_of(self, tensor: Any) -> tuple[Array, str]:
+        if self.pattern_class.is_sparse(tensor):  # A dy.
+            tensor = self.pattern_class.as_array(tensor)[0]
         return np.array(self.framework.to_numpy(self.outline.readable(tensor))), dtype_of(tensor)
+
+    def input_spec(self, name: str, value: tuple[Array, str]) -> Json:
+        spec, pattern = tensor_spec(*value), self.patterns.get(name)
+        if pattern is None or name in self.unstated:
+            return spec
+        indices = tensor_spec(pattern.indices, pattern.indices.dtype.name)
+        return {**spec, **pattern.keys_of_a_spec(), "indices": indices}
 
     def parameters(self) -> dict[str, Any]:
         return {name: self.owned.value(name) for name in self.owned.parameters if name not in self.tensors}
@@ -147,13 +175,16 @@ class Live:
     def choose_wrt(self, wanted: Any) -> list[str]:
         """Of the arguments that cannot be checked, one that is meant becomes a doubt, and any other a note."""
         parameters = self.parameters()
-        floats = {name: x for name, x in {**self.tensors, **self.unchecked}.items() if is_float(x)}
+        floats = {name: x for name, x in {**self.tensors, **self.unchecked}.items() if stands_for_floats(x)}
         if wanted is None:
             tracked = [name for name, x in floats.items() if takes_gradient(x)]
             chosen = [*(tracked or floats), *parameters]
         else:
             chosen = self.arguments.select(wanted, [*floats, *parameters], "wrt")
-        kinds = {name: dtype_of(x) if is_dense(x) else "not a dense tensor" for name, x in self.unchecked.items()}
+        kinds = {
+            name: dtype_of(x) if is_dense(x) else "neither a dense nor a sparse tensor"
+            for name, x in self.unchecked.items()
+        }
         faults = {name: f"{name} is {kind}, which gradcheck cannot differentiate" for name, kind in kinds.items()}
         notes = [f"{fault}, so it is a constant" for name, fault in faults.items() if name not in chosen]
         if self.arguments.merges:
@@ -180,7 +211,7 @@ class Live:
             return self.call({name: tensor for name, tensor in inputs.items() if name not in self.attributes})
 
         def backward(upstream: Any, /, **inputs: Any) -> dict[str, Any]:
-            floats = [name for name, tensor in inputs.items() if is_tensor(tensor) and is_float(tensor)]
+            floats = [name for name, tensor in inputs.items() if is_array(tensor) and is_float(tensor)]
             floats.sort(key=list(self.arguments.leaves).index)
             returned = self.arguments.call(
                 {name: inputs[name] for name in inputs.keys() - self.attributes.keys()}, self.vjp, upstream
@@ -204,7 +235,7 @@ class Live:
         if self.vjp:
             ops[f"{self.op}_vjp"] = UserOp(backward)
         worker = Worker(self.framework, ops, "")
-        worker.suppressor = self.suppressor
+        worker.suppressor, worker.sparse.own = self.suppressor, self.patterns
         return worker
 
 
@@ -226,7 +257,7 @@ def live(
         raise TypeError(f"the first argument must be the function to check, not {type(function).__name__}")
     arguments = Arguments(function, args, kwargs or {}, merges)
     name = name or arguments.framework(function) or (PLAIN.name if vjp else None)
-    if name is None and not any(map(is_tensor, arguments.leaves.values())):
+    if name is None and not any(map(is_array, arguments.leaves.values())):
         raise TypeError("there is no float tensor among the arguments; Python numbers are constants")
     if name is None:
         raise TypeError("NumPy has no autodiff: pass the backward pass as vjp=, or name a framework=")

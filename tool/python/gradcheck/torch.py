@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from gradcheck_adapter.errors import NotCheckable
+from gradcheck_adapter.frameworks.torch.unmasked import unmasked
 
 from . import _drop_in, _state
 
@@ -17,6 +18,7 @@ _TORCHS = sys.modules["torch.autograd.gradcheck"]
 _ORIGINALS = {1: _drop_in.original_of(_TORCHS.gradcheck), 2: _drop_in.original_of(_TORCHS.gradgradcheck)}
 GradcheckError: type[Exception] = _TORCHS.GradcheckError
 _TOLERANCES = {"atol": 1e-5, "rtol": 1e-3}  # Torch's defaults.
+_UNMASKED = "\nThe elements that a sparse input does not store count too; masked=True leaves them out."
 _NOT_OURS = ("check_batched_forward_grad", "check_grad_dtypes", "nondet_tol")
 
 
@@ -49,7 +51,8 @@ def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, A
             "dys": dys if dys is None or isinstance(dys, (tuple, list)) else [dys],
         }
         try:
-            checked = _drop_in.check_with_options(func, args, given)
+            call = (func, args) if options["masked"] else unmasked(func, args, wrt)
+            checked = _drop_in.check_with_options(*call, given)
         except (NotCheckable, ValueError) as error:
             return bool(_drop_in.delegate(str(error), original, func, inputs, **options))
         if checked.result.verdict == "fail" and options.keys() & _TOLERANCES:
@@ -58,7 +61,7 @@ def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, A
                 options.get("atol", _TOLERANCES["atol"]),
                 options.get("rtol", _TOLERANCES["rtol"]),
                 lambda: _drop_in.ask(original, func, inputs, **{**options, "raise_exception": False}),
-                lambda share: _drop_in.check_with_options(func, args, {**given, "tolerance": share}),
+                lambda share: _drop_in.check_with_options(*call, {**given, "tolerance": share}),
             )
             if standing is None:
                 _drop_in.tally["within the caller's tolerance"] += 1
@@ -72,7 +75,7 @@ def _run(order: int, func: Callable[..., Any], inputs: Any, options: dict[str, A
             if own_error and finding.traceback and (finding.way == "forward" or finding.cause != "circumstance"):
                 raise own_error
             if options["raise_exception"]:
-                raise GradcheckError(str(result))
+                raise GradcheckError(str(result) + (_UNMASKED if call[0] is not func else ""))
             return False
         missed = [way for way in ("forward", "vmap") if wanted[way] and way not in result.ways]
         if order == 2 and wanted["vmap"]:

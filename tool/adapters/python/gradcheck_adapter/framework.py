@@ -62,6 +62,8 @@ class Framework:
     view: Callable[[Native, str], Native] | None = None
     # gradient -> (rows, slices, shape) if it is row-sparse
     sparse_parts: Callable[[Native], tuple[Native, Native, list[int]] | None] = lambda _: None
+    # The class that builds and reads its sparse tensors; see patterns.py
+    pattern: Any = None
     dtypes: tuple[str, ...] = ALL_DTYPES
     row_dtypes: tuple[str, ...] = ()
     has_mutable_tensors: bool = False

@@ -28,6 +28,10 @@ class Outline:
     def is_dense(self, tensor: Native) -> bool:
         return hasattr(type(tensor), "__array__")
 
+    def is_quantised(self, tensor: Native) -> bool:
+        """Whether its integers stand for floats."""
+        return False
+
     def is_traced(self, tensor: Native) -> bool:
         return False
 

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gradcheck.jax import check_grads
-from jax.experimental import sparse
 from training import assert_no_trace
 
 
@@ -77,10 +76,11 @@ def test_a_weak_type_stays_weak():
     assert [gradcheck.check(scaled, a).verdict for a in (jnp.asarray(2.0), jnp.float32(2))] == ["fail", "pass"]
 
 
-@pytest.mark.parametrize("w", [X.astype(jnp.float8_e4m3fn), sparse.BCOO.fromdense(X)])
-def test_what_cannot_be_checked_is_named(w):
+def test_what_cannot_be_checked_is_named():
+    w = X.astype(jnp.float8_e4m3fn)
+
     def scaled(x, w):
-        return x * (w.todense() if isinstance(w, sparse.BCOO) else w.astype(x.dtype))
+        return x * w.astype(x.dtype)
 
     result = gradcheck.check(scaled, X, w)
     assert (result.verdict, result.reason.split()[0]) == ("inconclusive", "w")

@@ -116,8 +116,3 @@ def test_each_kind_of_draw_is_repeated_and_its_stream_left_alone():
         return [y.numpy().tolist() for y in graph()]
 
     assert draws(lambda f: gradcheck.assert_grads(f, X)) == draws(lambda f: None)
-
-
-def test_a_sparse_argument_is_named():
-    result = gradcheck.check(tf.sparse.sparse_dense_matmul, tf.sparse.from_dense(X), X)
-    assert (result.verdict, result.reason.split()[0]) == ("inconclusive", "sp_a")

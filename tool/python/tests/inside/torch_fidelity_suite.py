@@ -140,10 +140,10 @@ def test_a_registered_argument_is_taken_apart():
     assert [finding.input for finding in result.findings] == ["box.1"]
 
 
-@pytest.mark.parametrize("convert", [lambda w: w.to(torch.float8_e4m3fn), torch.Tensor.to_sparse])
+@pytest.mark.parametrize("convert", [lambda w: w.to(torch.float8_e4m3fn), torch.Tensor.to_mkldnn])
 def test_what_cannot_be_checked_is_named(convert):
     def scaled(x, weights):
-        return x * weights.to(x.dtype).to_dense()
+        return x * weights.to_dense().to(x.dtype)
 
     weights = convert(torch.ones(3))
     assert "weights" in gradcheck.assert_grads(scaled, random(3), weights).notes[0]

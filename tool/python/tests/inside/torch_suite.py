@@ -188,17 +188,10 @@ def test_the_drop_ins_answer_as_torch_does():
         drop_ins.gradcheck(torch.sin, [torch.ones(2)])
 
 
-@pytest.mark.parametrize(
-    ("function", "x", "options"),
-    [
-        (lambda x: x.to_dense(), torch.eye(2, dtype=torch.float64).to_sparse().requires_grad_(), {"masked": True}),
-        (lambda x: x.to_sparse().to_dense(), random(2), {"check_batched_grad": False, "nondet_tol": 1e-9}),
-    ],
-)
-def test_what_we_cannot_check_goes_to_torch(function, x, options):
+def test_what_we_cannot_check_goes_to_torch():
     with pytest.warns(UserWarning, match="leaves this to"):
-        assert drop_ins.gradcheck(function, [x], **options)
-        assert not drop_ins.gradcheck(lambda x: Skewed.apply(function(x)), [x], raise_exception=False, **options)
+        assert drop_ins.gradcheck(torch.sin, [random(2)], nondet_tol=1e-9)
+        assert not drop_ins.gradcheck(Skewed.apply, [random(2)], raise_exception=False, nondet_tol=1e-9)
 
 
 class Cube(torch.autograd.Function):

@@ -16,6 +16,7 @@ from ..frameworks import OUTLINES, PLAIN
 from ..run import owned, passes, transforms
 from ..run.binding import Binding
 from ..run.call import EARLIER_DY
+from ..run.patterns import NotFiniteOutside, Pattern
 from ..run.program import Program, Step
 from ..run.transformed_call import free_part, tools_of, way_of
 from ..wire.channel import Json, Payload
@@ -36,7 +37,8 @@ HELPERS_OF_WAY: dict[str, list[Function]] = {
 
 
 def source_of(function: Function) -> str:
-    code = (vars(function)["__init__"] if isinstance(function, type) else function).__code__
+    members = vars(function).values() if isinstance(function, type) else [function]
+    code = next(own.__code__ for member in members if hasattr(own := getattr(member, "__func__", member), "__code__"))
     module = ast.parse("".join(linecache.getlines(code.co_filename)))
     tree = next(node for node in module.body if getattr(node, "name", None) == function.__name__)
     for node in ast.walk(tree):
@@ -69,6 +71,18 @@ class Writer:
         if helper not in self.helpers:
             self.helpers.append(helper)
         return str(helper.__name__)
+
+    def pattern_class(self) -> str:
+        kind = self.program.sparse.kind
+        return [self.use(helper) for helper in (NotFiniteOutside, Pattern, *kind.helpers, kind)][-1]
+
+    def patterns(self) -> list[str]:
+        lines = []
+        for name, p in self.program.sparse.patterns.items():
+            indices = f"np.array({p.indices.tolist()}, {p.indices.dtype.name!r}).reshape{p.indices.shape}"
+            form = f"{p.format!r}, {p.shape}, {indices}, {p.block}, {p.batch_dims}, {p.coalesced}"
+            lines.append(f"    {name!a}: {self.pattern_class()}({form}),")
+        return ["\n".join(["patterns = {  # Where the values of each sparse input lie.", *lines, "}"])] if lines else []
 
     def containers(self) -> str:
         """What `flatten` needs to know."""
@@ -128,6 +142,8 @@ class Writer:
         elif self.owns and self.program.owned.is_functional:
             lines.append("owned.start(t)")
         lines += [f"t[{name!a}] = t[{name!a}].clone()" for name in self.program.copied(self.names)]
+        if self.program.sparse.patterns:
+            lines.append("t.update({name: pattern.holding(t[name]) for name, pattern in patterns.items()})")
         for k, step in enumerate(self.steps):
             lines.append(f"r{k} = {self.call(step, step.op, step.binding)}")
             if step.outs:
@@ -147,14 +163,19 @@ class Writer:
                 ]
             if step.outs:
                 lines.append(f"    dys = [sums.get(name, np.zeros_like(t[name])) for name in {step.outs!a}]")
+            elif self.program.sparse.has_results:
+                lines.append(f"    dys = list(map({self.pattern_class()}.upstream, flatten(r{k}, True), dys))")
             binding = step.bind(op.function, given_first=1)
+            gradient = "got[parameter]"
+            if self.program.sparse.patterns:
+                gradient = f"{self.pattern_class()}.gradient_for(patterns.get(name), {gradient})"
             lines += [
                 f"    got = {self.call(step, name, binding, f'{self.use(passes.shaped_like)}(r{k}, iter(dys))')}",
                 "    if not isinstance(got, dict):",
                 f"        raise TypeError({name + ' must return {input name: gradient}'!a})",
                 f"    for parameter, name in {list(step.sources.items())!a}:",
                 "        if got.get(parameter) is not None:",
-                "            sums[name] = sums.get(name, 0) + got[parameter]",
+                f"            sums[name] = sums.get(name, 0) + {gradient}",
             ]
         return [*lines, "    return [sums.get(name) for name in wrt]", "return backward"]
 
@@ -166,14 +187,20 @@ class Writer:
         if self.framework.vjp is None and self.request["order"] > 0:
             ending = self.handwritten_backward()
         else:
-            ending = [f"return flatten({result}, {self.framework.vjp is None}) or flatten({result}, True)"]
-        return [*rows.values(), "\n    ".join(["def f(t, draw=0):", *self.forward(), *ending])]
+            outputs = f"flatten({result}, {self.framework.vjp is None}) or flatten({result}, True)"
+            if self.program.sparse.has_results:
+                kind = self.pattern_class()
+                outputs = f"[{kind}.as_array(y)[0] if {kind}.is_sparse(y) else y for y in {outputs}]"
+            ending = [f"return {outputs}"]
+        return [*self.patterns(), *rows.values(), "\n    ".join(["def f(t, draw=0):", *self.forward(), *ending])]
 
     def passes(self, values: dict[str, Value]) -> tuple[list[str], str]:
         """The data, and the expression for the results."""
         request, vjp = self.request, self.framework.vjp
         data = [f"t = {self.inputs(values)}", f"dys = {self.dys()}"]
         if self.owns:
+            if getattr(self.program.owned, "sparse", None):
+                self.pattern_class()
             for helper in (owned.reachable, owned.Owned, *self.program.owned.helpers):
                 self.use(helper)
             names = list(dict.fromkeys(step.op for step in self.steps if step.row is None))
@@ -296,7 +323,7 @@ class Writer:
             "#",
             *(f"# {line}" for line in textwrap.wrap(ascii(title)[1:-1], 100)),
         ]
-        lines += ["import inspect\nimport sys\nfrom math import inf, nan", self.framework.preamble.strip()]
+        lines += ["import inspect\nimport math\nimport sys\nfrom math import inf, nan", self.framework.preamble.strip()]
         if self.assertion["garbage"]:
             lines.append(
                 "import ctypes\nctypes.CDLL(None).mallopt(-6, 170)  # glibc: make uninitialised memory visible"

@@ -43,6 +43,10 @@ def is_float(tensor: Any) -> bool:
     return "float" in dtype_of(tensor) or "complex" in dtype_of(tensor)
 
 
+def stands_for_floats(tensor: Any) -> bool:
+    return is_float(tensor) or (outline_of(tensor) or PLAIN).is_quantised(tensor)
+
+
 def is_json(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
         return all(map(is_json, value))
@@ -53,7 +57,7 @@ def is_json(value: Any) -> bool:
 
 def members_of(value: Any) -> Members | None:
     """The keys and members of a container, and how to make another like it."""
-    if is_tensor(value) or is_json(value) or (callable(value) and (outline_of(value) or PLAIN).has_modules):
+    if is_array(value) or is_json(value) or (callable(value) and (outline_of(value) or PLAIN).has_modules):
         return None
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return list(zip(value._fields, value)), lambda items: tuple.__new__(type(value), items)

@@ -9,7 +9,7 @@ import numpy as np
 from ..framework import Function
 from ..wire.tensors import Array
 from .binding import Binding
-from .passes import shaped_like
+from .passes import flatten, shaped_like
 from .program import Program, Step
 
 
@@ -30,11 +30,13 @@ class Tape:
         self.outputs = [np.array(output) for output in outputs[-1]]
 
     def backward(self, wrt: list[str], dys: list[Array | None]) -> list[Array | None]:
-        steps = self.program.steps
+        steps, sparse = self.program.steps, self.program.sparse
         sums: dict[str, Any] = {}
         for step, result in zip(reversed(steps), reversed(self.results)):
             if step is not steps[-1]:
                 dys = [sums.get(name, np.zeros_like(self.values[name])) for name in step.outs]
+            elif sparse.has_results:
+                dys = [sparse.kind.upstream(y, dy) for y, dy in zip(flatten(result, True), dys)]
             function, binding = backward_of(self.program, step)
             returned = binding.call(function, step.arguments(self.values), shaped_like(result, iter(dys)))
             if not isinstance(returned, dict):
@@ -42,6 +44,7 @@ class Tape:
             for parameter, source in step.sources.items():
                 gradient = returned.get(parameter)
                 if gradient is not None:
+                    gradient = sparse.kind.gradient_for(sparse.patterns.get(source), gradient)
                     sums[source] = sums[source] + gradient if source in sums else gradient
         # Copies, since the next pass may reuse the memory.
         found = [np.array(sums[name]) if name in sums else None for name in wrt]

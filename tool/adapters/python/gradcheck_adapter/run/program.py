@@ -15,6 +15,7 @@ from .copies import Copies
 from .owned import Owned
 from .passes import Tensors, flatten, nested
 from .python_seeds import PythonSeeds
+from .sparse import Sparse
 
 NOTHING_HELD = contextlib.nullcontext()
 
@@ -51,8 +52,10 @@ def compile_row(preamble: str, parameters: tuple[str, ...], expression: str) -> 
 class Step:
     """One node of the graph."""
 
-    def __init__(self, node: Json, framework: Framework, user_ops: dict[str, UserOp], owned: Owned) -> None:
-        self.framework = framework
+    def __init__(
+        self, node: Json, framework: Framework, user_ops: dict[str, UserOp], owned: Owned, sparse: Sparse
+    ) -> None:
+        self.framework, self.sparse = framework, sparse
         self.op: str = node["op"]
         self.sources: dict[str, str] = node["inputs"]
         self.outs: list[str] = node["outs"]
@@ -75,7 +78,9 @@ class Step:
                 "." in name and not accepts(self.function, name) for name in [*self.sources, *self.attributes]
             )
             self.binding = self.bind(self.function)
-            if not self.attributes and not self.nests and self.sources.keys() == set(self.binding.positional):
+            if not (self.attributes or self.nests or sparse.patterns) and self.sources.keys() == set(
+                self.binding.positional
+            ):
                 self.in_order = [self.sources[name] for name in self.binding.positional]
         else:
             self.parameters = (*(["xs"] if self.is_variadic else self.sources), *self.attributes)
@@ -100,6 +105,8 @@ class Step:
             del self.attributes[name]
 
     def arguments(self, values: Tensors) -> dict[str, Any]:
+        if self.sparse.patterns:
+            values = self.sparse.assembled(values, self.sources.values())
         arguments = {name: values[source] for name, source in self.sources.items()}
         if self.is_variadic:
             arguments = {"xs": list(arguments.values())}
@@ -131,7 +138,7 @@ class Step:
             if len(self.outs) != len(outputs):
                 raise ValueError(f"{self.op} has {len(outputs)} outputs, but the graph names {len(self.outs)}")
             values.update(zip(self.outs, outputs))
-        return result, outputs
+        return result, outputs if self.outs else self.sparse.results(outputs)
 
 
 def owned_by(nodes: list[Json], framework: Framework, user_ops: dict[str, UserOp]) -> Owned:
@@ -154,12 +161,12 @@ def owned_by(nodes: list[Json], framework: Framework, user_ops: dict[str, UserOp
 
 
 class Program:
-    def __init__(self, nodes: list[Json], framework: Framework, user_ops: dict[str, UserOp]) -> None:
-        self.framework = framework
+    def __init__(self, nodes: list[Json], framework: Framework, user_ops: dict[str, UserOp], sparse: Sparse) -> None:
+        self.framework, self.sparse = framework, sparse
         self.user_ops = user_ops
         self.nodes = nodes
         self.owned = owned_by(nodes, framework, user_ops)
-        self.steps = [Step(node, framework, user_ops, self.owned) for node in nodes]
+        self.steps = [Step(node, framework, user_ops, self.owned, sparse) for node in nodes]
         self.is_users = any(step.row is None for step in self.steps)
         # Inputs that the op changes with autograd's knowledge, which torch allows only on a copy of a leaf.
         self.declared_writes: list[str] = []
@@ -214,6 +221,7 @@ class Program:
         makes with the code object, so each has its own."""
         steps, copied = self.steps, self.copied({source for step in self.steps for source in step.sources.values()})
         start = self.owned.start if self.owned.is_functional else None
+        results = self.sparse.results if self.sparse.has_results else list
 
         def run(inputs: Tensors) -> list[Native]:
             if start is not None:
@@ -223,7 +231,7 @@ class Program:
                 outputs = flatten(step.binding.call(step.function, step.arguments(values)))
                 for name, output in zip(step.outs, outputs):
                     values[name] = output
-            return outputs
+            return results(outputs)
 
         run.__code__ = run.__code__.replace()
         return run
@@ -234,7 +242,7 @@ class Program:
             self.seed = self.framework.seed
         values = self.start(inputs, 0)
         held = self.holding() if self.holding and not self.has_run else self.held
-        with held or NOTHING_HELD:
+        with held or NOTHING_HELD, self.sparse.at_own_point():
             outputs = self.apply_within_coverage(values)
         self.held = held if held and held.notes else None
         is_first, self.has_run = not self.has_run, True

@@ -19,8 +19,10 @@ from .binding import names_of
 from .call import Call
 from .owned import Owned
 from .passes import Tensors
+from .patterns import NotFiniteOutside
 from .program import Program, UserOp, namespace_of
 from .shared_graph import SharedGraph
+from .sparse import Sparse
 from .stacks import Stacks
 from .transformed_call import TOOL_OF_WAY, TransformedCall, kind_of, way_of
 from .user_file import imported_files
@@ -42,7 +44,8 @@ class Worker:
         self.file_is_wide = framework.is_wide()
         self.setting = ""
         self.values: dict[str, Value] = {}
-        self.program = Program([], framework, user_ops)
+        self.sparse = Sparse(framework.pattern)
+        self.program = Program([], framework, user_ops, self.sparse)
         self.widening: Widening | None = None
         self.suppressor = Suppressor()
         self.stacks = Stacks(self.program, self.values, self.suppressor)
@@ -157,6 +160,7 @@ class Worker:
             "version": framework.version,
             "dtypes": [*framework.dtypes, *NARROW_INTEGERS, *framework.complex_dtypes],
             "order": 2 if framework.vjp else 1,
+            "formats": self.sparse.kind.formats,
             "layouts": framework.view is not None,
             "ways": [*framework.ways, *(way for way, tool in TOOL_OF_WAY.items() if tool in framework.tools)],
             "files": imported_files() if self.path else [],
@@ -174,6 +178,7 @@ class Worker:
         self.is_literal = request.get("literal", False)
         self.program.owned.restore()
         try:
+            self.sparse.load(request, payload)
             self.open_program(request["nodes"])
             if self.program.owned.is_unbuilt and not self.program.was_unbuilt and self.path:
                 self.build_layers(request["nodes"])
@@ -209,7 +214,7 @@ class Worker:
         return reply
 
     def open_program(self, nodes: list[Json]) -> None:
-        program = Program(nodes, self.framework, self.user_ops)
+        program = Program(nodes, self.framework, self.user_ops, self.sparse)
         if nodes == self.program.nodes:  # A case that is loaded again may never be run at its own point.
             program.seed = self.program.seed
         self.program = program
@@ -356,13 +361,16 @@ class Worker:
             remarks.update(step.row is None and self.user_ops[step.op].remarks or {})
         if program.frees_storage:
             remarks["notes"] = [*remarks.get("notes", ()), "the op frees storage, so it was given copies"]
+        if self.sparse.has_results:
+            self.holders.update(step.op for step in program.steps)
+            remarks["notes"] = [*remarks.get("notes", ()), *self.sparse.notes()]
         if program.held:
             self.holders.update(step.op for step in program.steps)
             remarks["held"] = True
             remarks["notes"] = [*remarks.get("notes", ()), *program.held.notes]
         if program.owned.unchecked:
             remarks["doubt"] = (
-                f"the gradient of {', '.join(program.owned.unchecked)} cannot be checked: only a dense tensor of"
+                f"the gradient of {', '.join(program.owned.unchecked)} cannot be checked: only a dense or sparse tensor of"
                 " 16 bits or more, which Python code refers to, can be given other values"
             )
         return remarks
@@ -436,6 +444,8 @@ class Worker:
 
     def failure(self, error: BaseException, order: int) -> Json:
         let_through(error)
+        if isinstance(error, NotFiniteOutside):
+            return {"kind": "non_finite_gradient", "message": str(error), "input": error.input}
         message = f"{type(error).__name__}: {error}".strip()
         is_missing = means(error, "no_gradient", self.framework.phrases)
         kind = "forward" if order == 0 else "no_gradient" if is_missing else "gradient"

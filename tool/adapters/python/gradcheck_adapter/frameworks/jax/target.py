@@ -14,6 +14,7 @@ from gradcheck_adapter.framework import Framework, Function, Native, Row, same_n
 from . import tools
 from .prose import PHRASES
 from .replays import Replays
+from .sparse import JaxPattern
 from .wide import JaxWidener
 
 PREAMBLE = """
@@ -189,6 +190,7 @@ def describe(device: str) -> Framework:
         rows=ROWS,
         tensor=tensor,
         to_numpy=to_numpy,
+        pattern=JaxPattern,
         vjp=vjp,
         pullback=pullback,
         as_made=as_made,

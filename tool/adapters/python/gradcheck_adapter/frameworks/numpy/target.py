@@ -9,6 +9,8 @@ import numpy as np
 from gradcheck_adapter.errors import CannotStart
 from gradcheck_adapter.framework import ALL_DTYPES, Framework, Function, Native
 
+from .sparse import SciPyPattern
+
 
 def tensor(data: Any, dtype: str) -> Native:
     return np.array(data, dtype, order="C")
@@ -71,6 +73,7 @@ def describe(device: str) -> Framework:
         rows={},
         tensor=tensor,
         to_numpy=to_numpy,
+        pattern=SciPyPattern,
         vjp=None,
         view=view,
         as_made=as_made,

@@ -14,6 +14,7 @@ from gradcheck_adapter.framework import Framework, Function, Native, Row, same_n
 from . import tools
 from .owned import TensorFlowOwned
 from .prose import PHRASES
+from .sparse import TensorFlowPattern
 from .wide import TensorFlowWidener
 
 PREAMBLE = """
@@ -223,6 +224,7 @@ def describe(device: str) -> Framework:
         rows=rows,
         tensor=tensor,
         to_numpy=to_numpy,
+        pattern=TensorFlowPattern,
         vjp=vjp,
         pullback=pullback,
         widener=TensorFlowWidener,

@@ -33,7 +33,14 @@ class Torch(Outline):
     members_of = staticmethod(torch_members)
 
     def is_dense(self, tensor: Native) -> bool:
-        return str(tensor.layout) == "torch.strided" and not (tensor.is_nested or tensor.is_meta)
+        from .as_made import is_wrapper, takes_any_values
+
+        if str(tensor.layout) != "torch.strided" or tensor.is_nested or tensor.is_meta:
+            return False
+        return not is_wrapper(tensor) or takes_any_values(tensor)
+
+    def is_quantised(self, tensor: Native) -> bool:
+        return bool(tensor.is_quantized)
 
     def takes_gradient(self, tensor: Native) -> bool:
         return bool(tensor.requires_grad)

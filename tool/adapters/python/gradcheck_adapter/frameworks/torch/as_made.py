@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from gradcheck_adapter.errors import let_through
 from gradcheck_adapter.framework import Function, Native
 from gradcheck_adapter.run.passes import Tensors
 
@@ -14,6 +15,17 @@ SMALL_STORAGE = 1 << 16  # Elements. What lies around a tensor is copied only fr
 
 def is_wrapper(tensor: Native) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def takes_any_values(wrapper: Native) -> bool:
+    """One that quantises or masks them does not, and some cannot be copied at all."""
+    try:
+        values = torch.linspace(0.3, 0.9, wrapper.numel(), device=wrapper.device).to(wrapper.dtype).view(wrapper.shape)
+        refilled = wrapper.detach().to(wrapper.dtype, copy=True).copy_(values)
+        return bool(torch.equal(torch.empty_like(values).copy_(refilled), values))
+    except Exception as error:
+        let_through(error)
+        return False
 
 
 def is_ordinary(tensor: Native) -> bool:

@@ -10,6 +10,8 @@ from gradcheck_adapter.framework import Function, Native
 from gradcheck_adapter.run.owned import Owned, reachable
 from gradcheck_adapter.run.references import Place, References
 
+from .sparse import TorchPattern
+
 
 class Loan:
     """A tensor of the user's, and the double that calls get in its place. As for `Place`, slots hide it."""
@@ -35,6 +37,24 @@ class Loan:
         return self.values.to(dtypes.get(self.values.dtype, self.values.dtype), copy=True)
 
 
+class SparseLoan(Loan):
+    """Its double is the stored values, and each call gets a tensor that holds them."""
+
+    __slots__ = ("pattern",)
+
+    def __init__(self, original: Native, name: str) -> None:
+        self.pattern, values = TorchPattern.of(original)
+        super().__init__(values)
+        self.original, self.pattern.name = original, name
+
+    def assembled(self) -> Native:
+        tensor = self.pattern.holding(self.double)
+        tensor.__dict__.update(vars(self.original))
+        for hook in (self.original._backward_hooks or {}).values() if tensor.requires_grad else ():
+            tensor.register_hook(hook)
+        return tensor
+
+
 def is_plain(tensor: Native) -> bool:
     """Whether its values lie in its own storage, in a dtype that calls can be given."""
     return (
@@ -49,12 +69,13 @@ class TorchOwned(Owned):
     """Every reference to a parameter or a buffer leads to a double for the time of a call, as under
     `functional_call`, but in closures and containers too, and until the backward pass is over."""
 
-    helpers = (Place, References, Loan, is_plain)
+    helpers = (Place, References, Loan, SparseLoan, is_plain)
 
     def __init__(self, function: Any, taken: list[str]) -> None:
         super().__init__(function, taken)
         self.references = References()
         self.loans: dict[int, Loan] = {}  # Of what may take a gradient.
+        self.sparse: dict[int, Any] = {}  # Those of them that are SparseLoans.
         self.buffers: dict[int, Loan] = {}
         self.paths: dict[int, str] = {}
         self.modules: dict[int, tuple[Any, dict[str, Any]]] = {}
@@ -105,9 +126,12 @@ class TorchOwned(Owned):
         self.paths.setdefault(id(tensor), f"{path}.{name}".strip("."))
         self.is_unbuilt = self.is_unbuilt or torch.nn.parameter.is_lazy(tensor)
         is_trainable = tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
-        if id(tensor) in self.loans or not (is_trainable and is_plain(tensor)):
+        is_sparse = "sparse" in str(tensor.layout) and type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        if id(tensor) in self.loans or not (is_trainable and (is_sparse or is_plain(tensor))):
             return
-        self.loans[id(tensor)] = Loan(tensor)
+        self.loans[id(tensor)] = SparseLoan(tensor, self.paths[id(tensor)]) if is_sparse else Loan(tensor)
+        if is_sparse:
+            self.sparse[id(tensor)] = self.loans[id(tensor)]
         self.references.doubles[id(tensor)] = self.loans[id(tensor)].double
         # The result of an earlier call, kept in an attribute, counts only once it is seen to be used.
         if tensor.requires_grad and tensor.is_leaf:
@@ -216,6 +240,8 @@ class TorchOwned(Owned):
             snapshot.put_back()
         for key, loan in self.buffers.items():
             self.references.doubles[key] = loan.dressed(loan.copy(self.wider))
+        for key, loan in self.sparse.items():
+            self.references.doubles[key] = loan.assembled()
         self.references.install()
         for module, _ in self.modules.values():
             if isinstance(module, torch.nn.parallel.DistributedDataParallel):

@@ -16,6 +16,7 @@ from .embeddings import HeldEmbeddings
 from .freeing import frees_storage
 from .owned import TorchOwned
 from .prose import PHRASES
+from .sparse import TorchPattern
 from .triton import interpreter as triton_interpreter
 from .wide import Mode, TorchWidener
 
@@ -314,9 +315,12 @@ def constant_outputs(f: Function, xs: list[Native]) -> list[int]:
 
 def follows_write(f: Function, x: Native) -> bool:
     copy = x.requires_grad_().clone()
-    history = copy.grad_fn
-    f(copy)
-    return copy.grad_fn is not history
+    watched = copy.sparse_holders = [(copy, copy.grad_fn)]  # The sparse tensors that hold it join these.
+    try:
+        f(copy)
+    finally:
+        del copy.sparse_holders
+    return any(tensor.grad_fn is not history for tensor, history in watched)
 
 
 def sparse_parts(gradient: Native) -> tuple[Native, Native, list[int]] | None:
@@ -353,6 +357,7 @@ def describe(device: str) -> Framework:
         rows=ROWS,
         tensor=tensor,
         to_numpy=to_numpy,
+        pattern=TorchPattern,
         vjp=vjp,
         pullback=pullback,
         adopt=torch.from_numpy if device == "cpu" else None,
