@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from gradcheck_adapter.errors import NotCheckable
+from gradcheck_adapter.frameworks.torch.sparse import TorchPattern
 from gradcheck_adapter.frameworks.torch.unmasked import unmasked
 
 from . import _drop_in, _state
@@ -112,10 +113,15 @@ def _gradient_of(func: Callable[..., Any], args: tuple[Any, ...], dys: Any) -> t
 
 def _takes_undefined_gradients(func: Callable[..., Any], args: tuple[Any, ...], raises: bool) -> bool:
     """A backward pass in which no output has a gradient is no way of ours, so torch's own test runs."""
+
+    def with_dense_outputs(*given: Any) -> Any:
+        outputs = _TORCHS._as_tuple(func(*given))
+        return tuple(TorchPattern.as_array(y)[0] if TorchPattern.is_sparse(y) else y for y in outputs)
+
     try:
         with _state.borrowed("torch"):
-            outputs = _TORCHS._differentiable_outputs(func(*args))
-            return not outputs or bool(_TORCHS._test_undefined_backward_mode(func, outputs, args))
+            outputs = _TORCHS._differentiable_outputs(with_dense_outputs(*args))
+            return not outputs or bool(_TORCHS._test_undefined_backward_mode(with_dense_outputs, outputs, args))
     except GradcheckError:
         if raises:
             raise

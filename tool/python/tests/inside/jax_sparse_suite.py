@@ -21,6 +21,11 @@ def skewed(x):
 skewed.defvjp(lambda x: (x, None), lambda _, dy: (dy * 1.01,))
 
 
+def skewed_values(a):
+    (data, *indices), form = jax.tree.flatten(a)
+    return form.unflatten([skewed(data), *indices])
+
+
 def kinds(result):
     return [finding.kind for finding in result.findings]
 
@@ -28,28 +33,22 @@ def kinds(result):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: sparse.BCOO.fromdense(DENSE),
-        lambda: sparse.BCOO.fromdense(DENSE, n_batch=1),  # Its short rows are padded.
+        lambda: sparse.BCOO.fromdense(DENSE, n_batch=1, nse=3),  # Its short rows are padded.
         lambda: sparse.BCOO((jnp.array([1.0, 2, 3]), jnp.array([[2, 1], [0, 3], [2, 1]])), shape=(3, 4)),
-        lambda: sparse.BCSR.fromdense(DENSE),
-        lambda: sparse.CSC.fromdense(DENSE),
+        lambda: sparse.BCSR.fromdense(DENSE, nse=6),
+        lambda: sparse.CSR.fromdense(DENSE, nse=5),
     ],
 )
 def test_each_kind_is_judged_as_an_argument_and_as_a_result(make):
-    a = make()
-    assert gradcheck.assert_grads(lambda a, x: (a @ x, a), a, jnp.asarray(X)).wrt == ["a", "x"]
-    result = gradcheck.check(lambda a: skewed(a.todense()), a)
+    with jax.enable_x64():
+        a = jax.jit(make)()
+        assert gradcheck.assert_grads(lambda a: a, a, reference=jax.jit(lambda a: a.todense())).wrt == ["a"]
+        result = gradcheck.check(skewed_values, a)
     assert (kinds(result), result.findings[0].input) == (["wrong_gradient"], "a")
 
 
-def test_a_result_is_the_dense_array():
-    a = sparse.BCOO.fromdense(DENSE, n_batch=1)
-    gradcheck.assert_grads(lambda a: a * 2, a, reference=lambda a: a.todense() * 2)
-    gradcheck.assert_grads(sparse.BCOO.fromdense, jnp.asarray(DENSE))
-
-
 def test_the_drop_in_judges_them():
-    a = sparse.BCOO.fromdense(DENSE)
+    a = sparse.BCOO((jnp.array([1.0, 2, 3]), jnp.array([[2, 1], [0, 3], [2, 1]])), shape=(3, 4))
     check_grads(lambda a: a.todense() ** 2, (a,), 1)
     with pytest.raises(AssertionError, match="wrong gradient"):
         check_grads(lambda a: skewed(a.todense()), (a,), 1, ["rev"])

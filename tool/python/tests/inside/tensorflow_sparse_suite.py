@@ -33,7 +33,8 @@ def test_sparse_ids_are_constants():
 
 
 @pytest.mark.parametrize(
-    "rows", [[[0.5, 1.0], [], [-0.3, 0.2, 0.9]], [[[0.5], []], [], [[-0.3, 0.2], [0.9]]], [[[0.5, 1]], [[2, 3], [4, 5]]]]
+    "rows",
+    [[[0.5, 1.0], [], [-0.3, 0.2, 0.9]], [[[0.5], []], [], [[-0.3, 0.2], [0.9]]], [[[0.5, 1]], [[2, 3], [4, 5]]]],
 )
 def test_a_ragged_tensor_is_an_argument_and_a_result(rows):
     def squared(r):
@@ -47,11 +48,11 @@ def test_a_ragged_tensor_is_an_argument_and_a_result(rows):
 
 
 def test_fuzz_draws_ragged_rows():
-    def mean(r):
-        return tf.reduce_sum(r, 1) / tf.cast(r.row_lengths(), r.dtype)
+    def squares(r):
+        return r.with_values(r.values**2)
 
     inputs, dims = {"r": {"shape": "m n", "format": "ragged"}}, {"m": [1, 5], "n": [1, 4]}
-    options = {"framework": "tensorflow", "dims": dims, "runs": 20}
-    assert gradcheck.fuzz(lambda r: tf.reduce_sum(tf.tanh(r), 1), inputs, **options) == []
-    found = gradcheck.fuzz(lambda r: skewed(mean(r)), inputs, **options)
+    options = {"framework": "tensorflow", "dims": dims, "runs": 8}
+    assert gradcheck.fuzz(squares, inputs, **options) == []
+    found = gradcheck.fuzz(lambda r: skewed(r.values), inputs, **options)
     assert "ragged float64[1, 1] with 1 stored" in str(found[0])

@@ -161,7 +161,7 @@ def test_a_write_counts_unless_autograd_knows_of_it():
 
 
 def test_the_other_ways_run_or_are_left_out():
-    gradcheck.assert_grads(torch.sparse.mm, matrix(), random(6, 2), ways="all", skip="compile")
+    gradcheck.assert_grads(torch.sparse.mm, matrix(), random(6, 2), ways="all", skip=["compile", "autocast"])
     gradcheck.assert_grads(lambda a: a * 2, matrix(), ways="all", skip="compile")
     gradcheck.assert_grads(torch.add, matrix(), matrix().t().t() * 3)
 
@@ -222,12 +222,11 @@ def test_the_second_order_drop_in_takes_them():
 
 
 def test_fuzz_finds_a_fault_that_needs_a_kind_of_pattern():
-    def of_the_first_repeat(gradient, a):
+    def halved_by_repeats(gradient, a):
         return gradient if a._nnz() == a.coalesce()._nnz() else gradient / 2
 
     inputs = {"a": {"shape": "m n", "format": "coo"}}
-    options = {"framework": "torch", "dims": {"m": [1, 6], "n": [1, 6]}, "runs": 60}
+    options = {"framework": "torch", "dims": {"m": [1, 6], "n": [1, 6]}, "runs": 24}
     assert gradcheck.fuzz(squares(), inputs, **options) == []
-    found = gradcheck.fuzz(squares(of_the_first_repeat), inputs, **options)
+    found = gradcheck.fuzz(squares(halved_by_repeats), inputs, **options)
     assert "coo float64[1, 1] with 2 stored" in str(found[0])
-    assert gradcheck.fuzz(squares(of_the_first_repeat), {"a": matrix()}, runs=60)

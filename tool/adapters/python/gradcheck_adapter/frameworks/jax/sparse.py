@@ -24,6 +24,7 @@ class JaxPattern(Pattern):
         return module is not None and isinstance(value, module.JAXSparse)
 
     @staticmethod
+    @jax.jit  # type: ignore[untyped-decorator]
     def entries(tensor: Native) -> tuple[Native, Native]:
         """A row of coordinates and a value for each entry of each batch. Padding is out of range."""
         batch = tensor.shape[: getattr(tensor, "n_batch", 0)]
@@ -77,19 +78,23 @@ class JaxPattern(Pattern):
         indices = indices[:, self.batch_dims :].reshape(*each, self.width - self.batch_dims)
         return sparse.BCOO((values.reshape(each + self.value_shape[1:]), jnp.asarray(indices)), **flags)
 
+    @staticmethod
+    @jax.jit  # type: ignore[untyped-decorator]
+    def added_up(result: Native) -> tuple[Native, Native]:
+        """Compiled in one piece, which is far quicker than op by op."""
+        coordinates, values = JaxPattern.entries(result)
+        sizes = jnp.asarray(result.shape[: coordinates.shape[1]], coordinates.dtype)
+        places, shape = JaxPattern.places_in_array(coordinates + sizes * (coordinates < 0), result.shape, jnp.arange)
+        places = jnp.where((coordinates < sizes).all(1, keepdims=True), places, math.prod(shape)).reshape(-1)
+        array = jnp.zeros(math.prod(shape), values.dtype).at[places].add(values.reshape(-1), mode="drop")
+        return array.reshape(shape), jnp.zeros(array.shape, bool).at[places].set(True, mode="drop").reshape(shape)
+
     @classmethod
     def as_array(cls, result: Native) -> tuple[Native, Any]:
         if not jnp.issubdtype(result.dtype, jnp.inexact):
             return result.data, None
-        coordinates, values = cls.entries(result)
-        sizes = jnp.asarray(result.shape[: coordinates.shape[1]], coordinates.dtype)
-        places, shape = cls.places_in_array(coordinates + sizes * (coordinates < 0), result.shape, jnp.arange)
-        places = jnp.where((coordinates < sizes).all(1, keepdims=True), places, math.prod(shape)).reshape(-1)
-
-        def added(terms: Native) -> Native:
-            return jnp.zeros(math.prod(shape), terms.dtype).at[places].add(terms, mode="drop").reshape(shape)
-
-        return added(values.reshape(-1)), lambda: np.asarray(added(jnp.ones(places.shape, "int32"))) > 0
+        array, stored = cls.added_up(result)
+        return array, lambda: np.asarray(stored)
 
     @staticmethod
     def within(array: Native, stored: Array) -> Native:

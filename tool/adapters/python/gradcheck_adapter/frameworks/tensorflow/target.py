@@ -184,7 +184,7 @@ def needs_no_seed(f: Function, outputs: list[Native]) -> bool:
         return float(tf.random.uniform([])), tf.random.get_global_generator().state.numpy().tolist()
 
     draws = next_draws()
-    repeats = all(np.array_equal(to_numpy(a), to_numpy(b)) for a, b in zip(f(), outputs))
+    repeats = all(to_numpy(a).tobytes() == to_numpy(b).tobytes() for a, b in zip(f(), outputs))
     seed(0)
     return repeats and draws == next_draws()
 

@@ -40,17 +40,18 @@ class Loan:
 class SparseLoan(Loan):
     """Its double is the stored values, and each call gets a tensor that holds them."""
 
-    __slots__ = ("pattern",)
+    __slots__ = ("attributes", "hooks", "pattern")
 
     def __init__(self, original: Native, name: str) -> None:
         self.pattern, values = TorchPattern.of(original)
         super().__init__(values)
         self.original, self.pattern.name = original, name
+        self.attributes, self.hooks = vars(original), original._backward_hooks or {}
 
     def assembled(self) -> Native:
         tensor = self.pattern.holding(self.double)
-        tensor.__dict__.update(vars(self.original))
-        for hook in (self.original._backward_hooks or {}).values() if tensor.requires_grad else ():
+        tensor.__dict__.update(self.attributes)
+        for hook in self.hooks.values() if tensor.requires_grad else ():
             tensor.register_hook(hook)
         return tensor
 

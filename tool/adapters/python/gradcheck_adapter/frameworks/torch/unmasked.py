@@ -46,7 +46,9 @@ def unmasked(function: Function, args: tuple[Any, ...], wrt: list[int]) -> tuple
     """The same call, with a dense argument for each sparse one that is differentiated."""
     sparse = [k for k in wrt if "sparse" in str(args[k].layout)]
     if any(args[k].numel() > MOST_ELEMENTS for k in sparse):
-        raise NotCheckable(f"without masked=True, a sparse input counts as dense, and has over {MOST_ELEMENTS} elements")
+        raise NotCheckable(
+            f"without masked=True, a sparse input counts as dense, and has over {MOST_ELEMENTS} elements"
+        )
     patterns = {k: Unmasked(args[k]) for k in sparse if args[k].sparse_dim() > 0}
 
     @functools.wraps(function, updated=())
@@ -54,4 +56,6 @@ def unmasked(function: Function, args: tuple[Any, ...], wrt: list[int]) -> tuple
         held = {k: p.holding(given[k].take(p.places).reshape(p.value_shape)) for k, p in patterns.items()}
         return function(*[held.get(k, x) for k, x in enumerate(given)])
 
-    return call if patterns else function, tuple(patterns[k].dense() if k in patterns else x for k, x in enumerate(args))
+    return call if patterns else function, tuple(
+        patterns[k].dense() if k in patterns else x for k, x in enumerate(args)
+    )
