@@ -1,7 +1,8 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
+
+#include "ops/context.h"
 
 namespace gradcheck {
 
@@ -12,14 +13,11 @@ inline Clock::time_point from_now(Seconds delay) {
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(delay);
 }
 
-/// The signal that asked the run to stop, or 0.
-inline std::atomic<int> stop_signal = 0;
-
-/// Unwinds the case in hand after such a signal.
+/// Unwinds the case in hand once the context's `stop_signal` is set.
 struct Interrupted {};
 
 inline void throw_if_interrupted() {
-  if (stop_signal != 0) throw Interrupted();
+  if (run_context().stop_signal != 0) throw Interrupted();
 }
 
 }  // namespace gradcheck

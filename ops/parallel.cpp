@@ -10,11 +10,16 @@
 #include <utility>
 #include <vector>
 
+#include "ops/context.h"
+
 namespace gradcheck {
 namespace {
 
+thread_local RunContext* this_context = nullptr;
 thread_local int this_thread = 0;
 thread_local int nesting = 0;
+
+}  // namespace
 
 struct Loop {
   const std::function<void(Index)>& body;
@@ -29,7 +34,10 @@ class Pool {
  public:
   explicit Pool(int threads) {
     for (int number = 1; number < threads; ++number) {
-      workers_.emplace_back([this, number] { serve(number); });
+      workers_.emplace_back([this, number, owner = &run_context()] {
+        this_context = owner;
+        serve(number);
+      });
     }
   }
   Pool(const Pool&) = delete;
@@ -105,21 +113,28 @@ class Pool {
   bool stopping_ = false;
 };
 
-std::unique_ptr<Pool> pool;
-
-}  // namespace
+RunContext& run_context() {
+  if (this_context == nullptr) {
+    thread_local RunContext own;
+    this_context = &own;
+  }
+  return *this_context;
+}
 
 int available_cores() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-void set_thread_count(int threads) { pool = threads > 1 ? std::make_unique<Pool>(threads) : nullptr; }
-int thread_count() { return pool ? pool->size() : 1; }
+void set_thread_count(int threads) {
+  run_context().pool = threads > 1 ? std::make_shared<Pool>(threads) : nullptr;
+}
+int thread_count() { return run_context().pool ? run_context().pool->size() : 1; }
 int thread_number() { return this_thread; }
 
 void parallel_for(Index count, const std::function<void(Index)>& body) {
-  if (!pool || count <= 1) {
+  Pool* const pool = run_context().pool.get();
+  if (pool == nullptr || count <= 1) {
     for (Index i = 0; i < count; ++i) body(i);
     return;
   }

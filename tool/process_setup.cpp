@@ -13,6 +13,7 @@ namespace {
 
 cpu_set_t allowed_cores;
 bool is_confined = false;
+RunContext* main_context = nullptr;
 
 /// OpenBLAS starts a thread for each core when it is loaded, before main. They would oversubscribe -j,
 /// and spin forever under a memory cap. This runs earlier still, and shows it one core.
@@ -33,7 +34,7 @@ void confine_to_one_core(int /*argc*/, char** /*argv*/, char** /*environment*/) 
 /// a third gives up on that; workers die with this process either way.
 void ask_to_stop(int number) {
   static std::atomic<int> count = 0;
-  stop_signal = number;
+  main_context->stop_signal = number;
   if (++count > 2) _exit(128 + number);
 }
 
@@ -49,6 +50,7 @@ void set_up_process() {
   // A closed pipe or a full quota is then an error from write().
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);
+  main_context = &run_context();
   struct sigaction action {};
   action.sa_handler = ask_to_stop;
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {

@@ -59,7 +59,7 @@ void run_for(Report& report, const Settings& settings, const std::function<void(
     report.interrupted = true;
   }
   // The baseline's parser would stop at the signal too.
-  if (stop_signal.exchange(0) != 0) report.interrupted = true;
+  if (run_context().stop_signal.exchange(0) != 0) report.interrupted = true;
 }
 
 int publish(Report report, const Settings& settings) {

@@ -107,8 +107,6 @@ Skipped skipped_classes(const Settings& settings) {
   Skipped skipped;
   for (std::string name : settings.skip) {
     std::ranges::replace(name, '-', '_');
-    if (name == "bad_indices") name = "bad_index";
-    if (name == "graphs" || name == "layouts" || name == "scalars" || name == "extremes") name.pop_back();
     const auto place = [&](const auto& names) { return std::ranges::find(names, name) - names.begin(); };
     if (place(case_classes) < std::ssize(case_classes)) {
       skipped.classes.insert(static_cast<Trait>(place(case_classes)));

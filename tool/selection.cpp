@@ -29,6 +29,13 @@ bool has_op(const Spec& spec, const std::function<bool(const std::string&)>& is_
   }
 }
 
+/// A backend such as `tfjs-wasm` counts as its framework.
+bool is_for_another_target(const Spec& spec, const TargetInfo& info) {
+  const Json* const named = spec.source.given("framework");
+  return named != nullptr && named->is_text() &&
+         !(info.name + "-").starts_with(named->text("framework") + "-");
+}
+
 /// The number in `FAMILY[number]`.
 std::optional<Index> member_number(const std::string& name, const std::string& family) {
   Index number = -1;
@@ -171,7 +178,7 @@ std::vector<Job> Selection::jobs_named(const std::vector<Spec>& specs,
   if (settings_.paths.empty()) add_generated(found);
   for (const Spec& spec : specs) {
     throw_if_interrupted();
-    if (is_family(spec)) {
+    if (is_family(spec) && !is_for_another_target(spec, targets_.info())) {
       names.push_back(spec.name);
       add_members(spec, patterns, found);
     } else {
@@ -260,6 +267,19 @@ void Selection::add_generated(std::vector<Job>& found) const {
     for (Index number = 0; number < count; ++number)
       found.push_back({{fmt::format("{}/generated-{}", op->name(), number), nullptr, {}}, op, number});
   }
+}
+
+std::optional<Outcome> Selection::left_to_its_framework(const Job& job) const {
+  if (!is_for_another_target(job.spec, targets_.info())) return std::nullopt;
+  const Json& source = job.spec.source;
+  Outcome outcome;
+  outcome.name = job.spec.name;
+  outcome.op = source.given("op") != nullptr ? source.at("op").text("op") : "graph";
+  outcome.file = *job.spec.file;
+  outcome.line = source.line();
+  outcome.verdict = Verdict::unsupported;
+  outcome.reason = fmt::format("the spec is for the target {}", source.at("framework").text("framework"));
+  return outcome;
 }
 
 Case Selection::make(const Job& job) const {

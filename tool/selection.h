@@ -21,6 +21,8 @@ class Selection {
 
   /// Throws InputError.
   [[nodiscard]] Case make(const Job& job) const;
+  /// For a spec whose `framework` is not the target.
+  [[nodiscard]] std::optional<Outcome> left_to_its_framework(const Job& job) const;
   /// The command that runs this case alone, or after those that its failure needs.
   [[nodiscard]] std::string rerun(const Job& job, const Outcome& outcome) const;
 

@@ -282,8 +282,7 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
   if (dashes != words.end()) settings.paths.insert(settings.paths.end(), dashes + 1, words.end());
   settings.command = app.get_subcommands()[0]->get_name();
   for (const std::string& name : settings.skip) {
-    if (const std::optional<Way> way = way_named(name == "layouts" ? "layout" : name))
-      settings.options.skipped.insert(*way);
+    if (const std::optional<Way> way = way_named(name)) settings.options.skipped.insert(*way);
   }
   settings.options.looks_further = !settings.baseline.empty();
   // One call that hangs must not take a fifth of an audit's time.

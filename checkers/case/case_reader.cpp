@@ -31,11 +31,12 @@ class CaseReader {
   Case read() && {
     static const std::vector<std::string_view> keys = [] {
       std::vector<std::string_view> all = spec_option_names();
-      all.insert(all.begin(), {"name", "note", "op", "inputs", "attrs", "graph", "dims", "member_of", "after",
-                               "probes", "last_rows", "sweep", "$schema"});
+      all.insert(all.begin(), {"name", "note", "framework", "op", "inputs", "attrs", "graph", "dims",
+                               "member_of", "after", "probes", "last_rows", "sweep", "$schema"});
       return all;
     }();
     json_.allow_only(keys, "");
+    if (const Json* const framework = json_.given("framework")) (void)framework->text("framework");
     if (const Json* note = json_.given("note")) case_.note = note->text("note");
     for (const Option& option : option_table()) {
       const Json* const value =

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
@@ -37,12 +38,12 @@ std::string read_file(const std::string& path, std::size_t limit) {
   require_within_limit(status.st_size);
   std::string content;
   content.reserve(status.st_size);
-  std::string block(1 << 16, '\0');
+  std::array<char, 1 << 16> block;  // NOLINT(*-member-init): filling it takes longer than a small file.
   while (const ssize_t count = read(file.get(), block.data(), block.size())) {
     throw_if_interrupted();
     if (count < 0) fail(path, "read it");
     require_within_limit(content.size() + count);
-    content.append(block, 0, count);
+    content.append(block.data(), count);
   }
   return content;
 }

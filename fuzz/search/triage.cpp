@@ -104,7 +104,7 @@ Failing Triage::minimise(const Failing& failing, const CheckOptions& options) co
   if (target.info().unsafe_memory && kind != FindingKind::missing_gradient && !costs_a_worker(kind)) {
     const auto fails_afresh = [&](const Case& tried) {
       target.refresh();
-      return stop_signal == 0 && fails_alike(check(tried, target, options), kind);
+      return run_context().stop_signal == 0 && fails_alike(check(tried, target, options), kind);
     };
     // Some steps may have been accepted only because an earlier one had spoilt the heap.
     limits.is_careful = !fails_afresh(shrunk.failed) && fails_afresh(failing.failed);
@@ -149,7 +149,7 @@ void Triage::take(Record& record, const Failing& failing, Clock::time_point limi
   if (needs_history(found[0])) return findings_.add({failing, true, false});
   if (!is_worth_shrinking(record, failing)) return keep_unshrunk(failing);
   Findings::Entry entry(minimise(failing, options), false,
-                        stop_signal == 0 && Clock::now() < options.deadline);
+                        run_context().stop_signal == 0 && Clock::now() < options.deadline);
   const bool is_costly = costs_a_worker(entry.cause.kind);
   // A framework's own ops seldom keep state, so they wait for one fresh worker at the end.
   if (!findings_.has(entry.cause) &&

@@ -96,9 +96,16 @@ def words_of(text):
     return re.findall(r"[A-Za-z]+", text.split("\n")[0])
 
 
-def pytest_ignore_collect(collection_path):
-    # The outside data sets are no part of the project; where they are laid beside it, they run too.
-    return True if collection_path.name == "test_outside_data.py" and not DATA.is_dir() else None
+def pytest_collection_modifyitems(config, items):
+    """The outside data sets are no part of the project; where they are laid beside it, they run too."""
+    if not DATA.is_dir() and (left_out := [item for item in items if item.get_closest_marker("outside_data")]):
+        items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=left_out)
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not DATA.is_dir():
+        terminalreporter.line(f"There is no {DATA}, so the tests marked outside_data did not run.")
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -8,6 +8,18 @@
 namespace gradcheck {
 namespace {
 
+Outcome check_job(const Job& job, const Selection& selection, Target& target, const CheckOptions& options) {
+  const Clock::time_point began = Clock::now();
+  const Case made = selection.make(job);
+  const Seconds making = Clock::now() - began;
+  Outcome outcome = check(made, target, options);
+  outcome.seconds += making.count();
+  if (outcome.verdict != Verdict::pass) outcome.rerun = selection.rerun(job, outcome);
+  for (Finding& finding : outcome.findings) finding.witness.reset();  // It holds whole tensors.
+  outcome.earlier.clear();
+  return outcome;
+}
+
 /// Checks every job. Whatever ends the run early, the report holds what had finished.
 void check_all(const Selection& selection, Targets& targets, const Settings& settings, Report& report) {
   StatusLine status;
@@ -32,14 +44,8 @@ void check_all(const Selection& selection, Targets& targets, const Settings& set
     };
     Outcome outcome;
     try {
-      const Clock::time_point began = Clock::now();
-      const Case made = selection.make(job);
-      const Seconds making = Clock::now() - began;
-      outcome = check(made, targets.mine(), options);
-      outcome.seconds += making.count();
-      if (outcome.verdict != Verdict::pass) outcome.rerun = selection.rerun(job, outcome);
-      for (Finding& finding : outcome.findings) finding.witness.reset();  // It holds whole tensors.
-      outcome.earlier.clear();
+      const std::optional<Outcome> left = selection.left_to_its_framework(job);
+      outcome = left ? *left : check_job(job, selection, targets.mine(), options);
     } catch (const InputError& caught) {
       error = caught;
     } catch (const OpError& caught) {

@@ -97,7 +97,8 @@ std::optional<std::string> run_program(std::vector<std::string> command) {
   int status = 0;
   while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
     // Ctrl-C on a terminal reaches the program by itself.
-    if (stop_signal != SIGINT || tcgetpgrp(STDERR_FILENO) != getpgrp()) kill(pid, stop_signal);
+    if (run_context().stop_signal != SIGINT || tcgetpgrp(STDERR_FILENO) != getpgrp())
+      kill(pid, run_context().stop_signal);
   }
   if (WIFSIGNALED(status)) return fmt::format("the program was killed by signal {}", WTERMSIG(status));
   if (WEXITSTATUS(status) != 0) return fmt::format("the program exited with status {}", WEXITSTATUS(status));
@@ -197,7 +198,7 @@ int run_watch(const Settings& settings) {
   setenv("GRADCHECK_WATCH_SETTINGS", program_settings.c_str(), 1);
   const std::optional<std::string> failure = run_program(settings.paths);
 
-  const bool interrupted = stop_signal.exchange(0) != 0;
+  const bool interrupted = run_context().stop_signal.exchange(0) != 0;
   if (!interrupted) account_for_options(scratch.path / "reports", settings);
   Report report = collect_reports(scratch.path / "reports");
   report.interrupted = interrupted;

@@ -1,5 +1,6 @@
 """Runs what the manual shows. A code block whose first line is a comment naming a file is written to that
-file, and a `console` block is a transcript: each `$` line runs, and must print the lines below it."""
+file, and a `console` block is a transcript: each `$` line runs, and must print the lines below it.
+It must exit with 0, unless it ends in a comment such as `# exits 1`."""
 
 import os
 import re
@@ -34,7 +35,8 @@ def test_transcripts(page, tmp_path):
         ):
             done = shell("bash", "-c", command, cwd=tmp_path, env=environment)
             printed = done.stdout + done.stderr
-            assert done.returncode in ((0, 1) if shown else (0,)), f"{command}\n{printed}"
+            code = re.search(r"# exits (\d)$", command)
+            assert done.returncode == (int(code[1]) if code else 0), f"{command}\n{printed}"
             for piece in re.split(r"\.\.\.|\n", shown):
                 assert piece.strip() in printed, f"{command}\n{printed}"
 

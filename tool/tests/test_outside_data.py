@@ -7,6 +7,8 @@ import pytest
 from native import plugin
 from support import DATA, FRAMEWORKS, ROOT, get_their_answers, interpreter, kinds, must, on, read_lines, report
 
+pytestmark = pytest.mark.outside_data
+
 
 @pytest.mark.parametrize("mode", ["auto", "full"])
 def test_golden_cases_and_faults_pass_on_builtin(mode):

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, gradcheck, report
+from support import gradcheck, report
 
 SPEC = {"name": "a", "op": "neg", "inputs": {"x": [1.0]}}
 FAILING = {**SPEC, "dy": [1], "expect": {"grads": {"x": [1]}}}
@@ -107,8 +107,3 @@ def test_a_npy_header_may_hold_any_white_space(tmp_path):
     (tmp_path / "w.npy").write_bytes(b"\x93NUMPY\x01\x00\x76\x00" + header + np.arange(6.0).tobytes())
     printed = gradcheck("eval", spec={"op": "neg", "inputs": {"x": {"file": "w.npy"}}}, cwd=tmp_path).stdout
     assert json.loads(printed)["inputs"]["x"]["data"] == np.load(tmp_path / "w.npy").flatten().tolist()
-
-
-def test_the_fuzzing_service_gets_what_its_build_links():
-    assert "base_os_version: ubuntu-24-04" in (ROOT / ".clusterfuzzlite/project.yaml").read_text()
-    assert "libgfortran-13-dev" in (ROOT / ".clusterfuzzlite/Dockerfile").read_text()

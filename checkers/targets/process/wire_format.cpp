@@ -64,7 +64,9 @@ JsonOut parse_header(const Frame& frame) {
     if (!quoted) depth += static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}');
     if (depth > 2 * max_json_depth) throw Malformed("the header is nested too deeply");
   }
-  JsonOut header = JsonOut::parse(frame.header, nullptr, false);
+  // As bytes, which no other unit parses: the linker would pick its parser, however little optimised.
+  const auto* const bytes = reinterpret_cast<const unsigned char*>(frame.header.data());
+  JsonOut header = JsonOut::parse(bytes, bytes + frame.header.size(), nullptr, false);
   if (!header.is_object()) throw Malformed("the header is not a JSON object");
   return header;
 }

@@ -181,7 +181,10 @@ def test_a_call_that_the_framework_runs_is_checked(target, specs):
     cases = report("check", *on(target), "-j", 1, spec=[dict(zip(("op", "inputs", "attrs"), spec)) for spec in specs])[
         "cases"
     ]
-    assert [case["verdict"] in ("pass", "fail") for case in cases] == [True] * len(specs)
+    crashes = [("tensorflow", "transpose")]  # Of its negative axes.
+    assert [(case["verdict"], kinds(case)) for case in cases] == [
+        ("fail", ["crash"]) if (target, op) in crashes else ("pass", []) for op, *_ in specs
+    ]
 
 
 def test_torchs_own_op_tests_agree():
