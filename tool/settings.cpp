@@ -9,13 +9,25 @@
 namespace gradcheck {
 namespace {
 
+/// CLI11 reads `[a,b]` as a list and `{}` as an empty one, in ways that differ between its versions. A mark
+/// that no argument can hold keeps it from doing so.
+std::string marked(std::string word) {
+  if (word.ends_with(']') || word.ends_with("{}") || word.ends_with("%%")) word += '\0';
+  return word;
+}
+
+std::string as_typed(std::string word) {
+  if (word.ends_with('\0')) word.pop_back();
+  return word;
+}
+
 /// Adds flags to one command.
 class Flags {
  public:
   Flags(CLI::App& command, Settings& settings) : command_(command), settings_(settings) {}
 
   Flags& paths(const char* name, const char* help, bool required = false) {
-    command_.add_option(name, settings_.paths, help)->type_name("")->required(required);
+    list(name, settings_.paths, help)->type_name("")->required(required);
     return *this;
   }
 
@@ -115,7 +127,8 @@ class Flags {
     for (const Option& option : option_table()) {
       if (!option.is_flag() || !is_wanted(option)) continue;
       const auto apply = [&option, &run = settings_](const std::vector<std::string>& values) {
-        for (const std::string& value : values) refuse_if(option.flag_name(), option.flag.accept(value, run));
+        for (const std::string& value : values)
+          refuse_if(option.flag_name(), option.flag.accept(as_typed(value), run));
       };
       CLI::Option* const flag = command_
                                     .add_option_function<std::vector<std::string>>(
@@ -135,14 +148,22 @@ class Flags {
   }
 
   CLI::Option* text(const char* name, const char* type, std::string& value, const char* help) {
-    return command_.add_option(name, value, help)
-        ->type_name(type)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    return checked(name, type, help, [&value](const std::string& given) {
+      value = given;
+      return "";
+    });
+  }
+
+  CLI::Option* list(const char* name, std::vector<std::string>& values, const char* help) {
+    const auto take = [&values](const std::vector<std::string>& words) {
+      std::ranges::transform(words, std::back_inserter(values), as_typed);
+    };
+    return command_.add_option_function<std::vector<std::string>>(name, take, help);
   }
 
   CLI::Option* repeated(const char* name, const char* type, std::vector<std::string>& values,
                         const char* help) {
-    return command_.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
+    return list(name, values, help)->type_name(type)->allow_extra_args(false);
   }
 
   void parsed(const char* name, const char* type, const std::string& help,
@@ -158,11 +179,11 @@ class Flags {
             [&field, low, high](const std::string& text) { return accept_number(text, low, high, field); });
   }
 
-  void checked(const char* name, const char* type, const std::string& help,
-               const std::function<std::string(const std::string&)>& fault_in) {
-    command_
+  CLI::Option* checked(const char* name, const char* type, const std::string& help,
+                       const std::function<std::string(const std::string&)>& fault_in) {
+    return command_
         .add_option_function<std::string>(
-            name, [=](const std::string& value) { refuse_if(name, fault_in(value)); }, help)
+            name, [=](const std::string& value) { refuse_if(name, fault_in(as_typed(value))); }, help)
         ->type_name(type)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
@@ -265,13 +286,15 @@ std::optional<int> parse_command_line(int argc, char** argv, Settings& settings)
   app.require_subcommand(0, 1);
   declare_commands(app, settings);
   if (const char* python = std::getenv("GRADCHECK_PYTHON")) settings.python = python;
-  // CLI11 would read the flags of a watched program, and take brackets in its arguments for lists.
+  // CLI11 would read the flags of a watched program.
   const std::span<char*> words(argv, argc);
   const auto dashes = argc > 1 && words[1] == std::string_view("watch")
                           ? std::ranges::find(words, std::string_view("--"))
                           : words.end();
+  std::vector<std::string> last_first;
+  for (auto word = dashes; word - words.begin() > 1;) last_first.push_back(marked(*--word));
   try {
-    app.parse(static_cast<int>(dashes - words.begin()), argv);
+    app.parse(last_first);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

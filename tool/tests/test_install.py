@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -96,3 +97,14 @@ def test_threads_take_turns_only_in_a_serial_openblas(tmp_path, parallel, exit_c
     must("cc", "-shared", "-fPIC", f"-DPARALLEL={parallel}", "blas.c", "-o", "blas.so", cwd=tmp_path)
     environment = {**os.environ, "LD_PRELOAD": str(tmp_path / "blas.so")}
     assert gradcheck("check", "--op", "det", "--runs", "20", "-j", "2", env=environment).returncode == exit_code
+
+
+def test_brackets_and_braces_in_an_argument_stay_as_typed(tmp_path):
+    names = ["[1,2]", "[[aabb]]", "{}", "%%"]
+    specs = [{"name": name, "op": "neg", "inputs": {"x": [1.0]}} for name in [*names, "1", "2"]]
+    (tmp_path / "[a,b]").write_text(json.dumps(specs))
+    for name in names:
+        gradcheck("check", "[a,b]", f"--case={name}", "--format", "json", "--output", "[c]", cwd=tmp_path)
+        ran = [case["name"] for case in json.loads((tmp_path / "[c]").read_text())["cases"]]
+        assert name in ran and set(ran) <= ({name, "1", "2"} if name == "[1,2]" else {name})
+    assert "[ab]" in gradcheck("check", "--op", "[ab]").stderr
