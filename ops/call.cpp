@@ -96,7 +96,7 @@ const std::string& Call::choice(std::string_view name,
                                 std::initializer_list<std::string_view> allowed) const {
   const std::string& value = text(name);
   if (std::ranges::find(allowed, value) == allowed.end()) {
-    wrong_type(name, fmt::format("one of {}", fmt::join(allowed, ", ")), value);
+    wrong_type(name, fmt::format("one of {}", fmt::join(allowed.begin(), allowed.end(), ", ")), value);
   }
   return value;
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <cerrno>
@@ -21,7 +22,7 @@ namespace {
 }
 
 std::filesystem::path draft_in(const std::filesystem::path& folder) {
-  return folder / fmt::format(".gradcheck-{}-{}.tmp", getpid(), gettid());
+  return folder / fmt::format(".gradcheck-{}-{}.tmp", getpid(), syscall(SYS_gettid));
 }
 
 }  // namespace

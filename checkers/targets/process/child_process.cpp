@@ -9,6 +9,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <map>
 #include <system_error>
 #include <thread>
 
@@ -52,10 +53,19 @@ int fatal_signal(int status, bool is_behind_a_shell) {
   return signal > 0 && signal < NSIG ? signal : 0;
 }
 
+/// glibc has a function for this only since 2.32, and the wheel runs on 2.28.
+std::string signal_name(int signal) {
+  static const std::map<int, const char*> names{
+      {SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"}, {SIGILL, "ILL"},   {SIGTRAP, "TRAP"},
+      {SIGABRT, "ABRT"}, {SIGBUS, "BUS"},   {SIGFPE, "FPE"},   {SIGKILL, "KILL"}, {SIGSEGV, "SEGV"},
+      {SIGPIPE, "PIPE"}, {SIGALRM, "ALRM"}, {SIGTERM, "TERM"}, {SIGUSR1, "USR1"}, {SIGUSR2, "USR2"},
+      {SIGXCPU, "XCPU"}, {SIGXFSZ, "XFSZ"}, {SIGSYS, "SYS"}};
+  return names.contains(signal) ? fmt::format("SIG{}", names.at(signal)) : fmt::format("signal {}", signal);
+}
+
 std::string describe_status(int status, int signal) {
   if (signal == 0) return fmt::format("the worker exited with status {}", WEXITSTATUS(status));
-  const char* const name = sigabbrev_np(signal);
-  return fmt::format("the worker was killed by SIG{} ({})", name != nullptr ? name : "?", strsignal(signal));
+  return fmt::format("the worker was killed by {} ({})", signal_name(signal), strsignal(signal));
 }
 
 /// `descriptors` become the program's 0, 1, 2 and so on. A `group` of 0 starts a new one.

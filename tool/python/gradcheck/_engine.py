@@ -9,6 +9,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -62,9 +63,9 @@ class JobChannel(Channel):
 
 
 def program() -> str:
-    return os.path.abspath(
-        os.environ.get("GRADCHECK_PROGRAM") or os.path.join(os.path.dirname(__file__), "bin", "gradcheck")
-    )
+    # In an editable install, the package has one folder for its sources and another for what was built.
+    places = [os.path.join(folder, "bin", "gradcheck") for folder in sys.modules[__package__].__path__]
+    return os.path.abspath(os.environ.get("GRADCHECK_PROGRAM") or next(filter(os.path.exists, places), places[0]))
 
 
 def working_folder() -> str:
