@@ -47,6 +47,8 @@ Launch python_launch(const Settings& settings, const std::string& name, const st
   launch.environment["TF_CPP_MIN_LOG_LEVEL"] = "2";
   launch.environment["TF_FORCE_GPU_ALLOW_GROWTH"] = "true";
   launch.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false";
+  launch.environment["TRITON_F32_DEFAULT"] = "ieee";
+  launch.environment["MLX_ENABLE_TF32"] = "0";
   // Uninitialised results are often zero by luck; this makes glibc fill them.
   launch.environment["MALLOC_PERTURB_"] = "170";
   // As in this process: freed pages are kept, since faulting them in again costs more than most ops.

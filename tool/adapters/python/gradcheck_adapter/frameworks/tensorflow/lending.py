@@ -103,7 +103,14 @@ class Draws:
         return guarded
 
 
+def use_full_float32(stack: contextlib.ExitStack) -> None:
+    switch = tf.config.experimental.enable_tensor_float_32_execution
+    stack.callback(switch, tf.config.experimental.tensor_float_32_execution_enabled())
+    switch(False)
+
+
 def lend(stack: contextlib.ExitStack, framework: Framework, device: str) -> Framework:
+    use_full_float32(stack)
     # There is no public way to read the seed, or the generator of the ops' seeds.
     eager, draws = context.context(), Draws()
     saved = {key: copy.copy(value) for key, value in vars(eager).items() if key in ("_seed", "_rng")}
