@@ -14,6 +14,7 @@ import numpy as np
 from gradcheck_adapter.errors import lent
 from gradcheck_adapter.framework import Framework, Function
 from gradcheck_adapter.frameworks import part_of
+from gradcheck_adapter.versions import refuse_if_too_old
 
 # The random state belongs to the whole process, so one check runs at a time.
 _lock = threading.RLock()
@@ -32,6 +33,7 @@ def is_checking() -> bool:
 
 
 def _described(name: str, device: str) -> tuple[Framework, Function]:
+    refuse_if_too_old(name)
     framework = dataclasses.replace(part_of(name, "target").describe(device), preamble="", rows={})
     return framework, part_of(name, "lending").lend
 

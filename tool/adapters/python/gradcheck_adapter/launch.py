@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import gc
 import os
@@ -11,6 +12,7 @@ import sys
 
 from .errors import CannotStart, describe
 from .frameworks import OUTLINES, PLAIN, part_of
+from .versions import refuse_if_too_old
 from .wire.channel import PROTOCOL, READ_AHEAD, Channel
 
 PR_SET_PDEATHSIG = 1
@@ -23,6 +25,7 @@ def main(name: str, device: str, user_file: str = "") -> None:
     os.set_inheritable(5, False)
     channel = Channel(os.fdopen(3, "rb", READ_AHEAD), socket.socket(fileno=os.dup(3)).sendall, 5)
     try:
+        refuse_if_too_old(name)
         framework = part_of(name, "target").create(device)
         from .audit.worker import AuditWorker  # These need NumPy, whose absence is reported below.
         from .run.user_file import load
@@ -42,6 +45,8 @@ def main(name: str, device: str, user_file: str = "") -> None:
         reason = str(error) if isinstance(error, CannotStart) else describe(error)
     else:
         gc.freeze()  # Or each full collection would walk all of the framework.
-        worker.serve(channel)
+        with contextlib.ExitStack() as stack:
+            part_of(name, "lending").use_full_float32(stack)  # The user's file may have turned TF32 on.
+            worker.serve(channel)
         return
     channel.send({"protocol": PROTOCOL, "error": reason})

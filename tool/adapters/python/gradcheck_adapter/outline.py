@@ -15,6 +15,8 @@ class Outline:
     name: str
     packages: tuple[str, ...]  # Those that define its tensors and modules, and any short name of theirs.
     pip_package: str
+    core = ""  # The module that has its version, if that is not the package.
+    oldest = "0"  # Release; scripts/test-versions tries it.
     has_autodiff = True
     takes_plain_arrays = False  # Whether its functions take those of a framework without autodiff.
     has_modules = True  # Whether its callables hold their parameters, as opposed to being containers of them.

@@ -23,6 +23,7 @@ def jax_members(value: Any) -> Members | None:
 class Jax(Outline):
     name = pip_package = "jax"
     packages = ("jax", "jaxlib")
+    oldest = "0.5"
     takes_plain_arrays = has_watch = True
     has_modules = False
     checkers = ("jax.test_util", "jax.test_util", ("check_grads",))

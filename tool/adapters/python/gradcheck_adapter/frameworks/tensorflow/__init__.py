@@ -22,6 +22,7 @@ def tensorflow_members(value: Any) -> Members | None:
 class TensorFlow(Outline):
     name = pip_package = "tensorflow"
     packages = ("tensorflow", "keras", "tf")
+    oldest = "2.16"
     has_watch = True
     namespaces = "tf tf.image tf.linalg tf.math tf.math.special tf.nn tf.signal"
     members_of = staticmethod(tensorflow_members)

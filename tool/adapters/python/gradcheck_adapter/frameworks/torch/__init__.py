@@ -27,6 +27,7 @@ def torch_members(value: Any) -> Members | None:
 class Torch(Outline):
     name = pip_package = "torch"
     packages = ("torch",)
+    oldest = "2.4"
     has_watch = True
     checkers = ("torch", "torch.autograd", ("gradcheck", "gradgradcheck"))
     namespaces = "torch torch.fft torch.linalg torch.masked torch.nn torch.nn.functional torch.special"
