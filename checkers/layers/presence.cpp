@@ -32,11 +32,31 @@ std::optional<Finding> find_other_recorded_output(const CaseCheck& check, const 
   return finding;
 }
 
-std::optional<Finding> find_unrepeatable_output(const Subject& subject, const Tensor& outputs) {
+/// Atomics add in another order on each run. In a narrow dtype two results can then be far apart, while the
+/// oracle takes each for a rounding of the true one.
+bool may_be_order_of_sums(const Subject& subject, double gap, std::span<const double> values) {
+  return subject.precision() != DType::float64 &&
+         std::abs(gap) <= std::sqrt(model::rerun_share(subject.precision())) * magnitudes_of(values).largest;
+}
+
+void note_order_of_sums(CaseCheck& check) {
+  check.so_far.add_note(
+      "results differ between calls by their rounding, as when atomic additions change order");
+}
+
+std::optional<Finding> find_unrepeatable_output(CaseCheck& check, const Tensor& outputs) {
+  const Subject& subject = *check.subject;
   if (!find_output_difference(subject, outputs)) return std::nullopt;
   const Tensor again = subject.forward({Point()})[0];
   const std::optional<Index> flat = find_output_difference(subject, again);
   if (!flat) return std::nullopt;
+  Subject second = subject;
+  second.y = again;
+  if (may_be_order_of_sums(subject, again.floats()[*flat] - subject.y.floats()[*flat], subject.y.floats()) &&
+      check.values.oracle_admits_outputs(subject, second)) {
+    note_order_of_sums(check);
+    return std::nullopt;
+  }
   Finding finding = changed_output(subject, subject, again, *flat);
   finding.kind = FindingKind::nondeterministic;
   finding.message =
@@ -45,11 +65,23 @@ std::optional<Finding> find_unrepeatable_output(const Subject& subject, const Te
   return finding;
 }
 
-std::optional<Finding> find_unrepeatable_gradient(const Subject& subject, const Trial& base) {
+std::optional<Finding> find_unrepeatable_gradient(CaseCheck& check) {
+  const Subject& subject = *check.subject;
+  const Trial& base = check.base;
   const Claims again = subject.gradient(base.weights);
   const std::optional<Term> entry = find_difference(subject, again, base.claims);
   if (!entry) return std::nullopt;
   const double first = sum_at(base.claims, {*entry});
+  if (may_be_order_of_sums(subject, sum_at(again, {*entry}) - first, base.claims[entry->tensor].stored()) &&
+      check.values.oracle_admits_outputs(subject, subject)) {
+    Assessment both = follow_lead(check, subject, {base.weights, again});
+    if (both.findings.empty()) both.absorb(follow_lead(check, subject, base));
+    if (both.findings.empty()) {
+      check.so_far.absorb(std::move(both));
+      note_order_of_sums(check);
+      return std::nullopt;
+    }
+  }
   Finding finding = wrong_entry(subject, {*entry}, base.weights, sum_at(again, {*entry}), first,
                                 model::rerun_share(subject.precision()) * std::abs(first));
   finding.kind = FindingKind::nondeterministic;
@@ -124,10 +156,9 @@ Assessment check_presence(CaseCheck& check) {
   check.base = {weights, claims[0]};
   if (Trial scaled{large, claims[1]}; !is_linear(subject, check.base, scaled, scale))
     check.not_linear = std::move(scaled);
-  check.unrepeatable = find_unrepeatable_output(subject, outputs);
+  check.unrepeatable = find_unrepeatable_output(check, outputs);
   // A scaled call that agrees has shown already that the backward pass is repeatable.
-  if (!check.unrepeatable && check.not_linear)
-    check.unrepeatable = find_unrepeatable_gradient(subject, check.base);
+  if (!check.unrepeatable && check.not_linear) check.unrepeatable = find_unrepeatable_gradient(check);
   if (!check.unrepeatable) {
     std::optional<Finding> finding = find_other_recorded_output(check, outputs);
     return finding ? Assessment::of(std::move(finding)) : check_as_called(check);

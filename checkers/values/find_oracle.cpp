@@ -48,6 +48,8 @@ Assessment ValueCheck::compare_outputs(Subject& subject) {
   session_.has_open_mismatch = false;
   if (result.findings.empty() || !is_named) return result;
   blame_range(result.findings[0], subject);
+  if (!result.findings[0].mistake && agrees_as_tf32(*oracle_, subject))
+    result.findings[0].add_advice(tf32_advice);
   if (!draws_random_numbers(subject)) return result;
   return {.doubt = fmt::format(
               "the op draws random numbers, and its outputs differ from those of {}, which may draw "
@@ -63,6 +65,17 @@ bool ValueCheck::has_outputs_of(Oracle& oracle, const Subject& subject) {
   return !result.ends_the_check();
 }
 
+bool ValueCheck::oracle_admits_outputs(const Subject& subject, const Subject& again) {
+  return find_oracle(subject).passed() && oracle_ && has_outputs_of(*oracle_, again);
+}
+
+/// TF32 products keep 11 bits of their factors.
+bool ValueCheck::agrees_as_tf32(Oracle& oracle, Subject subject) {
+  subject.rounding.accuracy = tf32_accuracy;
+  return options_.thorough && subject.precision() == DType::float32 && case_.accuracy == 0 &&
+         has_outputs_of(oracle, subject);
+}
+
 /// It serves if it is wider than the op, and gives the same outputs.
 Assessment ValueCheck::try_own_oracle(const Subject& subject, DType dtype, bool widens) {
   const std::shared_ptr<Oracle> oracle = tried_.emplace_back(Oracle::own(session_, case_, dtype, widens));
@@ -73,7 +86,10 @@ Assessment ValueCheck::try_own_oracle(const Subject& subject, DType dtype, bool 
       lost->source = oracle->title;
       return Assessment::of(std::move(lost));
     }
-    if (has_outputs_of(*oracle, subject)) oracle_ = oracle;
+    if (has_outputs_of(*oracle, subject))
+      oracle_ = oracle;
+    else
+      may_be_tf32_ = may_be_tf32_ || agrees_as_tf32(*oracle, subject);
   } catch (const CallFailed&) {
     // The op need not work in a dtype that the case does not ask for.
   } catch (const CutShort& mishap) {

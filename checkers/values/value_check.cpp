@@ -240,6 +240,7 @@ Assessment ValueCheck::without_oracle(const Subject& subject, const Trial& trial
         name_of(precision));
   }
   std::optional<Finding> gross = find_gross_error(subject, trial, seed_);
+  if (may_be_tf32_ && !result.doubt.empty()) result.doubt = tf32_advice;
   return gross ? Assessment::of(std::move(gross)) : result;
 }
 

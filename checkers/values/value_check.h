@@ -20,6 +20,9 @@ class ValueCheck {
   /// The op library's view of a catalogue case, whatever the target.
   const Subject& in_library(const Subject& subject) { return library().twin_of(subject); }
 
+  /// Whether there is an oracle, and the outputs of another call of the subject are a rounding of its own.
+  bool oracle_admits_outputs(const Subject& subject, const Subject& again);
+
   /// `is_main` for the trial that a pass rests on, and not one that follows a lead.
   Assessment verify(const Subject& subject, const Trial& trial, bool is_main = false);
   /// Every Jacobian entry on its own. Call it after `verify` has passed.
@@ -45,11 +48,16 @@ class ValueCheck {
     bool is_spot_checked = false;
   };
 
+  static constexpr double tf32_accuracy = 2e-4;
+  static constexpr const char* tf32_advice =
+      R"(the outputs are as far off as TF32 products, or float16 inside, would make them; if that is meant, give "accuracy": 2e-4)";
+
   Oracle& library();
   /// What `work` returns, or the doubt that a failure of the oracle amounts to.
   Assessment guarded(Oracle& oracle, const std::function<Assessment()>& work);
 
   bool has_outputs_of(Oracle& oracle, const Subject& subject);
+  bool agrees_as_tf32(Oracle& oracle, Subject subject);
   Assessment find_oracle(const Subject& subject);
   Assessment try_own_oracle(const Subject& subject, DType dtype, bool widens);
 
@@ -75,6 +83,7 @@ class ValueCheck {
   /// Those that were tried. The session may still have their cases loaded.
   std::vector<std::shared_ptr<Oracle>> tried_;
   bool has_searched_ = false;
+  bool may_be_tf32_ = false;  ///< Only that keeps the op in float64 from being the oracle.
   bool is_second_order_ = false;
   std::optional<Trust> trust_;  ///< Of a named oracle, which is verified once.
   std::optional<Subject> exact_;
