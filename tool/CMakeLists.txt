@@ -8,7 +8,8 @@ target_link_libraries(gradcheck_report PUBLIC gradcheck_checkers)
 gradcheck_harness(baseline gradcheck_report report/baseline_fuzz.cpp)
 gradcheck_harness(report gradcheck_report report/report_fuzz.cpp)
 
-file(GLOB_RECURSE adapters CONFIGURE_DEPENDS adapters/python/*.py adapters/node/*.js adapters/*.jsonl python/gradcheck/*.py)
+file(GLOB_RECURSE adapters CONFIGURE_DEPENDS adapters/python/*.py adapters/node/*.js adapters/*.jsonl python/gradcheck/*.py
+     report/page/*)
 set(embed ${PROJECT_SOURCE_DIR}/scripts/cmake/embed_adapters.cmake)
 add_custom_command(
   OUTPUT adapters.cpp

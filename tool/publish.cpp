@@ -10,6 +10,9 @@
 #include "tool/terminal.h"
 
 namespace gradcheck {
+
+extern const char* const report_page;
+
 namespace {
 
 bool goes_to_file(const Settings& settings) { return descriptor_behind(settings.output) != STDOUT_FILENO; }
@@ -27,6 +30,7 @@ void append_step_summary(const Report& report) {
 std::string render(const Report& report, const Settings& settings) {
   switch (settings.format) {
     case Format::json: return render_json(report);
+    case Format::html: return render_html(report, report_page);
     case Format::junit: return render_junit(report);
     case Format::github: return render_annotations(report);
     default:

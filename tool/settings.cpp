@@ -52,8 +52,8 @@ class Flags {
 
   Flags& output() {
     Settings& s = settings_;
-    parsed("--format", "FORMAT", "text (default), json, junit or github", [&s](const std::string& v) {
-      constexpr std::array<std::string_view, 4> names{"text", "json", "junit", "github"};
+    parsed("--format", "FORMAT", "text (default), json, html, junit or github", [&s](const std::string& v) {
+      constexpr std::array<std::string_view, 5> names{"text", "json", "junit", "github", "html"};
       const auto place = static_cast<std::size_t>(std::ranges::find(names, v) - names.begin());
       s.format = static_cast<Format>(place % names.size());
       return place < names.size();

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "checkers/case/reference.h"
-#include "checkers/diagnosis/entry_table.h"
+#include "checkers/diagnosis/plotter.h"
 #include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
@@ -390,25 +390,33 @@ class Diagnostician {
   std::vector<const Entry*> wrong_;
 };
 
-}  // namespace
-
-void diagnose(Finding& finding, const Subject& subject, const Case& checked, const ValueCheck& values,
-              std::uint64_t seed) {
+/// Returns the entries that it measured, if any.
+std::optional<EntryTable> name_cause(Finding& finding, const Subject& subject, const Case& checked,
+                                     const ValueCheck& values, std::uint64_t seed) {
   if (finding.kind != FindingKind::wrong_gradient || !finding.entry || finding.mistake ||
       finding.witness->entries.size() != 1)
-    return;
+    return {};
   const Subject& exact = values.most_exact(subject);
-  if (exact.precision() > DType::float32) return;
+  if (exact.precision() > DType::float32) return {};
   const Term culprit = finding.witness->entries[0];
-  const EntryTable table(
-      subject, exact, values.follows_catalogue(), culprit.tensor, finding.witness->weights,
-      {culprit.index, finding.entry->got, finding.entry->expected, finding.entry->bound, {}}, seed);
+  EntryTable table(subject, exact, values.follows_catalogue(), culprit.tensor, finding.witness->weights,
+                   {culprit.index, finding.entry->got, finding.entry->expected, finding.entry->bound, {}},
+                   seed);
   if (values.has_named_oracle() && table.entries.size() == 1 && table.shape.size() > 1)
-    return;  // Anything would fit.
+    return {};  // Anything would fit.
   const Diagnostician diagnostician(subject, checked, table, culprit.tensor, seed);
   finding.extent = diagnostician.extent();
   if (!finding.extent.empty()) finding.map = draw_map(table);
   if (Named named = diagnostician.cause()) finding.blame(named->mistake, std::move(named->words));
+  return table;
+}
+
+}  // namespace
+
+void diagnose(Finding& finding, const Subject& subject, const Case& checked, const ValueCheck& values,
+              bool is_first, std::uint64_t seed) {
+  const std::optional<EntryTable> table = name_cause(finding, subject, checked, values, seed);
+  add_plots(finding, subject, values.most_exact(subject), table ? &*table : nullptr, is_first, seed);
 }
 
 }  // namespace gradcheck

@@ -4,9 +4,9 @@
 
 namespace gradcheck {
 
-/// Adds the likely cause, the extent and a map to a finding about gradient values. A cause is named
+/// Adds the likely cause, the extent, a map and plots to a finding about gradient values. A cause is named
 /// only if that mistake, simulated, gives the numbers observed. It never changes a verdict.
 void diagnose(Finding& finding, const Subject& subject, const Case& checked, const ValueCheck& values,
-              std::uint64_t seed);
+              bool is_first, std::uint64_t seed);
 
 }  // namespace gradcheck

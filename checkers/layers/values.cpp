@@ -47,7 +47,7 @@ Assessment explained(Assessment assessment, const CaseCheck& check, const Subjec
     attempt([&] {
       if (!check.values.has_named_oracle()) advise(finding, check.checked, subject);
       diagnose(finding, check.values.as_measured(subject), check.checked, check.values,
-               random_bits(check.seed, 2));
+               &finding == assessment.findings.data(), random_bits(check.seed, 2));
       if (finding.mistake == Mistake::straight_through && check.checked.surrogate_op.empty())
         finding.add_advice(
             R"(if the gradient is meant to pass, name "identity" or a smooth function in the spec's "surrogate")");

@@ -1,5 +1,5 @@
 # Run with -P. Writes OUTPUT, a C++ file that holds the sources of each adapter, of the Python package and of the
-# suites, each as one JSON object.
+# suites, each as one JSON object, and the page of the HTML report.
 set(code "namespace gradcheck {\n")
 set(names python_adapter node_adapter python_package suite_bundle)
 set(folders ${TOOL}/adapters/python ${TOOL}/adapters/node ${TOOL}/python ${TOOL}/adapters)
@@ -26,4 +26,14 @@ foreach(symbol folder IN ZIP_LISTS names folders)
   endforeach()
   string(APPEND code "extern const char* const ${symbol} = R\"bundle({${bundle}})bundle\";\n")
 endforeach()
+
+file(READ ${TOOL}/report/page/page.html page)
+file(READ ${TOOL}/report/page/page.css STYLE)
+set(SCRIPT "")
+foreach(name elements plots page)
+  file(READ ${TOOL}/report/page/${name}.js text)
+  string(APPEND SCRIPT "${text}")
+endforeach()
+string(CONFIGURE "${page}" page @ONLY)
+string(APPEND code "extern const char* const report_page = R\"bundle(${page})bundle\";\n")
 file(WRITE ${OUTPUT} "${code}}  // namespace gradcheck\n")

@@ -6,7 +6,7 @@ BUILD_PACKAGES=(g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libfmt-dev
 # shellcheck disable=SC2034
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 # shellcheck disable=SC2034
-TEST_PACKAGES=(libgtest-dev libeigen3-dev libceres-dev git nodejs npm python3 python3-venv parallel file dpkg-dev)
+TEST_PACKAGES=(libgtest-dev libeigen3-dev libceres-dev git nodejs npm python3 python3-venv parallel file dpkg-dev chromium)
 # shellcheck disable=SC2034
 LINT_PACKAGES=(clang-format clang-tidy shellcheck)
 
@@ -26,6 +26,7 @@ has_package() {
   case $1 in
     g++) has_command c++ ;;
     ninja-build) has_command ninja ;;
+    chromium) has_command chromium || has_command chromium-browser || has_command google-chrome ;;
     nodejs) has_command node ;;
     llvm) has_command llvm-symbolizer && has_command llvm-cov ;;
     dpkg-dev) has_command dpkg-shlibdeps || ! has_command dpkg ;;

@@ -76,6 +76,10 @@ std::string escape_xml(std::string_view text) {
   });
 }
 
+std::string escape_json_in_html(std::string_view json) {
+  return replacing(json, [](char c) { return c == '<' ? std::string("\\u003c") : std::string(1, c); });
+}
+
 std::string escape_markdown(std::string_view text) {
   return replacing(printable(text), [](char c) {
     const bool is_markup = std::string_view("\\`*_[]<>|~&!#$@:").find(c) != std::string_view::npos;

@@ -11,6 +11,8 @@ std::string printable(std::string_view text);
 /// The same, but line breaks stay and the lines after the first are indented.
 std::string printable_lines(std::string_view text, std::string_view indent);
 std::string escape_xml(std::string_view text);
+/// For JSON in a script element, which only a `<` can end.
+std::string escape_json_in_html(std::string_view json);
 std::string escape_markdown(std::string_view text);
 /// For a GitHub workflow command; a property escapes more than the message.
 std::string escape_annotation(std::string_view text, bool is_property);

@@ -2,6 +2,7 @@
 
 #include "checkers/diagnosis/place.h"
 #include "checkers/io/json_writer.h"
+#include "tool/report/plots_json.h"
 #include "tool/report/report.h"
 #include "tool/report/versioned.h"
 
@@ -61,6 +62,7 @@ JsonOut to_json(const Finding& finding) {
   if (!finding.ranks.empty()) json["ranks"] = finding.ranks;
   JsonOut& places = json["places"] = JsonOut::array();
   for (const Place& place : finding.places) places.push_back(json_of(place));
+  if (finding.plots) json["plots"] = plots_json(*finding.plots);
   return json;
 }
 
@@ -151,6 +153,7 @@ Finding read_finding(const Json& json) {
   for (const Json& rank : items_in(json, "ranks"))
     finding.ranks.push_back(static_cast<int>(rank.integer("ranks")));
   for (const Json& place : items_in(json, "places")) finding.places.push_back(read_place(place));
+  if (const Json* plots = json.find("plots")) finding.plots = read_plots(*plots);
   return finding;
 }
 

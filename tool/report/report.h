@@ -67,7 +67,7 @@ struct Report {
   void put_in_order();
 };
 
-enum class Format { text, json, junit, github };
+enum class Format { text, json, junit, github, html };
 
 struct TextStyle {
   bool colour = false;
@@ -77,6 +77,8 @@ struct TextStyle {
 std::string render_text(const Report& report, TextStyle style);
 std::string render_json(const Report& report);
 std::string render_junit(const Report& report);
+/// `page` is the files of page/, joined.
+std::string render_html(const Report& report, std::string_view page);
 std::string render_annotations(const Report& report);
 std::string render_step_summary(const Report& report);
 

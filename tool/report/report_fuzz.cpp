@@ -15,6 +15,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string shown = render_text(report, {.verbose = true}) + render_junit(report) +
                             render_annotations(report) + render_step_summary(report);
   if (shown.find_first_of("\x1b\r") != std::string::npos) std::abort();
+  if (std::ranges::count(render_html(report, ""), '<') != 4)
+    std::abort();  // Those of its two script elements.
   const std::string written = render_json(report);
   if (render_json(parse_report(written)) != written) std::abort();
   return 0;

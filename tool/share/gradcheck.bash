@@ -9,7 +9,7 @@ _gradcheck() {
       choices=$("$program" check --help | sed -nE "s/^ *${COMP_WORDS[COMP_CWORD - 1]} +([^ ]+).*/\1/p" | tr '|' ' ')
       ;;
     --ways) choices="forward vmap compile autocast all" ;;
-    --format) choices="text json junit github" ;;
+    --format) choices="text json html junit github" ;;
     --skip) choices="empty scalar long ties zeros extreme repeats broadcast bad_index graph layout ones unused twice interleaved alias forward vmap compile autocast" ;;
     --op | ops) choices=$("$program" ops 2>/dev/null | sed -E 's/^\S+ +//; s/\(.*//') ;;
   esac

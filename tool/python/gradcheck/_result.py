@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import html
 import json
 import os
 from collections.abc import Callable
@@ -83,12 +84,25 @@ class Result:
     def __str__(self) -> str:
         return _engine.run(["merge", "--verbose"], self.report).rstrip()
 
+    def _page(self) -> str:
+        return _engine.run(["merge", "--format", "html"], self.report)
+
+    def _repr_html_(self) -> str:
+        """For a notebook. The frame keeps the page's styles to itself, and the page sets its height."""
+        style = "width: 100%; height: 480px; border: 0"
+        return f'<iframe title="gradcheck" style="{style}" srcdoc="{html.escape(self._page())}"></iframe>'
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the case as a spec. Large tensors go to .npy files beside it."""
-        assert self._spec is not None
+        """Writes the report as a page if the name ends in .html, and otherwise the case as a spec. Its large tensors go
+        to .npy files beside it."""
         path = os.path.abspath(path)
+        stem, ending = os.path.splitext(path)
+        if ending.lower() in (".html", ".htm"):
+            text = self._page()
+        else:
+            assert self._spec is not None
+            text = json.dumps(self._spec(stem)) + "\n"
         draft = f"{path}.{os.getpid()}.tmp"
-        text = json.dumps(self._spec(os.path.splitext(path)[0]))
         with open(draft, "w", encoding="utf-8") as file:
-            file.write(text + "\n")
+            file.write(text)
         os.replace(draft, path)
