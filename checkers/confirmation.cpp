@@ -1,5 +1,6 @@
 // A check among others: what its worker ran before, and whether a failure needs any of that.
 #include "checkers/check.h"
+#include "checkers/diagnosis/places.h"
 #include "checkers/diagnosis/symptom.h"
 #include "checkers/function/mishap.h"
 #include "checkers/targets/history.h"
@@ -217,6 +218,7 @@ Outcome check(const Case& given, Target& target, const CheckOptions& options) {
   }
   try {
     if (has_failed(outcome) && options.looks_further) look_further(given, outcome, target, options);
+    if (has_failed(outcome) && options.thorough) find_places(given, outcome, target, options);
   } catch (const Interrupted&) {
     outcome.is_cut_short = true;
   } catch (const TargetUnavailable&) {

@@ -29,6 +29,13 @@ bool holds_line(const std::vector<Place>& places, const Place& wanted) {
   return std::ranges::any_of(places, [&](const Place& place) { return place.is_same_line(wanted); });
 }
 
+/// One line, with the user's line after it if it is a library's.
+std::vector<Place> fault_at(std::vector<Place>::const_iterator first,
+                            std::vector<Place>::const_iterator end) {
+  const auto last = std::find_if(first, end, [](const Place& place) { return !place.is_in_library; });
+  return {first, last == end ? end : last + 1};
+}
+
 }  // namespace
 
 std::vector<Fault> faults_of(const Outcome& outcome) {
@@ -45,14 +52,23 @@ std::vector<Fault> faults_of(const Outcome& outcome) {
       known->findings.push_back(finding);
       continue;
     }
-    Fault& fault = faults.emplace_back(Fault{{finding}, {}});
-    for (const Place& place : finding->places) {
-      fault.places.push_back(place);
-      shown.push_back(place);
-      if (!place.is_in_library) break;
+    faults.push_back({{finding}, fault_at(finding->places.begin(), finding->places.end())});
+    shown.insert(shown.end(), faults.back().places.begin(), faults.back().places.end());
+  }
+  // A fault that is nowhere the largest takes over a finding that another can spare, or else joins that
+  // other.
+  for (std::size_t k = 0; k < faults.size(); ++k) {
+    for (std::size_t f = 1; f < faults[k].findings.size(); ++f) {
+      const Finding* const finding = faults[k].findings[f];
+      const auto fresh =
+          std::ranges::find_if(finding->places, [&](const Place& p) { return !holds_line(shown, p); });
+      if (fresh == finding->places.end()) continue;
+      const Fault own{{finding}, fault_at(fresh, finding->places.end())};
+      shown.insert(shown.end(), own.places.begin(), own.places.end());
+      faults[k].findings.erase(faults[k].findings.begin() + static_cast<Index>(f--));
+      faults.push_back(own);
     }
   }
-  // A fault that is nowhere the largest joins the first that it was found with.
   for (Fault& fault : faults) {
     for (const Finding* finding : fault.findings) {
       for (const Place& place : finding->places) {

@@ -115,7 +115,7 @@ def check(
     """Verifies the gradient of `fn(*args, **kwargs)` for its float arguments and trainable parameters.
 
     `options` are the flags of `gradcheck check` (order, mode, seed, dtype, timeout, max_elements) and the
-    keys of a spec (name, dy, dys, overwrites, accuracy, tolerance, skip, ways). `domain` maps arguments to domains.
+    keys of a spec (name, dy, dys, overwrites, accuracy, tolerance, skip, ways, stops). `domain` maps arguments to domains.
     `reference` is a plain function of the same arguments, which `fn` must agree with, forward and backward;
     `surrogate` is one whose gradient `fn` must have. Either may be the name of a catalogue op, or `identity`."""
     return check_call(fn, args, {**options, "kwargs": kwargs, "wrt": wrt, "vjp": vjp, "framework": framework}).result

@@ -15,7 +15,7 @@ from gradcheck_adapter.wire.channel import Json
 from . import _engine
 
 T = TypeVar("T")
-NUMBERS = ("got", "expected", "bound", "resolution")
+NUMBERS = ("got", "expected", "bound", "resolution", "input_value")
 
 
 def from_json(kind: type[T], members: Json) -> T:
@@ -43,6 +43,10 @@ class Finding:
     jacobian: Json | None = None
     output: int | None = None
     order: int | None = None
+    places: list[Json] = field(default_factory=list)
+    unplaced: str | None = None
+    input_value: float | None = None
+    ranks: list[int] | None = None
 
 
 @dataclass

@@ -21,6 +21,7 @@ class Outline:
     takes_plain_arrays = False  # Whether its functions take those of a framework without autodiff.
     has_modules = True  # Whether its callables hold their parameters, as opposed to being containers of them.
     has_watch = False  # Whether the folder has `watch.install`.
+    has_places = False  # Whether it has `places.cuts.Cuts` and `places.trial.Trial`.
     # Checkers that the package has a drop-in for: the import to wait for, their module, and their names.
     checkers: tuple[str, str, tuple[str, ...]] | None = None
     namespaces = ""  # Where it keeps its functions of tensors.

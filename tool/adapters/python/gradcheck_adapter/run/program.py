@@ -183,6 +183,7 @@ class Program:
         self.replay = framework.replays()
         self.holding = framework.holding if self.is_users else None
         self.held: Any = None  # From `holding`, if the op has anything to hold.
+        self.around: Function | None = None  # (f, inputs) -> outputs. It holds the stops, or watches for a place.
 
     def start(self, inputs: Tensors, seed: int) -> Tensors:
         """Every call starts from the same random state."""
@@ -212,9 +213,14 @@ class Program:
     def __call__(self, inputs: Tensors, seed: int = 0) -> list[Native]:
         values = self.start(inputs, seed)
         with self.held or NOTHING_HELD:
-            for step in self.steps:
-                outputs = step.apply(values)[1]
+            # A call with another seed only keeps the checked one company.
+            outputs = self.around(self.apply, values) if self.around and not seed else self.apply(values)
         return [y * True for y in outputs] if self.frees_storage else outputs  # Unlike a clone, it copies dy too.
+
+    def apply(self, values: Tensors) -> list[Native]:
+        for step in self.steps:
+            outputs = step.apply(values)[1]
+        return outputs
 
     def pure(self) -> Function:
         """For after `start`, with nothing in it that a transformation cannot trace. A compiler keeps what it

@@ -5,12 +5,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..errors import NotCheckable, Suppressor, Unsupported, describe, let_through
 from ..framework import NARROW_INTEGERS, Framework, Native
+from ..frameworks import OUTLINES
+from ..places.case import LoadedCase
+from ..places.inquiry import Inquiry
+from ..places.stops import BadStop
 from ..prose import means
 from ..repro import script
 from ..wire.channel import PROTOCOL, Channel, Json, Payload
@@ -49,6 +54,9 @@ class Worker:
         self.widening: Widening | None = None
         self.suppressor = Suppressor()
         self.stacks = Stacks(self.program, self.values, self.suppressor)
+        self.case = LoadedCase(self.program, self.values, [])
+        self.inquiry = Inquiry()
+        self.has_places = OUTLINES[framework.name].has_places
         self.has_adjusted = self.has_probed = False
         self.first_error: BaseException | None = None
         self.is_literal = False
@@ -73,6 +81,8 @@ class Worker:
                 reply = self.run_as_loaded(request, payload, out)
                 if self.program.python_seeds.end_request():
                     reply = self.run_as_loaded(request, payload, out)
+            elif request["request"] == "place":
+                reply = self.experiment(request, payload)
             elif request["request"] == "script":
                 reply = self.write_script(request, payload)
             else:
@@ -83,6 +93,34 @@ class Worker:
         if self.widening is None:
             return self.run(request, payload, out)
         return self.widening.run(request, payload, lambda: self.run(request, payload, out))
+
+    def as_loaded(self, work: Callable[[], Json]) -> Json:
+        return self.widening.run_widened(False, work) if self.widening else work()
+
+    def experiment(self, request: Json, payload: Payload) -> Json:
+        sporadic = self.suppressor.sporadic
+        reply = self.as_loaded(lambda: self.inquiry.answer(request, self.case.take(request, payload)))
+        self.suppressor.sporadic = sporadic
+        return reply
+
+    def hold_stops(self, wrt: list[str]) -> Json:
+        def attempt() -> Json:
+            self.case.hold_stops(wrt)
+            return {}
+
+        def holds() -> Json:
+            try:
+                return self.as_loaded(attempt)
+            except BadStop as error:
+                return {"misuse": str(error)}
+
+        # A call that throws will do so again in the check, which reports it.
+        self.suppressor(lambda: self.program.run_within_coverage(self.fresh_inputs([])))
+        reply = self.suppressor(holds)
+        runs = None if reply is not None else self.suppressor(lambda: self.case.forward(self.values, wrt, None))
+        if runs:
+            return {"unsupported": "the call throws while its cuts are recorded, so its stops cannot be held"}
+        return reply or {}
 
     def run(self, request: Json, payload: Payload, out: Payload) -> Json:
         if "runs" in request:
@@ -167,6 +205,8 @@ class Worker:
             "plans": framework.pullback is not None,
             "shared_memory": True,
             "widens": framework.widener is not None,
+            "stops": self.has_places,
+            "places": self.has_places,
             "ops": ops,
             **framework.traits,
         }
@@ -211,6 +251,9 @@ class Worker:
         if any(step.op in self.holders for step in steps):
             # What is held comes from the case's own point, and the next call may be at another.
             self.suppressor(lambda: self.program.run_within_coverage(self.fresh_inputs([])))
+        self.case = LoadedCase(self.program, self.values, request.get("stops", []))
+        if self.case.stops and self.has_places and self.program.is_users and "parameters" not in reply:
+            reply.update(self.hold_stops(request["wrt"]))
         return reply
 
     def open_program(self, nodes: list[Json]) -> None:
@@ -364,6 +407,8 @@ class Worker:
         if self.sparse.has_results:
             self.holders.update(step.op for step in program.steps)
             remarks["notes"] = [*remarks.get("notes", ()), *self.sparse.notes()]
+        if self.case.notes:
+            remarks["notes"] = [*remarks.get("notes", ()), *self.case.notes]
         if program.held:
             self.holders.update(step.op for step in program.steps)
             remarks["held"] = True

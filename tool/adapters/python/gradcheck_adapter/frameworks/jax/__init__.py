@@ -24,7 +24,7 @@ class Jax(Outline):
     name = pip_package = "jax"
     packages = ("jax", "jaxlib")
     oldest = "0.5"
-    takes_plain_arrays = has_watch = True
+    takes_plain_arrays = has_watch = has_places = True
     has_modules = False
     checkers = ("jax.test_util", "jax.test_util", ("check_grads",))
     namespaces = """jax.image jax.lax jax.lax.linalg jax.nn jax.numpy jax.numpy.fft jax.numpy.linalg jax.ops jax.scipy.fft

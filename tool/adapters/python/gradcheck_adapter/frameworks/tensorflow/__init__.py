@@ -23,7 +23,7 @@ class TensorFlow(Outline):
     name = pip_package = "tensorflow"
     packages = ("tensorflow", "keras", "tf")
     oldest = "2.16"
-    has_watch = True
+    has_watch = has_places = True
     namespaces = "tf tf.image tf.linalg tf.math tf.math.special tf.nn tf.signal"
     members_of = staticmethod(tensorflow_members)
 

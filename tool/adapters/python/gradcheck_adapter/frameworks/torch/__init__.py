@@ -28,7 +28,7 @@ class Torch(Outline):
     name = pip_package = "torch"
     packages = ("torch",)
     oldest = "2.4"
-    has_watch = True
+    has_watch = has_places = True
     checkers = ("torch", "torch.autograd", ("gradcheck", "gradgradcheck"))
     namespaces = "torch torch.fft torch.linalg torch.masked torch.nn torch.nn.functional torch.special"
     members_of = staticmethod(torch_members)

@@ -1,0 +1,1 @@
+"""Cuts, and the ops of a backward pass, in JAX."""

@@ -1,0 +1,1 @@
+"""What finding a place and holding a stop have in common for all frameworks."""
