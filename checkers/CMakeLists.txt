@@ -6,6 +6,8 @@ gradcheck_part(checkers_route tepid ${route})
 gradcheck_sources(values io/binary_tensor.cpp values/*/*.cpp)
 list(REMOVE_ITEM values ${route})
 gradcheck_part(checkers_values hot ${values})
+gradcheck_sources(steps step/*.cpp)
+gradcheck_part(checkers_step cold ${steps})
 gradcheck_sources(layers layers/*.cpp diagnosis/*.cpp targets/plugin/*.cpp)
 gradcheck_part(checkers_layers cold ${layers})
 gradcheck_sources(parsers io/*.cpp case/*.cpp case/family/*.cpp)
@@ -19,7 +21,7 @@ if(GRADCHECK_FUZZ)
 endif()
 
 gradcheck_library(gradcheck_checkers checkers_function checkers_values checkers_route checkers_layers checkers_process
-                  checkers_parsers)
+                  checkers_parsers checkers_step)
 target_link_libraries(gradcheck_checkers PUBLIC gradcheck_ops ${CMAKE_DL_LIBS})
 
 gradcheck_unit_test(checkers_test gradcheck_checkers)

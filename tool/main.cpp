@@ -14,9 +14,9 @@ namespace {
 
 int run_command(const Settings& settings) {
   const std::map<std::string, int (*)(const Settings&)> commands{
-      {"check", run_check},   {"eval", run_eval},   {"fuzz", run_fuzz},
-      {"shrink", run_shrink}, {"repro", run_repro}, {"ops", run_ops},
-      {"merge", run_merge},   {"watch", run_watch}, {"audit", run_audit}};
+      {"check", run_check}, {"eval", run_eval}, {"fuzz", run_fuzz},   {"shrink", run_shrink},
+      {"repro", run_repro}, {"ops", run_ops},   {"merge", run_merge}, {"watch", run_watch},
+      {"audit", run_audit}, {"step", run_step}};
   std::optional<InputError> failure;
   try {
     set_element_limit(settings.max_elements.value_or(default_element_limit));

@@ -94,6 +94,8 @@ class Flags {
   Flags& watching() {
     text("--options", "FILE", settings_.op_options,
          R"(Spec keys by op name, as in {"Fused": {"overwrites": ["dy"]}})");
+    number<Index>("--step", "N", "Also check the Nth optimizer step of a torch program", 1, INT64_MAX,
+                  settings_.step);
     text("--collect", "DIR", settings_.collect, "")->group("");
     command_.add_flag("--print-settings", settings_.prints_settings)->group("");
     command_.positionals_at_end();
@@ -273,6 +275,8 @@ void declare_commands(CLI::App& app, Settings& settings) {
       .paths("REPORT", "JSON reports", true)
       .output()
       .gate();
+  // How the Python package asks about a training step.
+  Flags(*app.add_subcommand("step")->group(""), settings).paths("FILE", "", true);
 }
 
 }  // namespace

@@ -41,6 +41,7 @@ struct Settings : RunOptions {
   const Caller* caller = nullptr;  ///< For a command that the Python package has sent.
 
   std::string op_options;
+  std::optional<Index> step;  ///< The optimizer step that `watch` checks.
   // The pytest plugin is `watch` from the inside, and asks for these two parts of it.
   bool prints_settings = false;
   std::string collect;

@@ -13,6 +13,7 @@ int run_shrink(const Settings& settings);
 int run_repro(const Settings& settings);
 int run_ops(const Settings& settings);
 int run_watch(const Settings& settings);
+int run_step(const Settings& settings);
 int run_merge(const Settings& settings);
 
 }  // namespace gradcheck

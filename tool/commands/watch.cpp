@@ -40,9 +40,13 @@ JsonOut read_op_options(const std::string& path) try {
   const Json json = parse_json(read_file(path));
   JsonOut options = JsonOut::object();
   for (const auto& [op, keys] : json.object("")) {
-    check_op_options(keys, op, {"domain", "note", "leave_out"});
+    check_op_options(keys, op, {"domain", "note", "leave_out", "sharded"});
     if (const Json* const leaves_out = keys.given("leave_out"))
       std::ignore = leaves_out->flag(op + ".leave_out");
+    if (const Json* const sharded = keys.given("sharded")) {
+      for (const Json& pattern : sharded->one_or_more(op + ".sharded"))
+        std::ignore = pattern.text(op + ".sharded");
+    }
     options[op] = json_attribute(keys.attribute(op));
   }
   return options;
@@ -65,6 +69,7 @@ std::string settings_for_the_program(const Settings& settings) {
   }
   return dump_compact(
       {{"flags", flags},
+       {"step", settings.step.value_or(0)},
        {"home", (std::filesystem::current_path() / settings.op_options).parent_path().string()},
        {"options", settings.op_options.empty() ? JsonOut::object() : read_op_options(settings.op_options)}});
 }
@@ -202,6 +207,11 @@ int run_watch(const Settings& settings) {
   if (!interrupted) account_for_options(scratch.path / "reports", settings);
   Report report = collect_reports(scratch.path / "reports");
   report.interrupted = interrupted;
+  const auto is_step = [](const Row& row) { return row.outcome.op == "step"; };
+  if (settings.step && !failure && !interrupted && std::ranges::none_of(report.rows, is_step)) {
+    report.errors.emplace_back(
+        fmt::format("the program ended before step {} of a torch optimizer", *settings.step), 0, "--step");
+  }
   if (failure && !interrupted) report.errors.emplace_back(*failure);
   return publish(std::move(report), settings);
 }

@@ -1,4 +1,5 @@
-"""Verifies gradients. `check`, `assert_grads` and `fuzz` take live tensors, closures and modules."""
+"""Verifies gradients. `check`, `assert_grads` and `fuzz` take live tensors, closures and modules,
+and `check_step` and `assert_step` a whole training step."""
 
 from __future__ import annotations
 
@@ -10,9 +11,10 @@ if TYPE_CHECKING:
     from ._engine import EngineError
     from ._fuzz import fuzz
     from ._result import Finding, Result
+    from ._step import assert_step, check_step
 
-__all__ = ["EngineError", "Finding", "Result", "assert_grads", "check", "fuzz"]
-_HOMES = dict(zip(__all__, ["_engine", "_result", "_result", "_api", "_api", "_fuzz"]))
+__all__ = ["EngineError", "Finding", "Result", "assert_grads", "assert_step", "check", "check_step", "fuzz"]
+_HOMES = dict(zip(__all__, ["_engine", "_result", "_result", "_api", "_step", "_api", "_step", "_fuzz"]))
 
 
 def __getattr__(name: str) -> Any:

@@ -20,6 +20,12 @@ from .._options import options
 
 MOST_CASES = 8  # For each op.
 MOST_ELEMENTS = 1 << 24  # In one case.
+UNLIKE_A_DERIVATIVE = {"surrogate", "leave_out", "tolerance", "accuracy"}  # Options that say so of a custom gradient.
+
+
+def shortened(file: str) -> str:
+    path = os.path.relpath(file)
+    return file if path.startswith("..") else path
 
 
 class NotReplayable(Exception):
@@ -45,8 +51,7 @@ class Sighting:
 
     def __post_init__(self) -> None:
         code = getattr(self.source, "__code__", None)
-        path = os.path.relpath(code.co_filename) if code else ""
-        self.place = (code.co_filename if path.startswith("..") else path, code.co_firstlineno) if code else ("", 0)
+        self.place = (shortened(code.co_filename), code.co_firstlineno) if code else ("", 0)
 
 
 class Pending(NamedTuple):
@@ -61,6 +66,7 @@ class Pending(NamedTuple):
 class Recorder:
     def __init__(self) -> None:
         self.flags: dict[str, Any] = {}
+        self.step = 0  # The optimizer step to check, if any.
         self.records = True  # If not, it only tells the options which ops are in use.
         self.lock = threading.Lock()
         self.names: dict[tuple[str, tuple[str, int]], set[str]] = {}
@@ -70,6 +76,7 @@ class Recorder:
 
     def configure(self, folder: str, settings: str) -> None:
         given = json.loads(settings)
+        self.step = given["step"]
         self.flags, options.by_op, options.home, options.folder = (
             given["flags"],
             given["options"],
@@ -94,9 +101,32 @@ class Recorder:
     def notices(self, op: str) -> bool:
         """Whether a call of this op is to be recorded."""
         options.meet(op)
+        return self.records and not self.is_ours() and not options.leaves_out(op)
+
+    def is_ours(self) -> bool:
+        """Whether what runs now is run by a check."""
         state = sys.modules.get("gradcheck._state")
-        is_ours = self.is_replaying or (state and state.is_checking())
-        return self.records and not is_ours and not options.leaves_out(op)
+        return self.is_replaying or bool(state and state.is_checking())
+
+    def check_step(self, framework: str, case_of: Callable[..., dict[str, Any]]) -> None:
+        """At once, since the ranks and the parameters are there only now."""
+        from gradcheck_adapter.places.sites import Frame, Site, frames_from
+
+        from .._state import borrowed
+        from .._step import DEFAULTS, ask_engine, read_options
+
+        sighting, name = Sighting("step", framework, case_of, None), f"step {self.step}"
+        for frame in Site.of(map(Frame.running, frames_from(sys._getframe())), ()).named():
+            sighting.place = shortened(frame.file), frame.line
+        self.skip(sighting, "the process ended before it could be checked", name)
+        given = {**self.flags, **options.of("step", None)}
+        meant_rules = {op for op, keys in options.by_op.items() if keys.keys() & UNLIKE_A_DERIVATIVE}
+        try:
+            with borrowed(framework):
+                case = case_of(ask_engine, read_options({key: given.get(key) for key in DEFAULTS}), meant_rules)
+        except Exception as error:
+            return self.skip(sighting, str(error), name)
+        self.write(sighting, name, case)
 
     def wants(self, sighting: Sighting, name: str) -> bool:
         known = self.names.get((sighting.op, sighting.place), set())

@@ -120,6 +120,13 @@ def refuse_stitches(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 def install(recorder: Recorder) -> None:
+    steps = None
+    if recorder.step:
+        from .step.watch import StepWatcher
+
+        steps = StepWatcher(recorder.step, functools.partial(recorder.check_step, "torch"), recorder.is_ours)
+        steps.install()
+
     def record(op: str, function: Any, source: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         tensors = tensors_in([args, kwargs])
         if not torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
@@ -169,6 +176,8 @@ def install(recorder: Recorder) -> None:
 
     @functools.wraps(plain_compile)
     def compile(*args: Any, **kwargs: Any) -> Any:
+        if steps:
+            steps.note_compile()
         if recorder.notices("torch.compile"):
             recorder.skip(
                 Sighting("torch.compile", "torch", plain_compile, None),

@@ -1,0 +1,1 @@
+"""Runs a torch training step for the engine, which gets only sums. See docs/steps.md."""
