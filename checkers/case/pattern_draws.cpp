@@ -128,6 +128,14 @@ SparsePattern awkward_pattern(const SparsePattern& old, Draw& draw) {
   return pattern;
 }
 
+/// Whether `draw_pattern` could have given it.
+bool is_plain_pattern(const SparsePattern& pattern) {
+  const SparsePattern plain = laid_out(pattern);
+  return pattern.count() > 0 && pattern.is_sorted() && !pattern.has_repeats() &&
+         pattern.width() == plain.width() && pattern.batch_dims == plain.batch_dims &&
+         pattern.block == plain.block && pattern.indices.dtype() == plain.indices.dtype();
+}
+
 /// Of the kind that the input has had.
 Tensor values_for(const Case& changed, int input, const SparsePattern& pattern, Draw& draw) {
   const Tensor& old = changed.inputs[input];
@@ -189,7 +197,7 @@ SparsePattern draw_pattern(const SparsePattern& pattern, Draw& draw) {
   return with_drawn_entries(laid_out(pattern), pattern.rule.density.value_or(usual_density), draw);
 }
 
-bool redraw_patterns(Case& changed, Draw& draw) {
+void redraw_patterns(Case& changed, Draw& draw) {
   const SparsePattern* last = nullptr;
   for (int i = 0; i < std::ssize(changed.inputs); ++i) {
     const SparsePattern* const old = changed.pattern_of(i);
@@ -207,9 +215,9 @@ bool redraw_patterns(Case& changed, Draw& draw) {
     Tensor values = values_for(changed, i, pattern, draw);
     changed.set_sparse(i, std::move(pattern), std::move(values));
     last = changed.pattern_of(i);
+    changed.may_be_refused = changed.may_be_refused || !is_plain_pattern(*last);
+    changed.expect = {};
   }
-  if (last != nullptr) changed.expect = {};
-  return last != nullptr;
 }
 
 bool spoil_pattern(Case& spoiled, Draw& draw) {

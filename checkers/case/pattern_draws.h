@@ -12,8 +12,8 @@ SparsePattern laid_out(SparsePattern pattern);
 SparsePattern draw_pattern(const SparsePattern& pattern, Draw& draw);
 
 /// Gives the sparse inputs that the case leaves open other patterns and values, of every kind that their
-/// rules allow. False if it has none.
-bool redraw_patterns(Case& changed, Draw& draw);
+/// rules allow. The op may refuse a kind that the spec does not ask for.
+void redraw_patterns(Case& changed, Draw& draw);
 
 /// Moves one entry of a sparse input out of range, if its rule allows that. Then only a crash fails.
 bool spoil_pattern(Case& spoiled, Draw& draw);

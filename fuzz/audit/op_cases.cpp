@@ -73,11 +73,16 @@ bool make_complex(Case& changed, Draw& draw) {
 
 }  // namespace
 
-OpCases::OpCases(std::string op, const SourceSettings& settings, const TargetInfo& info)
+std::string pair_name(const std::string& op, std::optional<SparseFormat> format) {
+  return format ? fmt::format("{}:{}", op, name_of(*format)) : op;
+}
+
+OpCases::OpCases(std::string op, std::optional<SparseFormat> format, const SourceSettings& settings, const TargetInfo& info)
     : op_(std::move(op)),
+      format_(format),
       settings_(settings),
       info_(info),
-      draw_(stable_hash("audit " + op_, settings.seed)) {}
+      draw_(stable_hash("audit " + pair_name(op_, format), settings.seed)) {}
 
 void OpCases::add(const Op& op) {
   catalogue_op_ = &op;
@@ -96,7 +101,9 @@ bool OpCases::is_new_shape(const Case& made) const {
 }
 
 bool OpCases::offers(Task task) const {
-  if (task != Task::plain_cases) return task == Task::searching || !passed_.empty();
+  // Hundreds of pairs have no gradient at all, and would take the others' time.
+  const bool is_settled = format_ && lacks_gradient() && shapes_.empty();
+  if (task != Task::plain_cases) return (task == Task::searching && !is_settled) || !passed_.empty();
   return plain_cases_ < most_plain_cases && !is_verified() && failures_ < most_plain_failures;
 }
 
@@ -121,7 +128,7 @@ std::optional<Attempt> OpCases::next(Task task, Target& target, Clock::time_poin
       task == Task::searching ? searching(target, deadline, avoided) : plain(target, deadline);
   ++made_;
   if (!made || settings_.skipped.covers(features_of(made->tried))) return std::nullopt;
-  made->tried.name = fmt::format("{}/audit-{}", op_, made_);
+  made->tried.name = fmt::format("{}/audit-{}", pair_name(op_, format_), made_);
   made->left_out = std::move(left_out);
   return made;
 } catch (const OpError& error) {
@@ -242,6 +249,7 @@ void OpCases::learn(const Case& tried, const Outcome& outcome) {
       setback = "its gradient is zero";
   }
   failures_ += static_cast<int>(has_failed);
+  missing_gradients_ += static_cast<int>(has_failed && outcome.findings[0].kind == FindingKind::missing_gradient);
   if (has_failed && outcome.findings[0].way) faulty_ways_.insert(*outcome.findings[0].way);
   if (outcome.verdict != Verdict::pass || !outcome.has_gradient || tried.expect.error) return;
   shapes_.insert(shapes_of(tried));

@@ -9,6 +9,9 @@ namespace gradcheck {
 /// An op is verified once it has passed on this many shapes.
 constexpr std::size_t shapes_to_verify = 3;
 
+/// `OP:FORMAT`, or without a format the op's own name.
+std::string pair_name(const std::string& op, std::optional<SparseFormat> format);
+
 /// The cases of one op in an audit: from the catalogue, from a suite's specs, or from the framework's own
 /// samples.
 class OpCases : public CaseSource {
@@ -16,7 +19,8 @@ class OpCases : public CaseSource {
   /// A batch of samples for a seed, read on the calling thread's target.
   using Sampler = std::function<std::vector<Case>(std::uint64_t)>;
 
-  OpCases(std::string op, const SourceSettings& settings, const TargetInfo& info);
+  /// With a format, these are the op's cases whose first sparse input has it.
+  OpCases(std::string op, std::optional<SparseFormat> format, const SourceSettings& settings, const TargetInfo& info);
 
   void add(const Op& op);
   void add(std::shared_ptr<const CaseFamily> family);
@@ -34,6 +38,9 @@ class OpCases : public CaseSource {
   void learn(const Case& tried, const Outcome& outcome) override;
 
   [[nodiscard]] const std::string& op() const { return op_; }
+  [[nodiscard]] std::optional<SparseFormat> format() const { return format_; }
+  /// Whether all that kept it from being verified is that the framework gives it no gradient.
+  [[nodiscard]] bool lacks_gradient() const { return failures_ > 0 && failures_ == missing_gradients_; }
   [[nodiscard]] bool is_verified() const { return shapes_.size() >= shapes_to_verify; }
 
   /// Why its plain cases did not verify it.
@@ -53,6 +60,7 @@ class OpCases : public CaseSource {
   [[nodiscard]] bool is_new_shape(const Case& made) const;
 
   std::string op_;
+  std::optional<SparseFormat> format_;
   const SourceSettings& settings_;
   const TargetInfo& info_;
   Draw draw_;
@@ -67,6 +75,7 @@ class OpCases : public CaseSource {
   Ways faulty_ways_;
   int plain_cases_ = 0;
   int failures_ = 0;
+  int missing_gradients_ = 0;
   Index runs_ = 0;
   Index compiled_ = 0;
   bool tries_complex_ = false;

@@ -184,8 +184,7 @@ std::optional<Case> Source::candidate(bool is_first_try) {
       if (!made)
         made = is_first_try && !is_spoilt ? family_->numbered(produced_ - produced_ / 3, draw_, true, most)
                                           : family_->drawn(draw_, true, most);
-      // The spec does not say which kinds of pattern the op takes.
-      if (produced_ > 0 && produced_ % 4 != 2 && redraw_patterns(*made, draw_)) made->may_be_refused = true;
+      if (produced_ > 0 && produced_ % 4 != 2) redraw_patterns(*made, draw_);
       if (is_spoilt && !settings_.skipped.classes.contains(Trait::bad_index))
         plant_bad_index_for(info_, *made, draw_);
     } else {

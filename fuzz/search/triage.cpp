@@ -6,6 +6,12 @@
 namespace gradcheck {
 namespace {
 
+/// An audit meets hundreds of ops that say they lack something, and a worker takes seconds to start.
+bool needs_a_worker_of_its_own(const Failing& failing, const TargetInfo& info, bool is_audit) {
+  return info.unsafe_memory ||
+         (info.runs_users_op(failing.failed) && !(is_audit && is_loud(failing.outcome.findings[0].kind)));
+}
+
 bool fails_alike(const Outcome& outcome, FindingKind kind) {
   return !outcome.findings.empty() && outcome.findings[0].kind == kind;
 }
@@ -153,7 +159,7 @@ void Triage::take(Record& record, const Failing& failing, Clock::time_point limi
   const bool is_costly = costs_a_worker(entry.cause.kind);
   // A framework's own ops seldom keep state, so they wait for one fresh worker at the end.
   if (!findings_.has(entry.cause) &&
-      (is_costly || target.info().unsafe_memory || target.info().runs_users_op(failing.failed)))
+      (is_costly || needs_a_worker_of_its_own(failing, target.info(), settings_.is_audit)))
     entry = confirmed(std::move(entry.failing), entry.is_smallest);
   if (is_costly && !entry.cause.needs_history) {
     const Features features = features_of(entry.failing.failed);
@@ -180,8 +186,7 @@ void Triage::confirm_the_rest() {
     if (Clock::now() > options.deadline) return;
     Findings::Entry& entry = *pending[k];
     Target& target = settings_.target();
-    if (std::exchange(is_fresh[thread_number()], 1) == 0 || target.info().unsafe_memory ||
-        target.info().runs_users_op(entry.failing.failed))
+    if (std::exchange(is_fresh[thread_number()], 1) == 0 || needs_a_worker_of_its_own(entry.failing, target.info(), settings_.is_audit))
       target.refresh();
     Outcome outcome = check(entry.failing.failed, target, options);
     findings_.replace(

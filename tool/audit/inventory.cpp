@@ -1,5 +1,6 @@
 #include "tool/audit/inventory.h"
 
+#include "ops/parallel.h"
 #include "tool/destinations.h"
 #include "tool/selection.h"
 #include "tool/suite_files.h"
@@ -15,13 +16,17 @@ std::vector<std::string> reply_texts(const Json& reply, std::string_view key) {
   return texts;
 }
 
-std::vector<Case> samples_of(const std::string& op, std::uint64_t seed, Targets& targets) {
+std::vector<Case> samples_of(JsonOut request, std::uint64_t seed, Targets& targets) {
   SpecList list;
   try {
-    const Json reply = targets.ask({{"request", "samples"}, {"op", op}, {"seed", seed % INT32_MAX}});
+    request.update({{"request", "samples"}, {"seed", seed % INT32_MAX}});
+    const Json reply = targets.ask(request);
     if (const std::string& text = reply.at("specs").text("specs"); !text.empty())
       add_specs(text, "samples", list);
   } catch (const TargetLost&) {
+    // Sparse samples are tried first. One that crashes must come up as a case.
+    if (request.contains("format") && request.emplace("untried", true).second)
+      return samples_of(request, seed, targets);
     return {};  // The op is then reported as having no case.
   }
   std::vector<Case> samples;
@@ -33,6 +38,28 @@ std::vector<Case> samples_of(const std::string& op, std::uint64_t seed, Targets&
     }
   }
   return samples;
+}
+
+std::optional<SparseFormat> first_format_of(const Case& example) {
+  for (std::size_t i = 0; i < example.inputs.size(); ++i) {
+    if (const SparsePattern* const pattern = example.pattern_of(i)) return pattern->format;
+  }
+  return std::nullopt;
+}
+
+/// A format that crashes the forward pass counts too.
+std::vector<SparseFormat> formats_taken(const std::string& op, std::vector<SparseFormat> among, Targets& targets) {
+  std::vector<std::string_view> names;
+  for (const SparseFormat format : among) names.push_back(name_of(format));
+  try {
+    const std::vector<std::string> taken =
+        reply_texts(targets.ask({{"request", "formats"}, {"op", op}, {"among", names}}), "formats");
+    std::erase_if(among, [&](SparseFormat format) { return std::ranges::count(taken, name_of(format)) == 0; });
+  } catch (const TargetLost&) {
+    if (among.size() > 1)
+      std::erase_if(among, [&](SparseFormat format) { return formats_taken(op, {format}, targets).empty(); });
+  }
+  return among;
 }
 
 }  // namespace
@@ -54,8 +81,9 @@ Inventory::Inventory(const Settings& settings, const SourceSettings& shared, Tar
     for (const auto& alias : aliases->object("aliases")) aliases_[alias.first] = alias.second.text("aliases");
   }
   for (const Spec& spec : list.specs) add_spec(spec);
-  for (const std::string& op : is_whole_api ? reply_texts(api, "sampled") : std::vector<std::string>())
-    add_sampled(op);
+  const std::vector<std::string> sampled = is_whole_api ? reply_texts(api, "sampled") : std::vector<std::string>();
+  for (const std::string& op : sampled) add_sampled(op);
+  add_sampled_pairs(sampled);
   for (const Op& op : catalogue()) {
     const bool is_offered = is_whole_api && info.ops.contains(op.name()) && is_named(op.name());
     OpCases* const cases = is_offered ? cases_of(op.name()) : nullptr;
@@ -89,9 +117,9 @@ Inventory::Inventory(const Settings& settings, const SourceSettings& shared, Tar
   put_in_order();
 }
 
-bool Inventory::is_asked_for(const std::string& op) const {
+bool Inventory::is_asked_for(const std::string& op, std::optional<SparseFormat> format) const {
   return settings_.ops.empty() || std::ranges::any_of(settings_.ops, [&](const std::string& pattern) {
-           return names_op(pattern, op);
+           return names_op(pattern, op) || matches_glob(pattern, pair_name(op, format));
          });
 }
 
@@ -107,13 +135,13 @@ bool Inventory::is_in_shard(const std::string& op) const {
          shard.index;
 }
 
-OpCases* Inventory::cases_of(const std::string& op) {
-  op_names_.insert(op);
-  if (!is_asked_for(op)) return nullptr;
+OpCases* Inventory::cases_of(const std::string& op, std::optional<SparseFormat> format) {
+  op_names_.insert({op, pair_name(op, format)});
+  if (!is_asked_for(op, format)) return nullptr;
   in_all_shards_.insert(op);
   if (!is_in_shard(op)) return nullptr;
   functions.emplace(op, op);
-  return &by_name_.try_emplace(op, op, shared_, targets_.info()).first->second;
+  return &by_name_.try_emplace(pair_name(op, format), op, format, shared_, targets_.info()).first->second;
 }
 
 void Inventory::add_spec(const Spec& spec) {
@@ -125,9 +153,9 @@ void Inventory::add_spec(const Spec& spec) {
   try {
     const auto family = std::make_shared<const CaseFamily>(spec, targets_.read_options());
     const Case& example = family->example();
-    if (!settings_.paths.empty() && is_asked_for(example.op_label()))
+    if (!settings_.paths.empty() && is_asked_for(example.op_label(), first_format_of(example)))
       require_known_ops(example, targets_.info());
-    OpCases* const cases = example.numeric && !example.expect.error ? cases_of(example.op_label()) : nullptr;
+    OpCases* const cases = example.numeric && !example.expect.error ? cases_of(example.op_label(), first_format_of(example)) : nullptr;
     if (cases == nullptr) return;
     if (settings_.paths.empty()) cases->allow_complex_numbers();
     is_family(spec) ? cases->add(family) : cases->add(example);
@@ -141,7 +169,26 @@ void Inventory::add_spec(const Spec& spec) {
 
 void Inventory::add_sampled(const std::string& op) {
   if (OpCases* const cases = is_named(op) ? cases_of(op) : nullptr)
-    cases->add([op, &targets = targets_](std::uint64_t seed) { return samples_of(op, seed, targets); });
+    cases->add([op, &targets = targets_](std::uint64_t seed) { return samples_of({{"op", op}}, seed, targets); });
+}
+
+void Inventory::add_sampled_pairs(const std::vector<std::string>& sampled) {
+  std::vector<std::vector<SparseFormat>> formats(sampled.size(), targets_.info().formats);
+  parallel_for(std::ssize(sampled), [&](Index k) {
+    throw_if_interrupted();
+    const std::string& op = sampled[k];
+    std::erase_if(formats[k], [&](SparseFormat format) {
+      return !is_named(op) || !is_asked_for(op, format) || by_name_.contains(pair_name(op, format));
+    });
+    if (!formats[k].empty()) formats[k] = formats_taken(op, formats[k], targets_);
+  });
+  for (std::size_t k = 0; k < sampled.size(); ++k) {
+    for (const SparseFormat format : formats[k]) {
+      const JsonOut request{{"op", sampled[k]}, {"format", name_of(format)}};
+      if (OpCases* const cases = cases_of(sampled[k], format))
+        cases->add([request, &targets = targets_](std::uint64_t seed) { return samples_of(request, seed, targets); });
+    }
+  }
 }
 
 void Inventory::put_in_order() {
@@ -149,9 +196,9 @@ void Inventory::put_in_order() {
   for (auto& [op, function] : functions)
     function = first_names.try_emplace(aliases_.contains(op) ? aliases_.at(op) : op, op).first->second;
   std::map<std::tuple<bool, std::uint64_t, std::string>, OpCases*> ordered;
-  for (auto& [op, cases] : by_name_) {
-    if (!absent.contains(op))
-      ordered[{!functions.contains(op), stable_hash(op, settings_.options.seed), op}] = &cases;
+  for (auto& [name, cases] : by_name_) {
+    if (!absent.contains(cases.op()))
+      ordered[{!functions.contains(cases.op()), stable_hash(name, settings_.options.seed), name}] = &cases;
   }
   ops.reserve(ordered.size());
   for (const auto& entry : ordered) ops.push_back(std::move(*entry.second));

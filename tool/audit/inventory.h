@@ -23,14 +23,16 @@ class Inventory {
   std::string run_id;
 
  private:
-  [[nodiscard]] bool is_asked_for(const std::string& op) const;
+  [[nodiscard]] bool is_asked_for(const std::string& op, std::optional<SparseFormat> format = {}) const;
   [[nodiscard]] bool is_named(const std::string& name) const;
   /// The names of one function share a shard.
   [[nodiscard]] bool is_in_shard(const std::string& op) const;
   /// Null if the op is not for this run.
-  OpCases* cases_of(const std::string& op);
+  OpCases* cases_of(const std::string& op, std::optional<SparseFormat> format = {});
   void add_spec(const Spec& spec);
   void add_sampled(const std::string& op);
+  /// For each of these ops, with each sparse format that its forward pass takes.
+  void add_sampled_pairs(const std::vector<std::string>& sampled);
   void put_in_order();
 
   const Settings& settings_;

@@ -40,12 +40,13 @@ void account_for_ops(const Inventory& inventory, const Settings& settings, Cover
     if (counted == inventory.functions.end()) continue;
     const std::string& function = counted->second;
     for (const Way way : cases.ways_run) by_way[way].insert(function);
+    const std::string name = pair_name(function, cases.format());
     if (cases.is_verified()) {
-      coverage.verified.insert(function);
+      coverage.verified.insert(name);
     } else if (cases.offers(Task::plain_cases)) {
-      coverage.unreached.insert(function);
+      coverage.unreached.insert(name);
     } else {
-      coverage.unverified[function] = cases.setback;
+      coverage.unverified[name] = cases.format() && cases.lacks_gradient() ? Coverage::no_gradient : cases.setback;
     }
   }
   for (const std::string& function : coverage.verified) coverage.unverified.erase(function);

@@ -9,9 +9,13 @@
 
 namespace gradcheck {
 
-/// How much of an API an audit has seen. Each function stands under one of its names.
+/// How much of an API an audit has seen. Each function stands under one of its names, and with a sparse format
+/// as `NAME:FORMAT`. Those pairs are counted apart.
 struct Coverage {
   using Names = std::set<std::string>;
+
+  /// The reason for a pair whose gradient is absent, and not wrong.
+  static constexpr const char* no_gradient = "the framework has no gradient for that format";
 
   /// Nothing for a report that is not an audit's. Throws InputError.
   static std::optional<Coverage> read(const Json& report);

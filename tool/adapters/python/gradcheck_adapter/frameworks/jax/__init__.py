@@ -28,7 +28,7 @@ class Jax(Outline):
     has_modules = False
     checkers = ("jax.test_util", "jax.test_util", ("check_grads",))
     namespaces = """jax.image jax.lax jax.lax.linalg jax.nn jax.numpy jax.numpy.fft jax.numpy.linalg jax.ops jax.scipy.fft
-        jax.scipy.linalg jax.scipy.ndimage jax.scipy.signal jax.scipy.special"""
+        jax.scipy.linalg jax.scipy.ndimage jax.scipy.signal jax.scipy.special jax.experimental.sparse"""
     members_of = staticmethod(jax_members)
 
     def is_traced(self, tensor: Native) -> bool:

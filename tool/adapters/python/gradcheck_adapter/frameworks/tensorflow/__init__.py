@@ -24,7 +24,7 @@ class TensorFlow(Outline):
     packages = ("tensorflow", "keras", "tf")
     oldest = "2.16"
     has_watch = has_places = True
-    namespaces = "tf tf.image tf.linalg tf.math tf.math.special tf.nn tf.signal"
+    namespaces = "tf tf.image tf.linalg tf.math tf.math.special tf.nn tf.ragged tf.signal tf.sparse"
     members_of = staticmethod(tensorflow_members)
 
 

@@ -30,7 +30,7 @@ class Torch(Outline):
     oldest = "2.4"
     has_watch = has_places = True
     checkers = ("torch", "torch.autograd", ("gradcheck", "gradgradcheck"))
-    namespaces = "torch torch.fft torch.linalg torch.masked torch.nn torch.nn.functional torch.special"
+    namespaces = "torch torch.fft torch.linalg torch.masked torch.nn torch.nn.functional torch.sparse torch.special"
     members_of = staticmethod(torch_members)
 
     def is_dense(self, tensor: Native) -> bool:

@@ -18,6 +18,7 @@ from gradcheck_adapter.run.program import Step, UserOp
 from . import calls as torch_calls
 from .calls import arranged, call_as_tested, call_function, call_layer, read_tables, results_of
 from .samples import batch_of
+from .sparse_samples import formats_taken, sparse_batch
 
 
 class Code(str):
@@ -47,8 +48,14 @@ class Tables:
         # A module's parameters are inputs of the case, so that they are mutated and shrunk too.
         self.ops = {name: UserOp(self.function_for(name), owned=Owned(None, [])) for name in self.entries}
 
-    def samples(self, op: str, seed: int) -> str:
-        return "\n".join(json.dumps({"op": op, **spec}) for spec in batch_of(self.entries[op], resolve(op), seed))
+    def samples(self, op: str, seed: int, format: str | None = None, is_untried: bool = False) -> str:
+        entries, call = self.entries[op], None if is_untried else self.ops[op].function
+        specs = sparse_batch(entries, resolve(op), call, format, seed) if format else batch_of(entries, resolve(op), seed)
+        return "\n".join(json.dumps({"op": op, **spec}) for spec in specs)
+
+    def formats(self, op: str, among: list[str]) -> list[str]:
+        """The sparse ones that its forward pass takes."""
+        return formats_taken(self.entries[op], resolve(op), self.ops[op].function, among)
 
     def entry_named(self, op: str, full_name: Any) -> Any:
         for entry in self.entries[op]:
