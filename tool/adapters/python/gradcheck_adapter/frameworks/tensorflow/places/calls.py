@@ -80,7 +80,8 @@ class Calls:
         finally:
             self.depth -= 1
 
-    def on_op(self, name: str, inputs: Any, attributes: Any, outputs: Any, graph: Any = None, **_: Any) -> None:
+    def on_op(self, kind: str | bytes, inputs: Any, attributes: Any, outputs: Any, graph: Any = None, **_: Any) -> None:
+        name = tf.compat.as_str(kind)
         # A custom gradient reads its variables before it is recorded.
         is_seen = graph is None and (not self.depth or (name == "ReadVariableOp" and self.is_in_custom))
         if is_seen and outputs and name != "StopGradient" and any(map(self.is_tracked, inputs)):

@@ -18,7 +18,7 @@ from gradcheck_adapter.framework import Native
 from gradcheck_adapter.places.sites import Frame, Site, folder_of, frames_from
 from gradcheck_adapter.places.stops import Cut, Forward, Tensors
 
-from .calls import PASSING_ON, TORCH, Call, Calls, Rule, copy_of, is_float, opened, quietly, storage_of
+from .calls import PASSING_ON, TORCH, Call, Calls, Rule, copy_of, floats_in, is_float, opened, quietly, storage_of
 from .linear import LinearMap
 
 # These cut whatever they are given, so a name in `stops` is no mistake even where that takes no gradient.
@@ -51,8 +51,13 @@ def parts_of(result: Any) -> list[Any]:
     return list(result) if is_sequence(result) else [result]
 
 
-def uses_only_a_shape(name: str) -> bool:
-    return name.endswith("_like") or (name.startswith("new") and name != "new_tensor")
+def sources_of(call: Call) -> list[Native]:
+    """The tensors whose values it reads. The rest give only a shape, a dtype or a device."""
+    if call.name == "new_tensor":
+        return floats_in([call.args[1:], call.kwargs])
+    if call.name.endswith("_like") or call.name.startswith("new"):
+        return []
+    return floats_in(call.args[:1]) if call.name == "to" or call.name.endswith("_as") else call.floats()
 
 
 def are_equal(a: Native, b: Native) -> bool:
@@ -208,7 +213,7 @@ class TorchCuts(Calls):
                     self.add(key, self.writes(targets, before), targets)
             elif any(map(is_value, parts_of(result))):
                 key = self.stack.key(call.name)
-                if tracked and not uses_only_a_shape(call.name):
+                if any(x is source for source in sources_of(call) for x in tracked):
                     self.note_results(key, result, given, tracked)
             if given and not tracked and (call.name in EXPLICIT or not is_followed):
                 self.idle_names |= self.stack.site().names()
@@ -227,8 +232,10 @@ class TorchCuts(Calls):
                 return is_value(part)
             if any(part is x for x in given):
                 return not part.requires_grad and any(part is x for x in tracked)
-            return is_float(part) and part.grad_fn is None
+            return is_float(part) and part.grad_fn is None and storage_of(part) not in constants
 
+        # A view of a constant, as `broadcast_tensors` gives beside the others, was never in the graph.
+        constants = set(map(storage_of, given)) - {None, *map(storage_of, tracked)}
         parts = {k: part for k, part in enumerate(parts_of(result)) if has_left(part)}
         if not parts:
             return

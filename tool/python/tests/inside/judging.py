@@ -1,4 +1,5 @@
-"""Holds a case's report to what its name, its docstring and its `# here` say."""
+"""Holds a case's report to its labels: its name gives the verdict, its docstring is a pattern that the report must
+match, and `# here` marks the lines that may be named."""
 
 import inspect
 import linecache
@@ -11,10 +12,14 @@ def cases_in(module):
     return {name: case for name, case in vars(module).items() if name.partition("_")[0] in VERDICTS}
 
 
-def hold_to_its_labels(case, result, has_place):
+def hold_to_its_labels(case, result, has_place=False):
+    """Each marked line of the case's own source must be named."""
     text = str(result)
     assert result.verdict == VERDICTS[case.__name__.partition("_")[0]], text
     assert re.search(case.__doc__ or "", text), text
     places = [place for finding in result.findings for place in finding.places if not place.get("library")]
     assert all("# here" in linecache.getline(place["file"], place["line"]) for place in places), text
-    assert places or not (has_place or "# here" in inspect.getsource(case)), text
+    lines, first = inspect.getsourcelines(case)
+    marked = {number for number, line in enumerate(lines, first) if "# here" in line}
+    assert marked <= {place["line"] for place in places}, text
+    assert places or not has_place, text
