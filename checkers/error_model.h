@@ -43,6 +43,12 @@ constexpr double lasting_change = 0.25;
 /// In units. The first is so short that few elements cross a kink, and each of the others is for those that
 /// did.
 constexpr std::array<double, 3> steps_between_kinks{0x1p-23, 0x1p-28, 0x1p-33};
+/// In units: the steps for many inputs of a model at once, and the random bits that the shortest keeps exact.
+/// Whole inputs start at the first of the places below, and their small entries at the second.
+constexpr std::array<double, 6> group_steps{0x1p-13, 0x1p-17, 0x1p-21, 0x1p-25, 0x1p-29, 0x1p-33};
+constexpr int group_bits = 18;
+constexpr std::size_t first_group_step = 2;
+constexpr std::size_t first_band_step = 1;
 /// Further glances after one that passes only because its gap is too small to matter.
 constexpr int lenient_repeats = 3;
 /// In units. Beyond it, few functions resemble their tangent.
@@ -360,6 +366,9 @@ constexpr Index elements_to_descend = 64;
 constexpr double plain_mismatch = 16;
 /// From this many inputs on they are probed together, since each call costs as much as all of them.
 constexpr std::size_t many_inputs = 16;
+/// One fault spoils most gradients of a model, and each takes some hundred calls to confirm. That ends once
+/// the findings times the elements come to this.
+constexpr Index elements_of_findings = Index{1} << 17;
 /// Variations go to the target together up to this many elements, if this many calls fit in the timeout.
 constexpr Index elements_of_a_plan = Index{1} << 21;
 constexpr Index calls_of_a_plan = 256;

@@ -148,6 +148,7 @@ struct Finding {
   bool is_further = false;                  ///< It was found by looking past the findings before it.
   std::vector<Place> places = {};           ///< Confirmed by experiment, the largest fault first.
   std::string unplaced = {};                ///< What a search that confirmed no line has learnt.
+  std::vector<std::string> unexamined = {};  ///< The inputs that the search had not reached when it stopped.
   std::optional<double> input_value = {};   ///< At `entry`, where the gradient is not finite.
   std::vector<int> ranks = {};              ///< Of a distributed step: those that show it.
   std::shared_ptr<const Plots> plots = {};  ///< What the HTML report draws.

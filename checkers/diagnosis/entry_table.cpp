@@ -7,6 +7,7 @@ namespace {
 
 /// How many times smaller than the fault a glance's error must be.
 constexpr double glance_margin = 8;
+constexpr double short_step = 0x1p-25;
 
 }  // namespace
 
@@ -36,18 +37,26 @@ EntryTable::EntryTable(const Subject& subject, const Subject& exact, bool is_tru
     return Direction{
         {place, Elements(std::vector{index}), 0, 0, {scale_of(measured.input(place).floats()[index])}}};
   };
+  const auto look = [&](Index index, double step) {
+    return step == short_step ? differencer.look(along(index), step) : differencer.glance(along(index));
+  };
   // One difference does for an entry if it did for the culprit, whose slope is known, and sees no kink.
-  const Estimate first = weigh(differencer.glance(along(culprit.index)), upstream);
   const double per_unit = 1 / scale_of(measured.input(place).floats()[culprit.index]);
-  const double miss = std::abs(first.value * per_unit - culprit.expected);
-  const bool glances_do =
-      glance_margin * miss < std::abs(claimed.floats()[culprit.index] - culprit.expected) &&
-      miss <= culprit.bound + first.worst_case * per_unit;
+  const auto does = [&](double step) {
+    const Estimate first = weigh(look(culprit.index, step), upstream);
+    const double miss = std::abs(first.value * per_unit - culprit.expected);
+    return glance_margin * miss < std::abs(claimed.floats()[culprit.index] - culprit.expected) &&
+           miss <= culprit.bound + first.worst_case * per_unit;
+  };
+  // In a large model some kink is always near, and a ladder is dear.
+  const bool is_large = measured.size() > model::large_case && measured.precision() == DType::float64;
+  const bool short_steps_do = is_large && does(short_step);
+  const bool glances_do = short_steps_do || does(differencer.tuning.glance_step);
   for (const Index index : chosen) {
     const double x = measured.input(place).floats()[index];
     if (!std::isfinite(x)) continue;
     const double known = (is_trusted ? truth : claimed).floats()[index] * scale_of(x);
-    Slopes slopes = differencer.glance(along(index));
+    Slopes slopes = look(index, short_steps_do ? short_step : differencer.tuning.glance_step);
     Estimate slope = weigh(slopes, upstream);
     const bool agrees =
         std::abs(slope.value - known) <= slope.worst_case && slope.worst_case <= 1e-6 * std::abs(known);

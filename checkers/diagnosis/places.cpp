@@ -91,11 +91,13 @@ class PlaceSearch {
     return left;
   }
 
+  /// Another fault may spoil only inputs that were not examined, so those count too.
   void aim_at(const std::vector<Finding*>& findings) {
     std::vector<int> inputs;
     for (const int input : call_.wrt) {
       const auto is_spoiled = [&](const Finding* finding) {
-        return finding->input == case_.input_names[input];
+        const std::string& name = case_.input_names[input];
+        return finding->input == name || std::ranges::count(finding->unexamined, name) > 0;
       };
       if (std::ranges::any_of(findings, is_spoiled)) inputs.push_back(input);
     }

@@ -84,11 +84,12 @@ class Plotter {
 
   std::optional<Plots> plots(bool is_first) {
     if (truth_.empty() && exact_.precision() > DType::float32) return std::nullopt;
-    // A large op gets as many forward passes again as the check has made.
+    // A dear op gets as many forward passes again as the check has made, up to a limit.
     directions_left_ = std::min<Index>(400'000 / subject_.size(), is_first ? 128 : 36);
     if (is_first)
       directions_left_ = std::clamp<Index>(subject_.session().forward_calls / 2,
-                                           std::max(directions_left_, fewest_tiles), 256);
+                                           std::max(directions_left_, fewest_tiles),
+                                           subject_.size() > model::large_case ? 2 * fewest_tiles : 256);
     const std::vector<int> firsts =
         is_first ? first_places() : std::vector{culprit_.tensor, culprit_.tensor + 1};
     Plots plots;

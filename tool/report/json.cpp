@@ -54,6 +54,7 @@ JsonOut to_json(const Finding& finding) {
   if (finding.order > 1) json["order"] = finding.order;
   if (finding.share) json["share"] = json_number(*finding.share);
   if (!finding.after.empty()) json["after"] = finding.after;
+  if (!finding.unexamined.empty()) json["unexamined"] = finding.unexamined;
   if (!finding.is_repeated) json["repeated"] = false;
   if (finding.is_further) json["further"] = true;
   if (finding.way) json["way"] = name_of(*finding.way);
@@ -144,6 +145,7 @@ Finding read_finding(const Json& json) {
   finding.order = static_cast<int>(integer_in(json, "order", 1));
   if (const Json* share = json.find("share")) finding.share = share->number("share");
   finding.after = texts_in(json, "after");
+  finding.unexamined = texts_in(json, "unexamined");
   finding.is_repeated = flag_in(json, "repeated", true);
   finding.is_further = flag_in(json, "further");
   if (const Json* way = json.find("way")) finding.way = enum_in<Way>(*way, way_names, "way");

@@ -233,6 +233,11 @@ std::string details(const Report& report, const Row& row) {
       text += field("also", describe_finding(largest, outcome.op)) + place_fields(fault);
     text += finding_fields(largest) + spoiled_field(fault);
   }
+  for (const Finding& finding : outcome.findings) {
+    if (const std::size_t count = finding.unexamined.size(); count > 0)
+      text += field("note", fmt::format("the search stopped here, with {} more gradient{} not examined; `wrt` picks them",
+                                        count, count == 1 ? "" : "s"));
+  }
   if (outcome.verdict == Verdict::pass)
     text += field("wrt", printable(fmt::format("{}", fmt::join(outcome.wrt, ", "))));
   for (const std::string& note : outcome.notes) text += field("note", note);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "checkers/values/differences/glances.h"
+#include "checkers/values/differences/group_search.h"
 #include "checkers/values/differences/joint_probe.h"
 #include "checkers/values/kinks/kinks.h"
 
@@ -84,7 +85,23 @@ class InputSearch {
       return std::nullopt;
     return prober_.direction_of_glance(1, bands_of_whole()[0])[0];
   }
+  /// Those of all its bands.
+  [[nodiscard]] std::optional<Move> small_entries() {
+    if (!yardstick_.all_finite || !is_finite_ || bands_of_whole().empty()) return std::nullopt;
+    std::vector<Index> all;
+    for (const Elements& band : bands_of_whole()) {
+      for (Index k = 0; k < band.size(); ++k) all.push_back(band[k]);
+    }
+    return prober_.direction_of_glance(1, Elements(std::move(all)))[0];
+  }
   [[nodiscard]] const Prober& prober() const { return prober_; }
+  [[nodiscard]] int place() const { return place_; }
+
+  /// Starts with an element that is likely to be wrong.
+  void run_from(Index suspect) {
+    hear(suspect, context_.base.weights);
+    finding_ ? conclude() : run({});
+  }
 
   void run(const std::vector<Term>& skipped) {
     for (const Term& term : skipped) {
@@ -97,7 +114,7 @@ class InputSearch {
     } else if (!finding_ && elements.size() > 0) {
       examine(elements, true);
     }
-    if (!finding_ && !context_.bands_cleared.contains(place_) && looks_at_small_entries()) {
+    if (!finding_ && !has_only_jumps_ && !context_.bands_cleared.contains(place_) && looks_at_small_entries()) {
       elements = unsettled(elements);
       for (const Elements& band : elements == whole_ ? bands_of_whole() : small_bands(elements)) {
         if (!finding_) examine(band, false);
@@ -204,7 +221,7 @@ class InputSearch {
     std::optional<Probe> glanced;  // A plain mismatch.
     if (subject_.precision() == DType::float64) {
       Probe probe = glances_.look_at(elements, is_whole);
-      if (glances_.settles(probe, is_whole)) return;
+      if (glances_.settles(probe, is_whole) || (is_whole && is_only_compared(probe))) return;
       open_if_mismatched(probe);
       if (context_.gives_way && context_.gives_way()) throw GaveWay();
       if (glances_.forgiven() > 0 ? probe.moved && settles_forgivingly(probe)
@@ -239,6 +256,19 @@ class InputSearch {
           name()));
     }
     refine(std::move(probe), is_whole);
+  }
+
+  /// A mask of floats has no gradient. The outputs jump as its zeros move, and are flat on either side.
+  bool is_only_compared(const Probe& glance) {
+    if (!claim_.is_zero() || !glance.moved || subject_.size() <= model::dear_case) return false;
+    for (const double side : {1, -1}) {
+      const Tensors ends = subject_.forward({point_along(subject_, glance.direction, side * tuning_.glance_step),
+                                             point_along(subject_, glance.direction, side * model::coarsest_step / model::rung_ratio)});
+      if (!identical(ends[0], ends[1]) || !magnitudes_of(ends[0].floats()).all_finite) return false;
+    }
+    context_.result.add_note(fmt::format("the outputs only jump with {}, so its gradient is 0", name()));
+    accept(glance.unseen);
+    return has_only_jumps_ = true;
   }
 
   void open_if_mismatched(const Probe& probe) const {
@@ -441,6 +471,7 @@ class InputSearch {
   int descents_left_ = model::descents;
   int acquittals_ = 0;
   bool has_moved_ = false;
+  bool has_only_jumps_ = false;
   bool has_only_small_errors_ = false;
 
   std::set<Index> settled_;
@@ -477,32 +508,75 @@ void glance_ahead(Context& context, std::deque<InputSearch>& searches) {
   for (const Move& move : all_bands) context.bands_cleared.insert(move.place);
 }
 
+/// True if it has found enough. The inputs that are left then go into the last finding.
+bool ends_with_findings(Context& context, const std::vector<int>& left) {
+  const Subject& subject = context.differencer.subject;
+  std::vector<Finding>& findings = context.result.findings;
+  if (!is_model(context.differencer) || std::ssize(findings) * subject.size() < model::elements_of_findings)
+    return false;
+  for (const int place : left) {
+    if (!context.joint_bounds.contains(place))
+      findings.back().unexamined.push_back(subject.names[subject.wrt[place]]);
+  }
+  return true;
+}
+
+/// Takes the inputs that it has searched out of `places`.
+void search_suspects(Context& context, GroupSearch& groups, std::vector<int>& places) {
+  while (const std::optional<Term> suspect = groups.next_suspect()) {
+    InputSearch(context, suspect->tensor).run_from(suspect->index);
+    context.differencer.subject.session().has_open_mismatch = false;
+    std::erase(places, suspect->tensor);
+    context.joint_bounds = groups.bounds;
+    if (ends_with_findings(context, places)) return places.clear();
+  }
+  context.joint_bounds = groups.bounds;
+}
+
+void clear_small_entries(Context& context, const GroupSearch& groups, std::deque<InputSearch>& searches) {
+  Direction direction;
+  for (InputSearch& search : searches) {
+    if (std::optional<Move> move = search.small_entries()) direction.push_back(std::move(*move));
+  }
+  if (!groups.clears(direction)) return;
+  for (const Move& move : direction) context.bands_cleared.insert(move.place);
+}
+
+void search_inputs(Context& context, const std::vector<Term>& skipped, std::uint64_t seed) {
+  const Subject& subject = context.differencer.subject;
+  std::vector<int> places(subject.places());
+  std::iota(places.begin(), places.end(), 0);
+  std::erase_if(places, [&](int place) { return subject.input(place).size() == 0; });
+  // Zero gradients last: by then the others have shown whether small steps get through the op.
+  std::stable_partition(places.begin(), places.end(),
+                        [&](int place) { return !context.base.claims[place].is_zero(); });
+  std::optional<GroupSearch> groups;
+  if (skipped.empty() && is_model(context.differencer)) {
+    search_suspects(context, groups.emplace(context.differencer, context.base, context.mean_weight, seed),
+                    places);
+  } else if (skipped.empty()) {
+    context.joint_bounds = probe_jointly(context.differencer, context.base, seed);
+  }
+  std::deque<InputSearch> searches;
+  for (const int place : places) searches.emplace_back(context, place);
+  if (groups) clear_small_entries(context, *groups, searches);
+  if (skipped.empty() && !groups) glance_ahead(context, searches);
+  for (; !searches.empty(); searches.pop_front()) {
+    searches.front().run(skipped);
+    subject.session().has_open_mismatch = false;
+    std::erase(places, searches.front().place());
+    if (ends_with_findings(context, places)) return;
+  }
+}
+
 }  // namespace
 
 Assessment verify_by_differences(Differencer& differencer, const Trial& base,
                                  const std::vector<Term>& skipped, std::uint64_t seed,
                                  const std::function<bool()>& gives_way) {
-  Context context{differencer,
-                  base,
-                  Random(seed),
-                  magnitudes_of(base.weights.floats()).mean,
-                  skipped.empty() ? probe_jointly(differencer, base, ~seed) : std::map<int, double>(),
-                  gives_way};
-  std::vector<int> places(differencer.subject.places());
-  std::iota(places.begin(), places.end(), 0);
-  // Zero gradients last: by then the others have shown whether small steps get through the op.
-  std::stable_partition(places.begin(), places.end(),
-                        [&](int place) { return !base.claims[place].is_zero(); });
-  std::deque<InputSearch> searches;
-  for (const int place : places) {
-    if (differencer.subject.input(place).size() > 0) searches.emplace_back(context, place);
-  }
+  Context context{differencer, base, Random(seed), magnitudes_of(base.weights.floats()).mean, {}, gives_way};
   try {
-    if (skipped.empty()) glance_ahead(context, searches);
-    for (; !searches.empty(); searches.pop_front()) {
-      searches.front().run(skipped);
-      differencer.subject.session().has_open_mismatch = false;
-    }
+    search_inputs(context, skipped, ~seed);
   } catch (const GaveWay&) {
     return {};
   } catch (const CutShort& mishap) {

@@ -15,7 +15,7 @@ from gradcheck_adapter.wire.channel import Json
 from . import _engine
 
 T = TypeVar("T")
-NUMBERS = ("got", "expected", "bound", "resolution", "input_value")
+NUMBERS = ("got", "expected", "bound", "resolution", "input_value", "share")
 
 
 def from_json(kind: type[T], members: Json) -> T:
@@ -45,6 +45,8 @@ class Finding:
     order: int | None = None
     places: list[Json] = field(default_factory=list)
     unplaced: str | None = None
+    unexamined: list[str] = field(default_factory=list)
+    share: float | None = None
     input_value: float | None = None
     ranks: list[int] | None = None
 

@@ -1,5 +1,7 @@
 """Places and stops in torch."""
 
+import itertools
+
 import gradcheck
 import gradcheck.torch
 import pytest
@@ -36,3 +38,57 @@ def test_a_nan_is_shown_with_the_input_there():
 def test_the_drop_in_names_the_line():
     with pytest.raises(RuntimeError, match=r"torch_places.py:\d+ in Reverse.backward"):
         gradcheck.torch.gradcheck(lambda x: torch_places.Reverse.apply(x.sin()), torch.ones(2).double().requires_grad_())
+
+
+class Deep(torch.nn.Module):
+    """It has 48 parameter tensors and a hundred thousand kinks, and counts its calls."""
+
+    def __init__(self, calls):
+        super().__init__()
+        layers = [[torch.nn.Linear(112, 112), torch.nn.LayerNorm(112), torch.nn.ReLU()] for _ in range(12)]
+        self.layers, self.calls = torch.nn.Sequential(*sum(layers, [])), calls
+
+    def forward(self, x, mask):
+        next(self.calls)
+        return self.layers(x).masked_fill(mask == 0, 0)
+
+
+def deep_model():
+    torch.manual_seed(0)
+    return Deep(itertools.count()), torch.randn(80, 112), torch.randint(2, (80, 112)).float()
+
+
+def test_a_right_model_costs_no_calls_for_each_parameter_and_may_take_a_mask_of_floats():
+    model, *args = deep_model()
+    assert gradcheck.assert_grads(model, *args).resolution < 0.02
+    assert next(model.calls) < 150
+
+
+@pytest.mark.parametrize("name", ["0.weight", "16.bias", "33.weight"])
+def test_one_entry_that_is_off_by_a_typical_tenth_fails_a_model(name):
+    model, *args = deep_model()
+
+    def spoil(gradient):
+        gradient = gradient.contiguous().clone()
+        gradient.view(-1)[7] += gradient.abs().mean() / 10
+        return gradient
+
+    model.layers.get_parameter(name).register_hook(spoil)
+    result = gradcheck.check(model, *args)
+    assert [(f.input, f.index[-1], f.places[0]["function"]) for f in result.findings] == [(f"layers.{name}", 7, "spoil")]
+
+
+def test_a_search_that_stops_early_says_so_and_still_places_both_faults():
+    def first(module, args, y):
+        return (y + y.detach()) / 2
+
+    def second(gradient):
+        return -gradient
+
+    model, *args = deep_model()
+    model.layers[8].register_forward_hook(first)
+    model.layers[33].bias.register_hook(second)
+    result = gradcheck.check(model, *args)
+    assert "gradients not examined" in str(result)
+    assert {place["function"] for finding in result.findings for place in finding.places} == {"first", "second"}
+    assert next(model.calls) < 900
