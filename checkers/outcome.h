@@ -143,15 +143,15 @@ struct Finding {
   std::shared_ptr<Witness> witness = {};
   /// The largest error, as a share of the largest entry of the true gradient or output, where that is known.
   std::optional<double> share = {};
-  std::vector<std::string> after = {};      ///< The names of the cases that must run first.
-  bool is_repeated = true;                  ///< False if nothing brought it back in a fresh worker.
-  bool is_further = false;                  ///< It was found by looking past the findings before it.
-  std::vector<Place> places = {};           ///< Confirmed by experiment, the largest fault first.
-  std::string unplaced = {};                ///< What a search that confirmed no line has learnt.
+  std::vector<std::string> after = {};       ///< The names of the cases that must run first.
+  bool is_repeated = true;                   ///< False if nothing brought it back in a fresh worker.
+  bool is_further = false;                   ///< It was found by looking past the findings before it.
+  std::vector<Place> places = {};            ///< Confirmed by experiment, the largest fault first.
+  std::string unplaced = {};                 ///< What a search that confirmed no line has learnt.
   std::vector<std::string> unexamined = {};  ///< The inputs that the search had not reached when it stopped.
-  std::optional<double> input_value = {};   ///< At `entry`, where the gradient is not finite.
-  std::vector<int> ranks = {};              ///< Of a distributed step: those that show it.
-  std::shared_ptr<const Plots> plots = {};  ///< What the HTML report draws.
+  std::optional<double> input_value = {};    ///< At `entry`, where the gradient is not finite.
+  std::vector<int> ranks = {};               ///< Of a distributed step: those that show it.
+  std::shared_ptr<const Plots> plots = {};   ///< What the HTML report draws.
 
   void add_advice(const std::string& advice) { message += (message.empty() ? "" : "; ") + advice; }
   void blame(Mistake cause, std::string words) {

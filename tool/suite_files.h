@@ -2,7 +2,8 @@
 
 #include "checkers/case/spec_file.h"
 
-// The `suite` folders of the adapters, which are embedded at build time. `framework` is the name that a worker gives.
+// The `suite` folders of the adapters, which are embedded at build time. `framework` is the name that a
+// worker gives.
 namespace gradcheck {
 
 /// The request that makes a worker take on the ops of its framework's suites and tables.

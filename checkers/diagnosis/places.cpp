@@ -91,13 +91,12 @@ class PlaceSearch {
     return left;
   }
 
-  /// Another fault may spoil only inputs that were not examined, so those count too.
-  void aim_at(const std::vector<Finding*>& findings) {
+  void aim_at(const std::vector<Finding*>& findings, bool with_unexamined = false) {
     std::vector<int> inputs;
     for (const int input : call_.wrt) {
       const auto is_spoiled = [&](const Finding* finding) {
         const std::string& name = case_.input_names[input];
-        return finding->input == name || std::ranges::count(finding->unexamined, name) > 0;
+        return finding->input == name || (with_unexamined && std::ranges::count(finding->unexamined, name) > 0);
       };
       if (std::ranges::any_of(findings, is_spoiled)) inputs.push_back(input);
     }
@@ -107,7 +106,7 @@ class PlaceSearch {
   /// The failed call itself, for what needs no slope: an exception, a NaN, a write.
   BackwardPass replay() {
     lab_.call_as(call_);
-    aim_at(findings_);
+    aim_at(findings_, true);
     BackwardPass pass = lab_.differentiate();
     std::vector<double> mended;
     const auto claims = [&] {
@@ -142,8 +141,27 @@ class PlaceSearch {
     lab_.widen();
     if (epsilon(lab_.arithmetic()) > epsilon(DType::float32)) return;
     lab_.call_at_random(seed_);
-    aim_at(findings_);
-    attribute(culprits(lab_.differentiate()));
+    aim_at(findings_, true);
+    const std::vector<Culprit> all = culprits(lab_.differentiate());
+    attribute(all);
+    follow_witnesses();
+    add_those_of_the_unexamined(all);
+  }
+
+  /// Another fault may spoil only inputs that were not examined.
+  void add_those_of_the_unexamined(const std::vector<Culprit>& all) {
+    for (Finding* last : findings_) {
+      for (Culprit culprit : last->unexamined.empty() ? std::vector<Culprit>() : all) {
+        const auto has_it = [&](const Finding* finding) {
+          return std::ranges::any_of(finding->places, [&](const Place& place) { return place.is_same_line(culprit.suspect.places[0]); });
+        };
+        culprit.suspect.places[0].what += ", for a gradient that was not examined";
+        if (std::ranges::none_of(findings_, has_it)) add_places(*last, culprit.suspect.places);
+      }
+    }
+  }
+
+  void follow_witnesses() {
     // A random direction parts ties, and a random dy may miss what the failed call met.
     constexpr int most_tries = 3;
     int tries = 0;
@@ -272,7 +290,8 @@ class PlaceSearch {
   void attribute(const std::vector<Culprit>& found) {
     constexpr Index most_elements = 30'000'000;
     const bool is_plain = found.size() == 1 && is_explained_ && unplaced().size() == findings_.size();
-    Index left = is_plain || findings_.size() == 1
+    const bool has_examined_all = std::ranges::all_of(findings_, [](const Finding* f) { return f->unexamined.empty(); });
+    Index left = has_examined_all && (is_plain || findings_.size() == 1)
                      ? 0
                      : std::clamp<Index>(most_elements / (case_.element_count() + 1), 4, 64);
     const auto is_cut = [](const Culprit& culprit) { return culprit.suspect.kind == SuspectKind::cut; };

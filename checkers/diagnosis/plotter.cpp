@@ -87,9 +87,9 @@ class Plotter {
     // A dear op gets as many forward passes again as the check has made, up to a limit.
     directions_left_ = std::min<Index>(400'000 / subject_.size(), is_first ? 128 : 36);
     if (is_first)
-      directions_left_ = std::clamp<Index>(subject_.session().forward_calls / 2,
-                                           std::max(directions_left_, fewest_tiles),
-                                           subject_.size() > model::large_case ? 2 * fewest_tiles : 256);
+      directions_left_ =
+          std::clamp<Index>(subject_.session().forward_calls / 2, std::max(directions_left_, fewest_tiles),
+                            subject_.size() > model::large_case ? 2 * fewest_tiles : 256);
     const std::vector<int> firsts =
         is_first ? first_places() : std::vector{culprit_.tensor, culprit_.tensor + 1};
     Plots plots;

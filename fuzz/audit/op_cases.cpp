@@ -77,7 +77,8 @@ std::string pair_name(const std::string& op, std::optional<SparseFormat> format)
   return format ? fmt::format("{}:{}", op, name_of(*format)) : op;
 }
 
-OpCases::OpCases(std::string op, std::optional<SparseFormat> format, const SourceSettings& settings, const TargetInfo& info)
+OpCases::OpCases(std::string op, std::optional<SparseFormat> format, const SourceSettings& settings,
+                 const TargetInfo& info)
     : op_(std::move(op)),
       format_(format),
       settings_(settings),
@@ -249,7 +250,8 @@ void OpCases::learn(const Case& tried, const Outcome& outcome) {
       setback = "its gradient is zero";
   }
   failures_ += static_cast<int>(has_failed);
-  missing_gradients_ += static_cast<int>(has_failed && outcome.findings[0].kind == FindingKind::missing_gradient);
+  missing_gradients_ +=
+      static_cast<int>(has_failed && outcome.findings[0].kind == FindingKind::missing_gradient);
   if (has_failed && outcome.findings[0].way) faulty_ways_.insert(*outcome.findings[0].way);
   if (outcome.verdict != Verdict::pass || !outcome.has_gradient || tried.expect.error) return;
   shapes_.insert(shapes_of(tried));

@@ -20,7 +20,8 @@ class OpCases : public CaseSource {
   using Sampler = std::function<std::vector<Case>(std::uint64_t)>;
 
   /// With a format, these are the op's cases whose first sparse input has it.
-  OpCases(std::string op, std::optional<SparseFormat> format, const SourceSettings& settings, const TargetInfo& info);
+  OpCases(std::string op, std::optional<SparseFormat> format, const SourceSettings& settings,
+          const TargetInfo& info);
 
   void add(const Op& op);
   void add(std::shared_ptr<const CaseFamily> family);

@@ -186,7 +186,8 @@ void Triage::confirm_the_rest() {
     if (Clock::now() > options.deadline) return;
     Findings::Entry& entry = *pending[k];
     Target& target = settings_.target();
-    if (std::exchange(is_fresh[thread_number()], 1) == 0 || needs_a_worker_of_its_own(entry.failing, target.info(), settings_.is_audit))
+    if (std::exchange(is_fresh[thread_number()], 1) == 0 ||
+        needs_a_worker_of_its_own(entry.failing, target.info(), settings_.is_audit))
       target.refresh();
     Outcome outcome = check(entry.failing.failed, target, options);
     findings_.replace(

@@ -48,13 +48,15 @@ std::optional<SparseFormat> first_format_of(const Case& example) {
 }
 
 /// A format that crashes the forward pass counts too.
-std::vector<SparseFormat> formats_taken(const std::string& op, std::vector<SparseFormat> among, Targets& targets) {
+std::vector<SparseFormat> formats_taken(const std::string& op, std::vector<SparseFormat> among,
+                                        Targets& targets) {
   std::vector<std::string_view> names;
   for (const SparseFormat format : among) names.push_back(name_of(format));
   try {
     const std::vector<std::string> taken =
         reply_texts(targets.ask({{"request", "formats"}, {"op", op}, {"among", names}}), "formats");
-    std::erase_if(among, [&](SparseFormat format) { return std::ranges::count(taken, name_of(format)) == 0; });
+    std::erase_if(among,
+                  [&](SparseFormat format) { return std::ranges::count(taken, name_of(format)) == 0; });
   } catch (const TargetLost&) {
     if (among.size() > 1)
       std::erase_if(among, [&](SparseFormat format) { return formats_taken(op, {format}, targets).empty(); });
@@ -81,7 +83,8 @@ Inventory::Inventory(const Settings& settings, const SourceSettings& shared, Tar
     for (const auto& alias : aliases->object("aliases")) aliases_[alias.first] = alias.second.text("aliases");
   }
   for (const Spec& spec : list.specs) add_spec(spec);
-  const std::vector<std::string> sampled = is_whole_api ? reply_texts(api, "sampled") : std::vector<std::string>();
+  const std::vector<std::string> sampled =
+      is_whole_api ? reply_texts(api, "sampled") : std::vector<std::string>();
   for (const std::string& op : sampled) add_sampled(op);
   add_sampled_pairs(sampled);
   for (const Op& op : catalogue()) {
@@ -155,7 +158,9 @@ void Inventory::add_spec(const Spec& spec) {
     const Case& example = family->example();
     if (!settings_.paths.empty() && is_asked_for(example.op_label(), first_format_of(example)))
       require_known_ops(example, targets_.info());
-    OpCases* const cases = example.numeric && !example.expect.error ? cases_of(example.op_label(), first_format_of(example)) : nullptr;
+    OpCases* const cases = example.numeric && !example.expect.error
+                               ? cases_of(example.op_label(), first_format_of(example))
+                               : nullptr;
     if (cases == nullptr) return;
     if (settings_.paths.empty()) cases->allow_complex_numbers();
     is_family(spec) ? cases->add(family) : cases->add(example);
@@ -169,7 +174,9 @@ void Inventory::add_spec(const Spec& spec) {
 
 void Inventory::add_sampled(const std::string& op) {
   if (OpCases* const cases = is_named(op) ? cases_of(op) : nullptr)
-    cases->add([op, &targets = targets_](std::uint64_t seed) { return samples_of({{"op", op}}, seed, targets); });
+    cases->add([op, &targets = targets_](std::uint64_t seed) {
+      return samples_of({{"op", op}}, seed, targets);
+    });
 }
 
 void Inventory::add_sampled_pairs(const std::vector<std::string>& sampled) {
@@ -186,7 +193,9 @@ void Inventory::add_sampled_pairs(const std::vector<std::string>& sampled) {
     for (const SparseFormat format : formats[k]) {
       const JsonOut request{{"op", sampled[k]}, {"format", name_of(format)}};
       if (OpCases* const cases = cases_of(sampled[k], format))
-        cases->add([request, &targets = targets_](std::uint64_t seed) { return samples_of(request, seed, targets); });
+        cases->add([request, &targets = targets_](std::uint64_t seed) {
+          return samples_of(request, seed, targets);
+        });
     }
   }
 }

@@ -46,7 +46,8 @@ void account_for_ops(const Inventory& inventory, const Settings& settings, Cover
     } else if (cases.offers(Task::plain_cases)) {
       coverage.unreached.insert(name);
     } else {
-      coverage.unverified[name] = cases.format() && cases.lacks_gradient() ? Coverage::no_gradient : cases.setback;
+      coverage.unverified[name] =
+          cases.format() && cases.lacks_gradient() ? Coverage::no_gradient : cases.setback;
     }
   }
   for (const std::string& function : coverage.verified) coverage.unverified.erase(function);

@@ -65,8 +65,10 @@ std::optional<Coverage> Coverage::read(const Json& report) {
   const std::string key = "sparse_pairs";
   for (const Json& name : pairs->at("verified", key).array(key)) coverage.verified.insert(name.text(key));
   for (const Json& name : pairs->at("unreached", key).array(key)) coverage.unreached.insert(name.text(key));
-  for (const Json& name : pairs->at("without_gradient", key).array(key)) coverage.unverified[name.text(key)] = no_gradient;
-  for (const auto& pair : pairs->at("unverified", key).object(key)) coverage.unverified[pair.first] = pair.second.text(key);
+  for (const Json& name : pairs->at("without_gradient", key).array(key))
+    coverage.unverified[name.text(key)] = no_gradient;
+  for (const auto& pair : pairs->at("unverified", key).object(key))
+    coverage.unverified[pair.first] = pair.second.text(key);
   return coverage;
 }
 
@@ -78,8 +80,13 @@ void Coverage::write(JsonOut& report) const {
   Coverage pairs = part_of(*this, true);
   if (total_of(pairs) == 0) return;
   Names absent;
-  std::erase_if(pairs.unverified, [&](const auto& pair) { return pair.second == no_gradient && absent.insert(pair.first).second; });
-  report["sparse_pairs"] = {{"verified", pairs.verified}, {"without_gradient", absent}, {"unverified", pairs.unverified}, {"unreached", pairs.unreached}};
+  std::erase_if(pairs.unverified, [&](const auto& pair) {
+    return pair.second == no_gradient && absent.insert(pair.first).second;
+  });
+  report["sparse_pairs"] = {{"verified", pairs.verified},
+                            {"without_gradient", absent},
+                            {"unverified", pairs.unverified},
+                            {"unreached", pairs.unreached}};
 }
 
 void Coverage::add(const Coverage& other) {
@@ -103,8 +110,9 @@ std::string Coverage::render_text(bool verbose) const {
   if (verbose) text += name_list("verified", verified, true);
   const Coverage pairs = part_of(*this, true);
   if (total_of(pairs) > 0)
-    text += fmt::format("{} of {} pairs of a function and a sparse format verified, and {} have no gradient\n",
-                        pairs.verified.size(), total_of(pairs), by_reason[no_gradient].size());
+    text +=
+        fmt::format("{} of {} pairs of a function and a sparse format verified, and {} have no gradient\n",
+                    pairs.verified.size(), total_of(pairs), by_reason[no_gradient].size());
   const Coverage ops = part_of(*this, false);
   if (total_of(ops) == 0 && total_of(pairs) > 0) return text;
   return text + fmt::format("{} of {} ops verified\n", ops.verified.size(), total_of(ops));

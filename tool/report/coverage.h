@@ -9,8 +9,8 @@
 
 namespace gradcheck {
 
-/// How much of an API an audit has seen. Each function stands under one of its names, and with a sparse format
-/// as `NAME:FORMAT`. Those pairs are counted apart.
+/// How much of an API an audit has seen. Each function stands under one of its names, and with a sparse
+/// format as `NAME:FORMAT`. Those pairs are counted apart.
 struct Coverage {
   using Names = std::set<std::string>;
 

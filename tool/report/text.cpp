@@ -22,6 +22,36 @@ std::string with_remark(const std::string& value, const std::string& remark) {
   return remark.empty() ? value : fmt::format("{:<12}  ({})", value, remark);
 }
 
+/// A model has hundreds of parameters. Its arguments, whose names have no dot, are the last to go.
+std::string abridged(std::vector<std::string> items) {
+  constexpr std::size_t most = 12;
+  if (items.size() > most) {
+    std::ranges::stable_partition(items, [](const std::string& item) { return item.find('.') >= item.find(':'); });
+    const std::size_t others = items.size() - most / 2;
+    items.resize(most / 2);
+    items.back() += fmt::format(" and {} more", others);
+  }
+  return fmt::format("{}", fmt::join(items, ", "));
+}
+
+/// Of `name(argument, …)`.
+std::string abridged_call(const std::string& call) {
+  const std::size_t open = call.find('(');
+  if (open == std::string::npos || !call.ends_with(')')) return call;
+  std::vector<std::string> arguments(1);
+  int depth = 0;
+  for (std::size_t k = open + 1; k + 1 < call.size() && depth >= 0; ++k) {
+    depth += static_cast<int>(call[k] == '[' || call[k] == '(') - static_cast<int>(call[k] == ']' || call[k] == ')');
+    if (depth == 0 && call.compare(k, 2, ", ") == 0) {
+      arguments.emplace_back();
+      ++k;
+    } else {
+      arguments.back() += call[k];
+    }
+  }
+  return depth == 0 ? fmt::format("{}({})", call.substr(0, open), abridged(arguments)) : call;
+}
+
 std::string subscript(const std::vector<Index>& index) { return index.empty() ? "" : bracketed(index); }
 
 /// Enough digits to show that two numbers differ.
@@ -193,7 +223,9 @@ std::string ways_not_run(const Report& report) {
     if (!report.unlisted_ways.contains(way) && std::ranges::none_of(report.rows, has_run))
       names.push_back(name_of(way));
   }
-  if (names.empty() || report.ledger().count(Verdict::pass) == 0) return "";
+  const auto is_step = [](const Row& row) { return row.outcome.op == "step" && row.outcome.description.empty(); };
+  const bool has_ways = report.rows.empty() || !std::ranges::all_of(report.rows, is_step);
+  if (names.empty() || !has_ways || report.ledger().count(Verdict::pass) == 0) return "";
   const bool has_run_none = names.size() == optional_ways.size();
   return fmt::format("ways not run: {}{}\n", fmt::join(names, ", "),
                      has_run_none ? "; --ways all runs those that the target has" : "");
@@ -225,8 +257,8 @@ std::string details(const Report& report, const Row& row) {
   text += field("case", printable(fmt::format("{}, on {} {}{}{}", outcome.name, report.target_name,
                                               report.target_version, outcome.dtype.empty() ? "" : ", ",
                                               outcome.dtype)));
-  text += field("call", printable(outcome.description));
-  if (!outcome.findings.empty()) text += field("native", outcome.findings[0].call);
+  text += field("call", printable(abridged_call(outcome.description)));
+  if (!outcome.findings.empty()) text += field("native", abridged_call(outcome.findings[0].call));
   for (const Fault& fault : faults) {
     const Finding& largest = *fault.findings[0];
     if (&fault != faults.data())
@@ -235,11 +267,13 @@ std::string details(const Report& report, const Row& row) {
   }
   for (const Finding& finding : outcome.findings) {
     if (const std::size_t count = finding.unexamined.size(); count > 0)
-      text += field("note", fmt::format("the search stopped here, with {} more gradient{} not examined; `wrt` picks them",
-                                        count, count == 1 ? "" : "s"));
+      text +=
+          field("note",
+                fmt::format("the search stopped here, with {} more gradient{} not examined; `wrt` picks them",
+                            count, count == 1 ? "" : "s"));
   }
   if (outcome.verdict == Verdict::pass)
-    text += field("wrt", printable(fmt::format("{}", fmt::join(outcome.wrt, ", "))));
+    text += field("wrt", printable(abridged(outcome.wrt)));
   for (const std::string& note : outcome.notes) text += field("note", note);
   if (outcome.is_cut_short) text += field("note", "the run ended before a fresh worker could confirm this");
   return text + field("baseline", row.difference) + field("baseline", row.baseline_reason) +

@@ -79,12 +79,31 @@ def test_narrow_everyday_and_training(framework):
     get_their_answers(framework, *(file for folder in folders for file in sorted(folder.glob(f"{framework}_*.py"))))
 
 
+def score(scorer, file):
+    path = os.pathsep.join([str(ROOT / "build"), os.environ["PATH"]])
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "build/python"), "PATH": path, "OMP_NUM_THREADS": "1"}
+    return must(interpreter(file.stem.split("_")[0]), DATA.parent / f"tools/score_{scorer}.py", file, env=environment)
+
+
 @pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
 def test_fidelity(framework):
-    path = os.pathsep.join([str(ROOT / "build"), os.environ["PATH"]])
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "build/python"), "PATH": path}
-    scorer = DATA.parent / "tools/score_tests.py"
-    must(interpreter(framework), scorer, DATA / f"fidelity/{framework}_fidelity.py", env=environment)
+    score("tests", DATA / f"fidelity/{framework}_fidelity.py")
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow"])
+def test_places(framework):
+    score("places", DATA / f"places/{framework}_places.py")
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+def test_sparse(framework):
+    get_their_answers(framework, DATA / f"sparse/{framework}_sparse.py")
+
+
+@pytest.mark.parametrize("file", ["torch_steps.py", "torch_ranks.py"])
+def test_steps(file):
+    grades = json.loads(score("steps", DATA / "steps" / file).splitlines()[-1])
+    assert grades["ok"] == list(grades["seconds"]) != []
 
 
 @pytest.mark.parametrize("target", ["tensorflow", "tfjs"])

@@ -114,7 +114,8 @@ class InputSearch {
     } else if (!finding_ && elements.size() > 0) {
       examine(elements, true);
     }
-    if (!finding_ && !has_only_jumps_ && !context_.bands_cleared.contains(place_) && looks_at_small_entries()) {
+    if (!finding_ && !has_only_jumps_ && !context_.bands_cleared.contains(place_) &&
+        looks_at_small_entries()) {
       elements = unsettled(elements);
       for (const Elements& band : elements == whole_ ? bands_of_whole() : small_bands(elements)) {
         if (!finding_) examine(band, false);
@@ -262,8 +263,9 @@ class InputSearch {
   bool is_only_compared(const Probe& glance) {
     if (!claim_.is_zero() || !glance.moved || subject_.size() <= model::dear_case) return false;
     for (const double side : {1, -1}) {
-      const Tensors ends = subject_.forward({point_along(subject_, glance.direction, side * tuning_.glance_step),
-                                             point_along(subject_, glance.direction, side * model::coarsest_step / model::rung_ratio)});
+      const Tensors ends = subject_.forward(
+          {point_along(subject_, glance.direction, side * tuning_.glance_step),
+           point_along(subject_, glance.direction, side * model::coarsest_step / model::rung_ratio)});
       if (!identical(ends[0], ends[1]) || !magnitudes_of(ends[0].floats()).all_finite) return false;
     }
     context_.result.add_note(fmt::format("the outputs only jump with {}, so its gradient is 0", name()));

@@ -13,15 +13,18 @@ GroupSearch::GroupSearch(const Differencer& differencer, const Trial& base, doub
     : differencer_(differencer), subject_(differencer.subject), base_(base), seed_(seed) {
   // An approximate gradient mismatches in every group.
   if (differencer.tuning.forgiven > 0) return;
-  Group all{{}, model::first_group_step};
+  Group with_gradient{{}, model::first_group_step};
+  Group without = with_gradient;  // A mask is among these, and to move it changes the slopes of all others.
   for (int place = 0; place < subject_.places(); ++place) {
     const Tensor& x = subject_.input(place);
     const Yardstick yardstick(subject_, base.claims[place], place, mean_weight);
     if (x.size() == 0 || !magnitudes_of(x.floats()).all_finite || !yardstick.all_finite) continue;
     yardsticks_.emplace(place, yardstick);
-    all.places.push_back(place);
+    (base.claims[place].is_zero() ? without : with_gradient).places.push_back(place);
   }
-  if (!all.places.empty()) open_.push_back(std::move(all));
+  for (Group* group : {&without, &with_gradient}) {
+    if (!group->places.empty()) open_.push_back(std::move(*group));
+  }
 }
 
 Direction GroupSearch::direction_of(std::span<const int> places) const {
@@ -34,7 +37,8 @@ Direction GroupSearch::direction_of(std::span<const int> places) const {
 
 GroupSearch::Look GroupSearch::look_along(const Direction& direction, std::size_t step) const {
   double unit = std::numeric_limits<double>::min();
-  for (const Move& move : direction) unit = std::max(unit, magnitudes_of(base_.claims[move.place].stored()).largest);
+  for (const Move& move : direction)
+    unit = std::max(unit, magnitudes_of(base_.claims[move.place].stored()).largest);
   const Slopes slopes = differencer_.look(direction, model::group_steps[step]);
   const Estimate measured = weigh(slopes, base_.weights);
   const Projection claimed = project(subject_, base_.claims, direction, unit);
@@ -55,7 +59,8 @@ GroupSearch::Settlement GroupSearch::settle(const Direction& direction, std::siz
     const double change = std::abs(look.lean - last.lean);
     const bool is_close = std::abs(look.lean) <= deep_roundings * look.bound;
     const bool can_go_on = step + 1 < model::group_steps.size() && !is_close;
-    if (change <= (can_go_on ? same_share : model::lasting_change) * gap) return {can_go_on ? last : look, true};
+    if (change <= (can_go_on ? same_share : model::lasting_change) * gap)
+      return {can_go_on ? last : look, true};
     if (is_close) {
       look.bound = std::max(look.bound, model::conviction_margin * std::abs(look.lean));
       if (model::conviction_margin * look.bound < gap) return {look, false, true};
@@ -127,7 +132,8 @@ void GroupSearch::accept(const Group& group, const Settlement& settlement) {
       const Yardstick& yardstick = yardsticks_.at(place);
       const double bound = look.bound + yardstick.weight * differencer_.absorbed_by_a_glance() * shortness;
       // A zero gradient needs a step as long as it would get alone, and one that is known to get through.
-      const bool is_seen = yardstick.resolution(bound).absolute ? shortness <= 1 && !bounds.empty() : look.moved;
+      const bool is_seen =
+          yardstick.resolution(bound).absolute ? shortness <= 1 && !bounds.empty() : look.moved;
       if (is_seen && yardstick.coarseness(bound) <= enough) {
         bounds[place] = bound;
       } else {
@@ -144,7 +150,8 @@ void GroupSearch::accept(const Group& group, const Settlement& settlement) {
     left = left_beyond(
         std::max(subject_.size() > model::large_case ? model::fine_enough_if_large : 0, tuning.fine_enough));
   // Fewer inputs, with smaller gradients, may bear a longer step.
-  const bool can_go_on = left.size() < group.places.size() || (look.step == group.first_step && look.step > 0);
+  const bool can_go_on =
+      left.size() < group.places.size() || (look.step == group.first_step && look.step > 0);
   const std::size_t longer = std::max<std::size_t>(look.step, 1) - 1;
   if (!left.empty() && can_go_on) {
     open_.push_back({std::move(left), longer});

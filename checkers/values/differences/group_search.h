@@ -25,8 +25,8 @@ class GroupSearch {
 
  private:
   struct Look {
-    std::size_t step = 0;  ///< In `model::group_steps`.
-    double lean = 0;       ///< The claimed slope less the measured one.
+    std::size_t step = 0;   ///< In `model::group_steps`.
+    double lean = 0;        ///< The claimed slope less the measured one.
     double from_sizes = 0;  ///< The part of the bound that is not the outputs' rounding.
     double bound = 0;
     bool moved = false;

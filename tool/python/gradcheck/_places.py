@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gradcheck_adapter.frameworks import PLAIN, part_of
 from gradcheck_adapter.places.inquiry import Subject
 from gradcheck_adapter.run.program import UserOp
@@ -25,8 +23,9 @@ class FailedCall(Worker):
         return self.inquiry.answer(request, self.subject)
 
 
-def find_places(subject: Subject, name: str = "step", **options: Any) -> tuple[list[Json], str]:
-    """A finding's `places` and `unplaced`. The subject runs in float64; `options` are keys of a spec."""
-    spec = {"op": name, "inputs": {"t": {"data": [0.0], "shape": [1], "dtype": "float64"}}, **options}
-    finding = _engine.report_of(["check"], spec, FailedCall(subject, name).serve)["cases"][0]["findings"][0]
-    return finding["places"], finding.get("unplaced", "")
+def find_places(subject: Subject, options: Json) -> Json:
+    """A finding's `places`, or its `unplaced`. The subject runs in float64."""
+    allowances = {key: options[key] for key in ("tolerance", "accuracy") if options[key] is not None}
+    spec = {"op": "step", "inputs": {"t": {"data": [0.0], "shape": [1], "dtype": "float64"}}, **allowances}
+    finding = _engine.report_of(["check"], spec, FailedCall(subject, "step").serve)["cases"][0]["findings"][0]
+    return {key: finding[key] for key in ("places", "unplaced") if key in finding}

@@ -12,6 +12,7 @@ from gradcheck_adapter.wire.channel import Json
 
 from . import _engine
 from ._live import place_of_caller
+from ._places import find_places
 from ._result import Result
 from ._state import borrowed
 
@@ -39,7 +40,7 @@ def read_options(given: dict[str, Any]) -> Json:
         value = options[name]
         if value is not None and not isinstance(value, numbers.Integral if kind is int else numbers.Real):
             raise TypeError(f"{name}: expected {'an integer' if kind is int else 'a number'}, not {value!r}")
-        options[name] = None if value is None else kind(value)
+        options[name] = None if value is None else kind(options[name])
     if not options["timeout"] > 0:
         raise ValueError(f"timeout: expected a number of seconds above 0, not {options['timeout']}")
     return options
@@ -73,7 +74,7 @@ def check_step(
 
     with borrowed(FRAMEWORK) as framework:
         given = {"loss": loss, "optimizer": optimizer}
-        case = part_of(FRAMEWORK, "step.check").check_step(step, model, given, read, ask_engine)
+        case = part_of(FRAMEWORK, "step.check").check_step(step, model, given, read, ask_engine, find_places)
     report = {"schema": 1, "target": {"name": framework.name, "version": framework.version}}
     return Result.of(report, {**case, "name": name, "op": "step"}, place_of_caller(), no_spec)
 

@@ -11,7 +11,9 @@ import pytest
 from support import PROGRAM, ROOT, interpreter, must, shell
 
 INSIDE = Path(__file__).parent / "inside"
-ENVIRONMENT = {**os.environ, "PYTHONPATH": f"{ROOT / 'build/python'}:{INSIDE}", "OMP_NUM_THREADS": "1"}
+STEPS = Path(__file__).parent / "steps"
+PATH = [ROOT / "build/python", INSIDE, ROOT / "scripts/benchmark"]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, PATH)), "OMP_NUM_THREADS": "1"}
 USERS_TESTS = """
 import pytest, torch
 from torch.autograd import gradcheck
@@ -38,6 +40,12 @@ def test_suite(framework):
     done = run_pytest(framework, INSIDE, *INSIDE.glob(f"{framework}_*suite.py"))
     assert done.returncode == 0, done.stdout + done.stderr
     assert "skipped" not in done.stdout
+
+
+@pytest.mark.parametrize("suite", ["alone", "watch", "ranks"])
+def test_steps_on_torch(suite):
+    done = run_pytest("torch", STEPS, f"{suite}_suite.py")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_torchs_own_module_tests_agree():

@@ -118,3 +118,28 @@ def test_a_program_that_fails_or_has_no_custom_gradient(tmp_path):
     assert (done.returncode, report["errors"][0]["message"]) == (2, "the program exited with status 7")
     assert watch(tmp_path, "--", sys.executable, "-c", "pass")[0].returncode == 3
     assert "cannot run 'no-such-program'" in gradcheck("watch", "--", "no-such-program").stderr
+
+
+def test_a_step_is_checked_and_the_program_computes_what_it_did(tmp_path):
+    command = [interpreter("torch"), "torch_loop.py"]
+    done, report = watch(tmp_path, "--step", 2, "--", *command)
+    assert [(case["op"], case["verdict"]) for case in report["cases"]] == [("step", "pass")]
+    assert (done.returncode, done.stdout.startswith(must(*command, cwd=PROGRAMS))) == (0, True)
+    done, report = watch(tmp_path, "--step", 5, "--", *command)
+    assert (done.returncode, "ended before step 5" in report["errors"][0]["message"]) == (2, True)
+
+
+def test_ranks_under_torchrun_give_one_report(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    launch = [
+        interpreter("torch"),
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    done, report = watch(tmp_path, "--step", 2, "--", *launch, "torch_loop.py", "forgetful")
+    (case,) = report["cases"]
+    assert (done.returncode, case["findings"][0]["ranks"]) == (1, [0, 1])
+    assert "zero_grad" in case["findings"][0]["diagnosis"]

@@ -37,7 +37,9 @@ def test_a_nan_is_shown_with_the_input_there():
 
 def test_the_drop_in_names_the_line():
     with pytest.raises(RuntimeError, match=r"torch_places.py:\d+ in Reverse.backward"):
-        gradcheck.torch.gradcheck(lambda x: torch_places.Reverse.apply(x.sin()), torch.ones(2).double().requires_grad_())
+        gradcheck.torch.gradcheck(
+            lambda x: torch_places.Reverse.apply(x.sin()), torch.ones(2).double().requires_grad_()
+        )
 
 
 class Deep(torch.nn.Module):
@@ -70,12 +72,14 @@ def test_one_entry_that_is_off_by_a_typical_tenth_fails_a_model(name):
 
     def spoil(gradient):
         gradient = gradient.contiguous().clone()
-        gradient.view(-1)[7] += gradient.abs().mean() / 10
+        gradient.view(-1)[7] += gradient.view(-1)[8] / 10
         return gradient
 
     model.layers.get_parameter(name).register_hook(spoil)
     result = gradcheck.check(model, *args)
-    assert [(f.input, f.index[-1], f.places[0]["function"]) for f in result.findings] == [(f"layers.{name}", 7, "spoil")]
+    assert [(f.input, f.index[-1], f.places[0]["function"]) for f in result.findings] == [
+        (f"layers.{name}", 7, "spoil")
+    ]
 
 
 def test_a_search_that_stops_early_says_so_and_still_places_both_faults():
@@ -90,5 +94,8 @@ def test_a_search_that_stops_early_says_so_and_still_places_both_faults():
     model.layers[33].bias.register_hook(second)
     result = gradcheck.check(model, *args)
     assert "gradients not examined" in str(result)
+    own = "second" if result.findings[0].input == "layers.33.bias" else "first"
+    assert result.findings[0].places[0]["function"] == own
     assert {place["function"] for finding in result.findings for place in finding.places} == {"first", "second"}
+    assert max(map(len, str(result).splitlines())) < 300
     assert next(model.calls) < 900

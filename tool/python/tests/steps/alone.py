@@ -87,7 +87,7 @@ def right_transformer_in_bfloat16():
 
 
 def right_rotary_attention():
-    """The keys' bias has no gradient but for rounding."""
+    # The keys' bias has no gradient but for rounding.
     model = nn.ModuleList([nn.Linear(8, 8) for _ in range(3)] + [nn.Linear(8, 4)])
     turns = torch.polar(torch.ones(5, 4), torch.rand(5, 4))
 
@@ -224,8 +224,8 @@ class ThroughNumpy(torch.autograd.Function):
         np.sin(x.detach().numpy(), out=y.numpy())
         return y
 
-    @staticmethod
-    def backward(ctx, dy):
+    @staticmethod  # here
+    def backward(ctx, dy):  # here
         return torch.from_numpy(dy.numpy() * ctx.slope), None
 
 
@@ -355,7 +355,9 @@ def wrong_scaled_and_doubled():
 def wrong_float16_underflows():
     """underflows to zero in float16"""
     model, x = mlp(), torch.randn(8, 6)
-    return stepping(model, lambda: 1e-8 * torch.autocast("cpu", torch.float16)(model.forward)(x).float().square().mean())
+    return stepping(
+        model, lambda: 1e-8 * torch.autocast("cpu", torch.float16)(model.forward)(x).float().square().mean()
+    )
 
 
 def wrong_never_calls_backward():
@@ -366,12 +368,12 @@ def wrong_never_calls_backward():
 
 def wrong_nan_in_backward():
     """non_finite_gradient"""
-    return classifying(mlp(Apply(lambda x: torch.where(x > 0, x.sqrt(), 0))))
+    return classifying(mlp(Apply(lambda x: torch.where(x > 0, x.sqrt(), 0))))  # here
 
 
 def wrong_write_to_a_saved_tensor():
     """gradient_throws"""
-    return classifying(mlp(Apply(lambda x: x.sigmoid().mul_(2))))
+    return classifying(mlp(Apply(lambda x: x.sigmoid().mul_(2))))  # here
 
 
 def wrong_statistic_is_cut():
@@ -475,7 +477,7 @@ def right_rule_is_named():
 
 def approximate(error, **options):
     model = mlp()
-    model[0].weight.register_hook(lambda gradient: gradient * (1 + error))
+    model[0].weight.register_hook(lambda gradient: gradient * (1 + error))  # here
     model[2].weight.register_hook(lambda gradient: gradient * 1.005)
     return classifying(model, **options)
 

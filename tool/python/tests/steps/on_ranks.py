@@ -75,7 +75,7 @@ def wrong_tensor_parallel_branch_is_cut():
 
 
 def wrong_one_shard_is_halved():
-    """blocks.0.up.weight(.|\n)*2 times too small"""
+    """blocks.0.up.weight"""
     step, model, options = meshed()
 
     def spoiled():
@@ -210,7 +210,9 @@ def right_data_over_tensor_parallelism_by_hand():
     row, column = mesh().get_coordinate()
     weights = nn.ParameterList([own(6, 5, seed=column), own(5, 6, seed=column + 9)])
     x, reduce = own(4, 6, seed=row), lambda: averaged(weights, 2, mesh()["data"].get_group())
-    return stepping(weights, lambda: Summed.apply((x @ weights[0]).tanh() @ weights[1]).square().mean(), reduce, sharded="*")
+    return stepping(
+        weights, lambda: Summed.apply((x @ weights[0]).tanh() @ weights[1]).square().mean(), reduce, sharded="*"
+    )
 
 
 def right_pipeline():
@@ -246,4 +248,6 @@ wrong_one_rank_throws.ranks = [2]
 def wrong_one_rank_skips_a_collective():
     """ranks 0, 2 and 3: waits in allreduce; rank 1: has finished the step"""
     model, x = mlp(), own(4, 6)
-    return stepping(model, lambda: model(x).square().mean(), lambda: dist.get_rank() == 1 or averaged(model.parameters()))
+    return stepping(
+        model, lambda: model(x).square().mean(), lambda: dist.get_rank() == 1 or averaged(model.parameters())
+    )

@@ -34,7 +34,11 @@ class AuditWorker(Worker):
                 "others": sorted(self.other_functions()) if request["others"] else [],
             }
         if kind == "samples" and self.tables:
-            return {"specs": self.tables.samples(request["op"], request["seed"], request.get("format"), "untried" in request)}
+            return {
+                "specs": self.tables.samples(
+                    request["op"], request["seed"], request.get("format"), "untried" in request
+                )
+            }
         if kind == "formats" and self.tables:
             return {"formats": self.tables.formats(request["op"], request["among"])}
         if kind == "probe":

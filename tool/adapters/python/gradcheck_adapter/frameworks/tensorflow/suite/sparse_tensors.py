@@ -12,7 +12,9 @@ def _with_parts(function: calls.Function, /, **given: Any) -> Any:
     for mask, names in (("mask", ("x",) if "ids" not in given else ("ids", "weights")), ("y_mask", ("y",))):
         if mask in given:
             kept = given.pop(mask)
-            given.update({n: tf.SparseTensor(tf.where(kept), tf.boolean_mask(given[n], kept), kept.shape) for n in names})
+            given.update(
+                {n: tf.SparseTensor(tf.where(kept), tf.boolean_mask(given[n], kept), kept.shape) for n in names}
+            )
     if "splits" in given:
         given["x"] = tf.RaggedTensor.from_row_splits(given["x"], given.pop("splits"))
     return function(**given)
@@ -29,7 +31,9 @@ def _retained(x: tf.SparseTensor, step: int) -> tf.SparseTensor:
 
 
 _TAKING_PARTS: dict[str, calls.Function] = {
-    **calls.plain("tf.sparse", "to_dense add maximum sparse_dense_matmul reduce_sum reduce_max softmax transpose slice"),
+    **calls.plain(
+        "tf.sparse", "to_dense add maximum sparse_dense_matmul reduce_sum reduce_max softmax transpose slice"
+    ),
     **calls.plain("tf.SparseTensor", "__mul__ __truediv__"),
     **calls.plain("tf.RaggedTensor", "to_tensor to_sparse"),
     "tf.sparse.concat": lambda x, y, axis=1: tf.sparse.concat(axis, [x, y]),
@@ -41,7 +45,8 @@ _TAKING_PARTS: dict[str, calls.Function] = {
 GRADCHECK_OPS = {
     **{name: functools.partial(_with_parts, function) for name, function in _TAKING_PARTS.items()},
     **calls.plain(
-        "tf.sparse", "segment_sum segment_mean segment_sqrt_n from_dense minimum expand_dims reorder reset_shape reshape"
+        "tf.sparse",
+        "segment_sum segment_mean segment_sqrt_n from_dense minimum expand_dims reorder reset_shape reshape",
     ),
     **calls.plain("tf.RaggedTensor", "from_tensor merge_dims"),
     **calls.listed("tf.ragged", "stack"),

@@ -50,7 +50,9 @@ class Tables:
 
     def samples(self, op: str, seed: int, format: str | None = None, is_untried: bool = False) -> str:
         entries, call = self.entries[op], None if is_untried else self.ops[op].function
-        specs = sparse_batch(entries, resolve(op), call, format, seed) if format else batch_of(entries, resolve(op), seed)
+        specs = (
+            sparse_batch(entries, resolve(op), call, format, seed) if format else batch_of(entries, resolve(op), seed)
+        )
         return "\n".join(json.dumps({"op": op, **spec}) for spec in specs)
 
     def formats(self, op: str, among: list[str]) -> list[str]:

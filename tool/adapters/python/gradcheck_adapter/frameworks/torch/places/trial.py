@@ -12,6 +12,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from gradcheck_adapter.framework import Native
 from gradcheck_adapter.places.flows import Flows, Span, Suspect, is_finite
@@ -20,6 +21,7 @@ from gradcheck_adapter.places.trial import Passes
 from gradcheck_adapter.wire.tensors import Array
 
 from ..target import to_numpy
+from ..wide import WIDER
 from . import hooks
 from .calls import Call, Calls, Rule, copy_of, floats_in, is_float, leaves_of, quietly
 from .cuts import EXPLICIT, TorchCuts
@@ -27,8 +29,12 @@ from .saved import SavedTensors
 
 
 def to_array(value: Any) -> Array:
-    # NumPy's view of the tensor itself would fix the size of its storage.
-    return np.asarray(to_numpy(copy_of(value)) if isinstance(value, torch.Tensor) else value)
+    if not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    copy = copy_of(value)  # NumPy's view of the tensor itself would fix the size of its storage.
+    if any(getattr(mode, "has_shadows", False) for mode in _get_current_dispatch_mode_stack()):
+        copy = copy.to(WIDER.get(copy.dtype, copy.dtype))
+    return np.asarray(to_numpy(copy))
 
 
 def edge_of(tensor: Native) -> Any:

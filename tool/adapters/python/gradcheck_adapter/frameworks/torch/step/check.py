@@ -12,7 +12,9 @@ from .live import LiveStep, named_parameters, parameters_held_by
 from .parts import parts_of
 from .ranks import Mishap, Misuse, in_words
 from .replicas import assign_shards, require_same
+from .search import call_by_call
 from .stops import Stops
+from .subject import Subject
 from .verdict import Engine, Trial
 
 
@@ -25,7 +27,12 @@ def as_misuse() -> Iterator[None]:
 
 
 def check_step(
-    step: Callable[[], Any], model: Any, given: dict[str, Any], read: Callable[[], Json], engine: Engine
+    step: Callable[[], Any],
+    model: Any,
+    given: dict[str, Any],
+    read: Callable[[], Json],
+    engine: Engine,
+    inquire: Callable[[Any, Json], Json],
 ) -> Json:
     """`given` has `loss` and `optimizer`. `read` gives the other options, and raises for a bad one. Even that happens
     in the company of the other ranks, which would else wait for this one."""
@@ -49,4 +56,7 @@ def check_step(
             raise Mishap("misuse", "model: it has no parameter that requires a gradient", [])
         return LiveStep(step, loss, parts, trial.journal, Stops(options["stops"]))
 
-    return trial.case_of(prepare)
+    def look_further(subject: Subject, names: list[Any]) -> Json:
+        return call_by_call(subject, names, trial.options["stops"], lambda step: inquire(step, trial.options))
+
+    return trial.case_of(prepare, look_further)

@@ -25,8 +25,10 @@ def idle(*_: Any) -> None:
 class Hooks:
     def __init__(self, parameters: list[Native], modules: list[Any]) -> None:
         self.suspects: Suspects = {}
-        self.members: list[tuple[str, dict[int, Any], int]] = []
-        tables = [getattr(p, name, None) for p in parameters for name in ("_backward_hooks", "_post_accumulate_grad_hooks")]
+        self.members: list[tuple[str, Any, int]] = []
+        tables = [
+            getattr(p, name, None) for p in parameters for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
+        ]
         tables += [getattr(m, name, None) for m in modules for name in ("_backward_hooks", "_backward_pre_hooks")]
         for table in tables:
             for number, hook in table.items() if isinstance(table, dict) else ():

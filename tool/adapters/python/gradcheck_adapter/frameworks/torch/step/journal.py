@@ -42,7 +42,9 @@ def restorer_of(generator: Any) -> Callable[[], Any]:
 
 def keeps_its_own_books(module: Any) -> bool:
     """These wrappers' attributes mirror state in C++ or on other ranks."""
-    return any(kind.__name__ in ("DistributedDataParallel", "FullyShardedDataParallel") for kind in type(module).__mro__)
+    return any(
+        kind.__name__ in ("DistributedDataParallel", "FullyShardedDataParallel") for kind in type(module).__mro__
+    )
 
 
 def settle(modules: list[Any], has_failed: bool = False) -> None:
@@ -111,7 +113,11 @@ class Journal:
         if storage not in self.contents:
             return False
         before = over_storage(
-            self.contents[storage].untyped_storage(), tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+            self.contents[storage].untyped_storage(),
+            tensor.dtype,
+            tensor.storage_offset(),
+            tensor.shape,
+            tensor.stride(),
         )
         return not torch.allclose(before, tensor, rtol=0, atol=0, equal_nan=True)
 

@@ -209,7 +209,9 @@ class LiveStep(Program):
 
     def can_go_faster(self) -> bool:
         """DDP and FSDP count on the backward pass, so only a step in one process goes without."""
-        self.skips_backward = not self.loss and not (torch.distributed.is_available() and torch.distributed.is_initialized())
+        self.skips_backward = not self.loss and not (
+            torch.distributed.is_available() and torch.distributed.is_initialized()
+        )
         return self.skips_backward
 
     def go_slower(self) -> None:

@@ -60,7 +60,9 @@ class Part:
     def values(self) -> Native:
         with torch.no_grad():
             dense = components_of(local(self.parameter))[-1]
-        return real(over_storage(dense.untyped_storage(), dense.dtype, dense.storage_offset(), dense.shape, dense.stride()))
+        return real(
+            over_storage(dense.untyped_storage(), dense.dtype, dense.storage_offset(), dense.shape, dense.stride())
+        )
 
     def gradients(self) -> list[Native]:
         """A partial gradient is summed, as the optimizer would do."""

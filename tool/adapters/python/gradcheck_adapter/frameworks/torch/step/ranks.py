@@ -57,7 +57,8 @@ class Ranks:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self.is_distributed = dist.is_available() and dist.is_initialized()
-        self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if self.is_distributed else (0, 1)
+        self.rank: int = dist.get_rank() if self.is_distributed else 0
+        self.count: int = dist.get_world_size() if self.is_distributed else 1
         if self.count > 1:
             self.store = dist.PrefixStore(f"gradcheck/{next(_checks)}", dist.distributed_c10d._get_default_store())
         self.exchanges = itertools.count()

@@ -88,7 +88,8 @@ class Recorded:
         replay.live_clips, replay.is_scaled = window.early_clips, window.scale != 1
         replay.divisors = [window.divisor_of(part.parameter) for part in self.parts]
         replay.notes += window.notes()
-        if id(self.optimizer) not in window.passes[first].finds_empty:
+        is_added_to = any(ref.slot.storage is not None for terms in operands for term in terms for ref in term.refs)
+        if is_added_to and id(self.optimizer) not in window.passes[first].finds_empty:
             replay.hint = "the gradient of an earlier step is still in .grad, as when zero_grad() is not called"
         self.read_stops(replay, window, trial, meant_rules)
         self.note_blind_spots(replay, window)
@@ -144,7 +145,9 @@ class Recorded:
         """What the tape cannot follow makes no finding, and no pass."""
         tape = window.tape
         if tape.has_opaque_op:
-            replay.excuse = f"the custom op at {tape.has_opaque_op} computes outside torch, so a replay cannot follow it"
+            replay.excuse = (
+                f"the custom op at {tape.has_opaque_op} computes outside torch, so a replay cannot follow it"
+            )
         read = {slot for entry in replay.plan(None, is_weights) for slot in slots_read(entry, is_weights)}
         last_root = max(place for place, entry in enumerate(tape.entries) if entry.op is None)
         exits = {slot: line for place, slot, line in tape.exits if place <= last_root}
@@ -153,11 +156,15 @@ class Recorded:
             if line := next((exits[slot] for slot in made if slot in exits), ""):
                 exits.update(dict.fromkeys(slots_read(entry, replay.named), line))
         named_numbers = {str(cut.site) for cut in window.cuts.found if replay.named(cut)}
-        for part, terms in zip(self.parts, self.gradients):
+        filled = {slot for entry in tape.entries for slot in (*entry.written, *(r.slot for r in entry.made.values()))}
+        for part, terms, operands in zip(self.parts, self.gradients, replay.gradients):
             slot = tape.slots.get(part.values.untyped_storage())
             has_gradient = any(part.like_values(term.detach()).any() for term in terms)
-            if has_gradient and slot not in read and part.values.numel() and not replay.hint:
-                replay.excuse = f"{part.name} has a gradient and is not read by the forward pass, as a master copy is not"
+            is_stale = replay.hint and filled.isdisjoint(ref.slot for operand in operands for ref in operand.refs)
+            if has_gradient and slot not in read and part.values.numel() and not is_stale:
+                replay.excuse = (
+                    f"{part.name} has a gradient and is not read by the forward pass, as a master copy is not"
+                )
             if not terms and slot in exits and exits[slot] not in named_numbers:
                 replay.doubt = (
                     f"{part.name} gets no gradient, and its value leaves torch at {exits[slot]}, where a replay "

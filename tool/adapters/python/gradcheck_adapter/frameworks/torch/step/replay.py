@@ -37,7 +37,13 @@ class Replay(Program):
     has_own_objective = True
 
     def __init__(
-        self, tape: Tape, first_pass: int, parts: list[Part], journal: Journal, gates: Gates, gradients: list[list[Operand]]
+        self,
+        tape: Tape,
+        first_pass: int,
+        parts: list[Part],
+        journal: Journal,
+        gates: Gates,
+        gradients: list[list[Operand]],
     ) -> None:
         super().__init__(parts, journal)
         self.gradients, self.plain = gradients, Gatekeeper(gates)
@@ -91,10 +97,13 @@ class Replay(Program):
         def holds(cut: Cut) -> bool:
             return is_moved and (not has_no_gradient or self.named(cut) or key_of(cut.site) in self.on_trial)
 
-        return Playback(self, mode, holds, keeps=not is_moved).play(self.plan(None, holds), set())
+        playback = Playback(self, mode, holds, keeps=not is_moved, follows_numbers=is_moved and has_no_gradient)
+        return playback.play(self.plan(None, holds), set())
 
     def suspected_cuts(self) -> Suspects:
-        return {key_of(cut.site): cut.places() for cut in self.cuts_in(self.plan(None, self.named)) if not self.named(cut)}
+        return {
+            key_of(cut.site): cut.places() for cut in self.cuts_in(self.plan(None, self.named)) if not self.named(cut)
+        }
 
     def put_on_trial(self, lines: set[str]) -> None:
         self.on_trial = lines
@@ -108,7 +117,8 @@ class Replay(Program):
 class Playback:
     """One run of a plan, on storages of its own."""
 
-    def __init__(self, replay: Replay, mode: Any, holds: Holds, keeps: bool) -> None:
+    def __init__(self, replay: Replay, mode: Any, holds: Holds, keeps: bool, follows_numbers: bool = False) -> None:
+        self.follows_numbers = follows_numbers
         self.replay, self.mode, self.holds, self.keeps = replay, mode or replay.plain, holds, keeps
         self.storages: dict[Slot, Any] = {}
         self.works: dict[Slot, Any] = {}  # Collectives that are under way.
@@ -123,7 +133,11 @@ class Playback:
         if slot not in self.storages:
             if slot in self.replay.own_slots or (slot.storage is not None and slot.before is None):
                 return slot.storage
-            fresh = torch.zeros(slot.nbytes, dtype=torch.uint8, device=slot.device) if slot.before is None else slot.before.clone()
+            fresh = (
+                torch.zeros(slot.nbytes, dtype=torch.uint8, device=slot.device)
+                if slot.before is None
+                else slot.before.clone()
+            )
             self.storages[slot] = fresh.untyped_storage()
             self.replay.journal.fresh.add(self.storages[slot])
         return self.storages[slot]
@@ -135,14 +149,20 @@ class Playback:
 
     def tensor_of(self, operand: Operand) -> Any:
         if operand.cut and self.holds(operand.cut):
-            return self.replay.constants[operand]
+            return self.replay.constants[operand] if operand.number is None else operand.number
         parts = [self.dense_of(ref) for ref in operand.refs]
         value = operand.assemble(parts) if operand.assemble else parts[0]
         if operand.number is not None:
-            value = self.call(aten._local_scalar_dense.default, value)
+            return self.number_of(operand, self.call(aten._local_scalar_dense.default, value))
         if operand.cut and self.keeps:
-            self.replay.constants[operand] = value if operand.number is not None else self.call(aten.clone.default, value)
+            self.replay.constants[operand] = self.call(aten.clone.default, value)
         return value
+
+    def number_of(self, operand: Operand, value: float) -> Any:
+        """The backward pass has a number from `.item()` as it was recorded, so the forward pass starts from that too."""
+        if self.keeps:
+            self.replay.constants[operand] = value
+        return operand.number + (value - self.replay.constants[operand]) if self.follows_numbers else operand.number
 
     def play(self, plan: list[Entry], kept: set[Slot]) -> list[float]:
         last_use = {ref.slot: entry for entry in plan for operand in entry.operands for ref in operand.refs}

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
+from gradcheck_adapter.errors import let_through
 from gradcheck_adapter.wire.channel import Json
 
+from ..places.step import Step
 from .program import Suspects
 from .subject import Subject
 
@@ -52,3 +55,21 @@ def find_lines(subject: Subject, are_mended: Callable[[bool], bool]) -> list[Jso
     finally:
         program.put_on_trial(set())
         subject.widener.collective_cuts.on_trial = set()
+
+
+def call_by_call(subject: Subject, names: list[Any], stops: list[str], inquire: Callable[[Step], Json]) -> Json:
+    """The search that `check` makes, for a wrong custom gradient, a NaN, or a write to a saved tensor."""
+    moved = [part for part in subject.parts if part.name in names] or subject.parts
+    units = {part.key: part.description()["unit"] or 1.0 for part in moved}
+
+    def run(length: float) -> float:
+        moves = [("random", {key: length * unit for key, unit in units.items()})] if length else []
+        with subject.run(moves, is_wide=True) as mode:
+            gradients = subject.gradients_in(subject.program.gradient(mode), is_wide=True)
+            return sum(units[p.key] * p.dot(g, "random") for p, g in gradients if g is not None and p.key in units)
+
+    try:
+        return inquire(Step(run, stops))
+    except Exception as error:
+        let_through(error)
+        return {"unplaced": f"no line could be confirmed, as the search did not finish: {error}"}

@@ -28,7 +28,10 @@ class Stops:
 
     def on_cut(self, cut: Cut, result: Any) -> None:
         made = result[0] if isinstance(result, list) and len(result) == 1 else result
-        if isinstance(made, float) or (made.numel() if isinstance(made, torch.Tensor) else getattr(made, "size", 0)) == 1:
+        if (
+            isinstance(made, float)
+            or (made.numel() if isinstance(made, torch.Tensor) else getattr(made, "size", 0)) == 1
+        ):
             self.of_numbers.add(key_of(cut.site))
 
     @contextlib.contextmanager

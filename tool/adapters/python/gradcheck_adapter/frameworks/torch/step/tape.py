@@ -115,7 +115,8 @@ class Tape(LocalMode):
         if (slot := self.slots.get(storage)) is None:
             slot = self.slots[storage] = Slot(storage.nbytes(), storage.device)
             if not is_made and storage not in self.blank:
-                slot.storage, slot.has_history = storage, tensor.grad_fn is not None
+                whole = tensor if tensor._base is None else tensor._base  # A view may be of this step.
+                slot.storage, slot.has_history = storage, whole.grad_fn is not None
         geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
         return Ref(slot, tensor.dtype, geometry, tensor.is_conj(), tensor.is_neg(), cut)
 
@@ -232,6 +233,8 @@ class Tape(LocalMode):
             return
         for number, tensor in enumerate(results):
             for place, part in enumerate(components_of(tensor)):
+                if entry.written and tensor.layout is not torch.strided:  # A write may give it other entries.
+                    self.slots.pop(part.untyped_storage(), None)
                 if part.untyped_storage() not in self.slots:
                     entry.made[number, place] = self.ref(part, is_made=True)
         self.entries.append(entry)

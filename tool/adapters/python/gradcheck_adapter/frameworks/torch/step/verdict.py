@@ -13,7 +13,7 @@ from gradcheck_adapter.wire.channel import Json
 
 from .journal import Journal
 from .program import Program
-from .ranks import Mishap, Misuse, Ranks
+from .ranks import Mishap, Ranks
 from .search import find_lines
 from .shadows import Shadows
 from .subject import Subject
@@ -61,6 +61,11 @@ def needs_a_place(finding: Json) -> bool:
     return is_of_the_gradient(finding) and not finding.get("places")
 
 
+def may_be_one_op(finding: Json) -> bool:
+    """A circumstance, such as the weights of micro-batches, is of the step as a whole."""
+    return finding.get("cause") != "circumstance"
+
+
 def place(case: Json, found: Json) -> None:
     for finding in filter(needs_a_place, case["findings"]):
         finding.update(found)
@@ -94,8 +99,9 @@ class Trial:
                     case = self.ended_by(mishap)
                 else:  # The verdict stands.
                     case["notes"].append(f"the search for the line at fault was given up: {mishap.message}")
-            if look_further and subject and self.ranks.count == 1 and any(map(needs_a_place, case["findings"])):
-                place(case, look_further(subject, [finding.get("input") for finding in case["findings"]]))
+            unplaced = list(filter(needs_a_place, case["findings"]))
+            if look_further and subject and self.ranks.count == 1 and any(map(may_be_one_op, unplaced)):
+                place(case, look_further(subject, [finding.get("input") for finding in unplaced]))
         return case
 
     def lines_of(self, subject: Subject, slopes: list[Json]) -> list[Json]:
@@ -154,13 +160,17 @@ class Trial:
         if excuse and is_of_slopes:
             case.update(verdict="inconclusive", reason=excuse, findings=[], notes=[])
         for finding in case["findings"]:
-            if hint and is_of_slopes and "cause" not in finding:
+            if self.is_replay and finding["kind"] == "missing_gradient" and finding.get("cause") == "circumstance":
+                del finding["cause"], finding["diagnosis"]  # It has no other loss than what backward() was given.
+            elif hint and is_of_slopes and "cause" not in finding:
                 finding.update(cause="circumstance", diagnosis=hint)
         if doubt := max(doubts) if case["verdict"] == "pass" else "":
             case.update(verdict="inconclusive", reason=doubt)
             del case["resolution"]
         if any(facts["has_overflowed_scale"] for facts in self.plain):
-            self.notes.append("the scaled gradient overflows, so GradScaler would skip this step; it is judged in float64")
+            self.notes.append(
+                "the scaled gradient overflows, so GradScaler would skip this step; it is judged in float64"
+            )
         notes = [*case.get("notes", ()), *self.notes, *program.last_notes(), *subject.widener.notes]
         case["notes"] = list({note: None for theirs in self.ranks.gather(notes) for note in theirs})
         case["wrt"] = list({part["name"]: None for facts in self.plain for part in facts["parts"].values()})
@@ -170,13 +180,20 @@ class Trial:
     def ended_by(self, mishap: Mishap) -> Json:
         if mishap.kind == "misuse":
             cause = mishap.__cause__
-            raise (TypeError if isinstance(cause and cause.__cause__, TypeError) else ValueError)(mishap.message) from None
+            raise (TypeError if isinstance(cause and cause.__cause__, TypeError) else ValueError)(
+                mishap.message
+            ) from None
         is_slow = any(SLOWEST_RUN * facts["seconds"] > self.ranks.timeout for facts in self.plain)
         if self.is_replay and mishap.kind.endswith("throws"):
             mishap = Mishap("doubt", f"the step cannot be replayed: {mishap.message}", [])
         if mishap.kind == "doubt" or (mishap.kind == "timeout" and is_slow):
             reason = mishap.message + ("; raise `timeout`" if mishap.kind == "timeout" else "")
             return {"verdict": "inconclusive", "reason": reason, "findings": [], "notes": self.notes}
-        finding: Json = {"kind": mishap.kind, "message": mishap.message, "traceback": mishap.trace, "input": mishap.parameter}
+        finding: Json = {
+            "kind": mishap.kind,
+            "message": mishap.message,
+            "traceback": mishap.trace,
+            "input": mishap.parameter,
+        }
         finding["ranks"] = mishap.ranks if self.ranks.is_distributed else []
         return {"verdict": "fail", "findings": [{key: value for key, value in finding.items() if value}]}

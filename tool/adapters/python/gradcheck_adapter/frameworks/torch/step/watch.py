@@ -104,7 +104,9 @@ class StepWatcher:
             self.with_gradients(optimizer)
             return loss
 
-        return (args, {**kwargs, "closure": watched}) if "closure" in kwargs else ((args[0], watched, *args[2:]), kwargs)
+        return (
+            (args, {**kwargs, "closure": watched}) if "closure" in kwargs else ((args[0], watched, *args[2:]), kwargs)
+        )
 
     def with_gradients(self, optimizer: Any) -> None:
         if self.count < self.number and self.window:

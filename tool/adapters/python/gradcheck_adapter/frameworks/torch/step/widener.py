@@ -36,6 +36,8 @@ FILLS = {aten.full.default, aten.scalar_tensor.default}
 
 
 class Widener(Observer):
+    has_shadows = True  # So a narrow tensor that is cast to float64 gains digits.
+
     def __init__(self, journal: Journal, gates: Gates, shadows: Shadows) -> None:
         super().__init__(journal, gates)
         self.shadows = shadows
@@ -46,7 +48,7 @@ class Widener(Observer):
         self.constants: dict[Any, Native] = {}
         self.counts: collections.Counter[Any] = collections.Counter()
         self.collective_cuts = CollectiveCuts()
-        self.stand_ins = {
+        self.stand_ins: dict[Any, Any] = {
             aten.embedding.default: self.embedding,
             aten.embedding_renorm_.default: self.embedding_renorm,
             aten._amp_foreach_non_finite_check_and_unscale_.default: self.unscale,
@@ -123,7 +125,12 @@ class Widener(Observer):
         wide_args, wide_kwargs = mapped(args, widen), {name: mapped(value, widen) for name, value in kwargs.items()}
         if role.is_collective:
             hold = self.collective_cuts.meet(op, [wides[key] for key in written], self.learns)
-            result = self.gates.run(op, wide_args, wide_kwargs, then=lambda: (hold(), show()))
+
+            def finish() -> None:
+                hold()
+                show()
+
+            result = self.gates.run(op, wide_args, wide_kwargs, then=finish)
         else:
             try:
                 result = self.stand_ins.get(op, op)(*wide_args, **wide_kwargs)

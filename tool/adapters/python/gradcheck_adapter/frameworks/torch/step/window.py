@@ -52,7 +52,12 @@ class Window(Conventions):
             """The scaler may have skipped a step, whose gradients are then thrown away."""
             self.stepped.add(id(scaler))
             self.unscaled.clear()
-            return plain(scaler, *args, **kwargs)
+            # The new scale is a constant: in float64 nothing would overflow, and it would come out otherwise.
+            was_paused, self.tape.is_paused = self.tape.is_paused, True
+            try:
+                return plain(scaler, *args, **kwargs)
+            finally:
+                self.tape.is_paused = was_paused
 
         for context in (
             self.following(),
