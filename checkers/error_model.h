@@ -369,6 +369,8 @@ constexpr std::size_t many_inputs = 16;
 /// One fault spoils most gradients of a model, and each takes some hundred calls to confirm. That ends once
 /// the findings times the elements come to this.
 constexpr Index elements_of_findings = Index{1} << 17;
+/// With no more inputs than this, each is examined whatever that costs.
+constexpr std::size_t inputs_of_an_op = 5;
 /// Variations go to the target together up to this many elements, if this many calls fit in the timeout.
 constexpr Index elements_of_a_plan = Index{1} << 21;
 constexpr Index calls_of_a_plan = 256;

@@ -21,7 +21,10 @@ std::optional<Case> along_symmetric_directions(const Case& given, const Outcome&
     if (!symmetric) symmetric = given;
     symmetric->traits[given.input_names[input]] = traits;
   }
-  return symmetric;
+  // The gradient of any other input would be wrong again.
+  const std::string& failed = outcome.findings[0].input;
+  const bool is_of_another = symmetric && !failed.empty() && !symmetric->traits.contains(failed);
+  return is_of_another ? std::nullopt : symmetric;
 }
 
 Outcome explain_symmetry(Outcome pass, const Case& given, const Case& symmetric, Target& target,

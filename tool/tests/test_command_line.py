@@ -44,8 +44,13 @@ def test_the_corpora_pass_in_both_modes_and_orders():
     paths = [ROOT / "corpora" / name for name in ("examples", "regressions")]
     must(PROGRAM, "check", *paths)
     must(PROGRAM, "check", *paths, "--strict", "--mode", "full", "--order", "2")
-    faults = [spec for path in ROOT.glob("corpora/faults/*.jsonl") for spec in read_lines(path)]
-    assert report("check", spec=[spec for spec in faults if "." not in spec["op"]])["exit"] == 0
+
+
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("corpora/*/")), ids=lambda folder: folder.name)
+def test_each_folder_of_the_corpora_runs_as_it_is(folder):
+    found = report("check", folder)
+    is_for_torch_or_libfuzzer = folder.name in ("precision", "seeds")
+    assert (found["exit"], found["errors"], found["summary"]["fail"]) == (3 if is_for_torch_or_libfuzzer else 0, [], 0)
 
 
 def test_a_bad_spec_is_reported_beside_the_other_cases():

@@ -514,8 +514,8 @@ void glance_ahead(Context& context, std::deque<InputSearch>& searches) {
 bool ends_with_findings(Context& context, const std::vector<int>& left) {
   const Subject& subject = context.differencer.subject;
   std::vector<Finding>& findings = context.result.findings;
-  if (!is_model(context.differencer) || std::ssize(findings) * subject.size() < model::elements_of_findings)
-    return false;
+  const bool has_layers = is_model(context.differencer) || subject.wrt.size() > model::inputs_of_an_op;
+  if (!has_layers || std::ssize(findings) * subject.size() < model::elements_of_findings) return false;
   for (const int place : left) {
     if (!context.joint_bounds.contains(place))
       findings.back().unexamined.push_back(subject.names[subject.wrt[place]]);
