@@ -1,6 +1,7 @@
 """The recorded faults, by cause.
 
-`page` rewrites the tables of docs/faults.md and the README's figure from corpora/faults.
+`page` rewrites the counts in docs/faults.md and the README from corpora/faults.
+`list` prints each cause, with its ops and its first spec.
 `replay [TARGET...]` checks every spec, and runs its repro script."""
 
 from __future__ import annotations
@@ -89,11 +90,14 @@ def current_page() -> str:
         *([framework, *(counts[group][framework] for group in GROUPS)] for framework in frameworks),
         ["all", *(len(groups[group]) for group in GROUPS)],
     )
-    sections = [
+    return PAGE.read_text().split("## Counts\n")[0] + f"## Counts\n\n{totals}"
+
+
+def listing() -> str:
+    return "\n".join(
         f"## {group}\n\n{table(['targets', 'ops', 'cause', 'first spec'], *map(row_of, causes))}"
-        for group, causes in groups.items()
-    ]
-    return "\n".join([PAGE.read_text().split("## Counts\n")[0] + "## Counts\n", totals, *sections])
+        for group, causes in causes_by_group().items()
+    )
 
 
 def current_readme() -> str:
@@ -140,13 +144,16 @@ def replay(targets: list[str]) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=["page", "replay"])
+    parser.add_argument("command", choices=["page", "list", "replay"])
     parser.add_argument("targets", nargs="*", metavar="TARGET")
     arguments = parser.parse_args()
     if unknown := set(arguments.targets) - set(FRAMEWORKS):
         parser.error(f"no faults are recorded for {', '.join(sorted(unknown))}")
     if arguments.command == "replay":
         return replay(arguments.targets or FRAMEWORKS)
+    if arguments.command == "list":
+        print(listing())
+        return 0
     PAGE.write_text(current_page())
     README.write_text(current_readme())
     return 0
