@@ -1,4 +1,4 @@
-// The experiments that a worker runs on a failed call, in the terms of docs/protocol.md.
+// The experiments that a worker runs on a failed call. The adapter's side is places/inquiry.py.
 #pragma once
 
 #include <map>

@@ -96,7 +96,8 @@ class PlaceSearch {
     for (const int input : call_.wrt) {
       const auto is_spoiled = [&](const Finding* finding) {
         const std::string& name = case_.input_names[input];
-        return finding->input == name || (with_unexamined && std::ranges::count(finding->unexamined, name) > 0);
+        return finding->input == name ||
+               (with_unexamined && std::ranges::count(finding->unexamined, name) > 0);
       };
       if (std::ranges::any_of(findings, is_spoiled)) inputs.push_back(input);
     }
@@ -153,7 +154,9 @@ class PlaceSearch {
     for (Finding* last : findings_) {
       for (Culprit culprit : last->unexamined.empty() ? std::vector<Culprit>() : all) {
         const auto has_it = [&](const Finding* finding) {
-          return std::ranges::any_of(finding->places, [&](const Place& place) { return place.is_same_line(culprit.suspect.places[0]); });
+          return std::ranges::any_of(finding->places, [&](const Place& place) {
+            return place.is_same_line(culprit.suspect.places[0]);
+          });
         };
         culprit.suspect.places[0].what += ", for a gradient that was not examined";
         if (std::ranges::none_of(findings_, has_it)) add_places(*last, culprit.suspect.places);
@@ -290,7 +293,8 @@ class PlaceSearch {
   void attribute(const std::vector<Culprit>& found) {
     constexpr Index most_elements = 30'000'000;
     const bool is_plain = found.size() == 1 && is_explained_ && unplaced().size() == findings_.size();
-    const bool has_examined_all = std::ranges::all_of(findings_, [](const Finding* f) { return f->unexamined.empty(); });
+    const bool has_examined_all =
+        std::ranges::all_of(findings_, [](const Finding* f) { return f->unexamined.empty(); });
     Index left = has_examined_all && (is_plain || findings_.size() == 1)
                      ? 0
                      : std::clamp<Index>(most_elements / (case_.element_count() + 1), 4, 64);

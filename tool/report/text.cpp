@@ -26,7 +26,8 @@ std::string with_remark(const std::string& value, const std::string& remark) {
 std::string abridged(std::vector<std::string> items) {
   constexpr std::size_t most = 12;
   if (items.size() > most) {
-    std::ranges::stable_partition(items, [](const std::string& item) { return item.find('.') >= item.find(':'); });
+    std::stable_partition(items.begin(), items.end(),
+                          [](const std::string& item) { return item.find('.') >= item.find(':'); });
     const std::size_t others = items.size() - most / 2;
     items.resize(most / 2);
     items.back() += fmt::format(" and {} more", others);
@@ -41,7 +42,8 @@ std::string abridged_call(const std::string& call) {
   std::vector<std::string> arguments(1);
   int depth = 0;
   for (std::size_t k = open + 1; k + 1 < call.size() && depth >= 0; ++k) {
-    depth += static_cast<int>(call[k] == '[' || call[k] == '(') - static_cast<int>(call[k] == ']' || call[k] == ')');
+    depth += static_cast<int>(call[k] == '[' || call[k] == '(') -
+             static_cast<int>(call[k] == ']' || call[k] == ')');
     if (depth == 0 && call.compare(k, 2, ", ") == 0) {
       arguments.emplace_back();
       ++k;
@@ -223,7 +225,9 @@ std::string ways_not_run(const Report& report) {
     if (!report.unlisted_ways.contains(way) && std::ranges::none_of(report.rows, has_run))
       names.push_back(name_of(way));
   }
-  const auto is_step = [](const Row& row) { return row.outcome.op == "step" && row.outcome.description.empty(); };
+  const auto is_step = [](const Row& row) {
+    return row.outcome.op == "step" && row.outcome.description.empty();
+  };
   const bool has_ways = report.rows.empty() || !std::ranges::all_of(report.rows, is_step);
   if (names.empty() || !has_ways || report.ledger().count(Verdict::pass) == 0) return "";
   const bool has_run_none = names.size() == optional_ways.size();
@@ -272,8 +276,7 @@ std::string details(const Report& report, const Row& row) {
                 fmt::format("the search stopped here, with {} more gradient{} not examined; `wrt` picks them",
                             count, count == 1 ? "" : "s"));
   }
-  if (outcome.verdict == Verdict::pass)
-    text += field("wrt", printable(abridged(outcome.wrt)));
+  if (outcome.verdict == Verdict::pass) text += field("wrt", printable(abridged(outcome.wrt)));
   for (const std::string& note : outcome.notes) text += field("note", note);
   if (outcome.is_cut_short) text += field("note", "the run ended before a fresh worker could confirm this");
   return text + field("baseline", row.difference) + field("baseline", row.baseline_reason) +

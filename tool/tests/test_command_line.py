@@ -8,7 +8,7 @@ import subprocess
 import jsonschema
 import numpy as np
 import pytest
-from support import PROGRAM, ROOT, gradcheck, must, read_lines, report, shell
+from support import PROGRAM, ROOT, gradcheck, must, report, shell
 
 RIGHT = {"name": "right", "op": "neg", "inputs": {"x": [1.0]}}
 WRONG = {"name": "it's wrong*", "op": "neg", "inputs": {"x": [1.0]}, "dy": [1], "expect": {"grads": {"x": [1]}}}

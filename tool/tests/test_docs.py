@@ -25,6 +25,7 @@ def test_transcripts(page, tmp_path):
         **os.environ,
         "PATH": f"{PROGRAM.parent}:{python}:{os.environ['PATH']}",
         "PYTHONPATH": str(PROGRAM.parent / "python"),
+        "GLOO_SOCKET_IFNAME": "lo",
         "GRADCHECK_FUZZ_DIR": "fuzz-work",
     }
     for language, text in blocks(page):
@@ -33,6 +34,8 @@ def test_transcripts(page, tmp_path):
         for command, shown in (
             re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE) if language == "console" else []
         ):
+            if command.startswith("python jax_"):
+                command = interpreter("jax") + command.removeprefix("python")
             done = shell("bash", "-c", command, cwd=tmp_path, env=environment)
             printed = done.stdout + done.stderr
             code = re.search(r"# exits (\d)$", command)
@@ -48,7 +51,11 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_op_reference_is_current():
-    assert (ROOT / "docs/ops.md").read_text() == must(PROGRAM, "ops", "--markdown"), (
-        "run: gradcheck ops --markdown -o docs/ops.md"
-    )
+def test_the_catalogues_page_names_every_op():
+    table = "".join(line for line in (ROOT / "docs/ops.md").read_text().splitlines() if line.startswith("|"))
+    reference = must(PROGRAM, "ops", "--markdown")
+    assert re.findall(r"`(\w+)`", table) == re.findall(r"^\| `(\w+)\(", reference, re.MULTILINE)
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 21_000

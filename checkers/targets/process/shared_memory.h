@@ -9,6 +9,10 @@ namespace gradcheck {
 /// A file in memory, mapped here and by a worker, in which large tensors travel. It has a lane for each
 /// request that can be under way, whose first half leads to the worker. Where it cannot be had, all of that
 /// is empty.
+/// A worker that greets with `shared_memory` finds it on descriptor 5, as four equal parts: to the worker and
+/// from it in lane 0, then the same in lane 1. A request names its `lane`, and the reply uses the same one. A
+/// tensor is then a text: `float64 3 4@96` lies at byte 96 of the payload, and `float64 3 4#96` at byte 96 of
+/// its part of the file. Tensors of 4,096 bytes or more go there while it has room.
 class SharedMemory {
  public:
   static constexpr std::size_t lanes = 2;

@@ -131,3 +131,20 @@ def test_checks_leave_training_as_it_was():
         return step, checks, lambda: [state["w"], state["b"], jnp.asarray(1.0)]
 
     assert_no_trace(start, [0])
+
+
+@pytest.mark.parametrize(("divisor", "verdict"), [(2, "pass"), (2.002, "fail")])
+def test_a_step_that_scans_over_float32_data_is_checked_finely(divisor, verdict):
+    batches = jnp.asarray(np.random.default_rng(0).normal(size=(2, 4, 3)), jnp.float32)
+
+    def step(w):
+        def add(sums, rows):
+            more = jax.value_and_grad(jax.checkpoint(lambda w: jnp.tanh(rows @ w).mean()))(w)
+            return jax.tree.map(jnp.add, sums, more), None
+
+        (loss, grad), _ = jax.lax.scan(add, (jnp.zeros((), jnp.float32), jnp.zeros_like(w)), batches)
+        return loss / 2, grad / divisor
+
+    loss = jax.custom_vjp(lambda w: step(w)[0])
+    loss.defvjp(step, lambda grad, dy: (dy * grad,))
+    assert gradcheck.check(loss, jnp.full(3, 0.3, jnp.float32)).verdict == verdict

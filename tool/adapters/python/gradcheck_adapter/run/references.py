@@ -44,9 +44,13 @@ class References:
         import operator
         import types
 
+        if not self.doubles:
+            return
+        composite = (tuple, types.MethodType, types.BuiltinMethodType)
+
         def look(holder: Any, setter: Function, members: Iterable[tuple[Any, Any]]) -> None:
             for key, value in list(members):
-                if self.replaced(value) is not value:
+                if id(value) in self.doubles or (isinstance(value, composite) and self.replaced(value) is not value):
                     self.places.setdefault((id(holder), key), Place(functools.partial(setter, holder, key), value))
 
         def set_state(partial: Any, _: str, state: Any) -> None:

@@ -69,6 +69,16 @@ def wide_bind(bind: Any) -> Any:
     return call
 
 
+def as_traced(lower: Any) -> Any:
+    """Lowering traces more code, such as a scan's slices, whose types are already settled."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with context()(None):
+            return lower(*args, **kwargs)
+
+    return call
+
+
 def narrow_uniform(uniform: Any) -> Any:
     """Every float sampler starts from it, and one key gives other numbers in another dtype."""
 
@@ -112,6 +122,8 @@ class JaxWidener:
         with contextlib.ExitStack() as stack:
             stack.enter_context(context()(self.draws))
             stack.enter_context(mock.patch.object(core.Primitive, "bind", wide_bind(core.Primitive.bind)))
+            if lower := getattr(mlir := sys.modules.get("jax._src.interpreters.mlir"), "lower_jaxpr_to_module", None):
+                stack.enter_context(mock.patch.object(mlir, "lower_jaxpr_to_module", as_traced(lower)))
             for module in (jax.random, sys.modules[uniform.__module__]):
                 stack.enter_context(mock.patch.object(module, "uniform", narrow_uniform(uniform)))
             yield
