@@ -33,6 +33,26 @@ def right_accumulation_in_bfloat16():
     return train(mlp(nn.Dropout(), nn.GELU()), parts=3, dtype=torch.bfloat16)
 
 
+def train_lstm(**settings):
+    model = nn.LSTM(6, 4, 2, batch_first=True, **settings)
+    return train(model, (8, 5, 6), lambda x: model(x)[0].mean(1) + model(x)[1][1].sum(0).mean(1, keepdim=True).sin())
+
+
+def right_lstm():
+    return train_lstm(dropout=0.2)
+
+
+def right_bidirectional_lstm_without_biases():
+    return train_lstm(bidirectional=True, bias=False)
+
+
+def wrong_hook_before_an_lstm():
+    """0.weight(.|\n)*0.99 times"""
+    model = nn.ModuleList([nn.Linear(6, 6), nn.LSTM(6, 4, batch_first=True)])
+    model[0].weight.register_hook(lambda gradient: 0.99 * gradient)
+    return train(model, (8, 5, 6), lambda x: model[1](model[0](x))[0][:, -1])
+
+
 def right_clipped():
     """before clipping"""
     model = mlp()

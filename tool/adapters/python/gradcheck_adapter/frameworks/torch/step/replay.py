@@ -11,6 +11,7 @@ import torch
 from gradcheck_adapter.framework import Native
 from gradcheck_adapter.places.stops import Cut
 
+from . import fused_lstm
 from .collectives import Gates, work_in
 from .journal import Journal
 from .observer import Gatekeeper
@@ -195,7 +196,8 @@ class Playback:
             for source in (*args, *kwargs.values()):
                 self.replay.journal.keep_source_of_draws(source)
             entry.draws_from()
-        result = self.call(entry.op, *args, **kwargs)
+        with torch.set_grad_enabled(entry.op is fused_lstm.FORWARD):  # Only so does it save for its backward pass.
+            result = self.call(entry.op, *args, **kwargs)
         results = tensors_in(result)
         if role_of(entry.op).is_collective and entry.op.namespace != "c10d":
             mapped(results, torch.ops._c10d_functional.wait_tensor)

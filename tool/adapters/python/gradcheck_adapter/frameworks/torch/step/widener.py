@@ -14,6 +14,7 @@ from gradcheck_adapter.framework import Native
 from ..embeddings import NOTES, shares_of_rows
 from ..watch import unseen
 from ..wide import WIDE, WIDER, traits_of
+from . import fused_lstm
 from .collectives import CollectiveCuts, Gates
 from .journal import Journal
 from .observer import Observer
@@ -95,6 +96,8 @@ class Widener(Observer):
             return self.in_narrow(op, args, kwargs)
         if op is aten.native_dropout.default:
             return self.dropout(*args)
+        if op in fused_lstm.ORACLES:
+            return self.beside_an_oracle(op, args, fused_lstm.ORACLES[op])
         if op in FILLS and kwargs.get("dtype") is None and isinstance(args[-1], float):
             kwargs = {**kwargs, "dtype": torch.get_default_dtype()}
         return self.widened(op, args, kwargs)
@@ -103,6 +106,14 @@ class Widener(Observer):
         result = super().compute(op, args, kwargs)
         for tensor in written_by(op, args, kwargs):
             self.shadows.follow(tensor)
+        return result
+
+    def beside_an_oracle(self, op: Any, args: Any, oracle: Any) -> Any:
+        result = self.in_narrow(op, args, {})
+        wides = oracle(*(self.shadows.wide(value) if isinstance(value, torch.Tensor) else value for value in args))
+        for narrow, wide in zip(result, wides):
+            if wide is not None:
+                self.shadows.assign(narrow, wide.reshape(narrow.shape))
         return result
 
     def widened(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
