@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,8 @@ DATA = ROOT.parent / "shared/data"
 FRAMEWORKS = ["tfjs", "tfjs-wasm", "torch", "jax", "tensorflow", "mlx"]
 THROWN = re.compile(r"\w*(Error|Exception)\b")
 
+# A shell's background job ignores it, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["NODE_PATH"] = str(CACHE / "node/node_modules")
 os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 for variable in ("GITHUB_STEP_SUMMARY", "GITHUB_WORKSPACE", "CI_PROJECT_DIR"):

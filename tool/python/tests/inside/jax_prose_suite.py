@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gradcheck_adapter.frameworks.jax.prose import PHRASES
+from jax.extend.core import Primitive
 from refusals import assert_each_row_reads_its_call
 
 
@@ -17,6 +18,7 @@ def test_each_row():
 
     calls = [
         lambda: jax.grad(lambda x: jnp.nextafter(x, 2.0))(1.0),
+        lambda: jax.vmap(Primitive("mine").bind)(x),
         lambda: jax.grad(on_the_host)(1.0),
         lambda: jax.jvp(backward_only, [x], [x]),
         lambda: jax.jit(lambda x: 1 if x[0] else 2)(x),

@@ -12,6 +12,7 @@ from judging import cases_in, hold_to_its_labels
 
 HAVE_NO_LINE = (
     "accumulation",
+    "kernel_outside_torch",  # It rounds to float32, which hides the short steps of the search.
     "clip",
     "batch_norm",
     "scaled",

@@ -32,6 +32,19 @@ def test_steps_get_their_verdicts_on_every_rank():
     assert exit_codes(lambda: list(map(judge, cases)), on_ranks.RANKS) == [0] * on_ranks.RANKS
 
 
+def test_a_static_graph_goes_on_averaging_after_a_check_of_its_first_step():
+    def work():
+        torch.manual_seed(0)
+        step, model, _ = on_ranks.right_ddp_with_a_static_graph()
+        assert gradcheck.check_step(step, model)
+        step()
+        gradients = [None] * 2
+        dist.all_gather_object(gradients, [parameter.grad.tolist() for parameter in model.parameters()])
+        assert gradients[0] == gradients[1]
+
+    assert exit_codes(work, 2) == [0, 0]
+
+
 @pytest.mark.parametrize("name", LAST_IN_THEIR_GROUP)
 def test_one_rank_that_goes_astray_ends_the_check_on_all(name):
     assert exit_codes(lambda: judge(CASES[name]), on_ranks.RANKS) == [0] * on_ranks.RANKS

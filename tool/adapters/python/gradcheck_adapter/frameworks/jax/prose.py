@@ -5,7 +5,9 @@ import jax
 from gradcheck_adapter.prose import Phrase
 
 PHRASES = (
-    Phrase("no_gradient forward vmap compile", kinds=NotImplementedError),
+    Phrase("no_gradient forward", kinds=NotImplementedError),
+    # One that lacks another rule there has been led astray by the transformation, since the plain call works.
+    Phrase("vmap compile", "batching rule|translation rule", NotImplementedError),
     Phrase("no_gradient", r"not (yet )?(implemented|support)", (ValueError, RuntimeError)),
     Phrase("forward", "forward-mode", TypeError),
     Phrase("vmap compile", kinds=(jax.errors.JAXTypeError, jax.errors.JAXIndexError)),

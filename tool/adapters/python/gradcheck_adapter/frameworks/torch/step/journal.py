@@ -65,6 +65,7 @@ class Journal:
         self.contents: weakref.WeakKeyDictionary[Any, Native] = weakref.WeakKeyDictionary()
         self.fresh: weakref.WeakSet[Any] = weakref.WeakSet()  # The storages that this run has made.
         self.leaves: dict[int, tuple[weakref.ref[Any], Native]] = {}  # With their gradients.
+        self.books: list[Any] = []  # Storages that mirror state in C++, which cannot be undone with them.
         self.modules: list[Any] = []
         self.members: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self.generators: dict[Any, Callable[[], Any]] = {each: restorer_of(each) for each in (random, np.random)}
@@ -81,6 +82,8 @@ class Journal:
         self.modules = list(modules.values())
         settle(self.modules)
         for module in self.modules:
+            if isinstance(module, torch.nn.parallel.DistributedDataParallel) and module.static_graph:
+                self.books.append(module.reducer._get_local_used_map().untyped_storage())  # It is written only once.
             if not keeps_its_own_books(module):
                 held = [vars(module), module._buffers]
                 self.members += [(members, dict(members)) for members in held if isinstance(members, dict)]
@@ -108,6 +111,13 @@ class Journal:
         if storage not in self.fresh and storage not in self.contents:
             self.contents[storage] = over_storage(storage, torch.uint8).clone()
 
+    def note_copy(self, target: Native, source: Any) -> None:
+        """DDP copies its book of used parameters to a tensor that Python has no other way to."""
+        is_dense = isinstance(source, torch.Tensor) and source.layout is torch.strided
+        if is_dense and any(book is source.untyped_storage() for book in self.books):
+            self.books.append(storage := target.untyped_storage())
+            self.contents.pop(storage, None)
+
     def has_changed(self, tensor: Native) -> bool:
         storage = tensor.untyped_storage()
         if storage not in self.contents:
@@ -128,7 +138,7 @@ class Journal:
 
     @contextlib.contextmanager
     def undoing(self) -> Iterator[None]:
-        self.fresh = weakref.WeakSet()
+        self.fresh = weakref.WeakSet(self.books)
         has_failed = True
         try:
             with on_resize(self.forget):

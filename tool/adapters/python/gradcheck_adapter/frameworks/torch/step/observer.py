@@ -71,6 +71,8 @@ class Observer(LocalMode):
         if role.computes:
             for tensor in written_by(op, args, kwargs):
                 self.journal.keep_values(tensor)
+        if op is torch.ops.aten.copy_.default and self.journal.books:
+            self.journal.note_copy(*args[:2])
         if role.is_seeded:
             for value in (*args, *kwargs.values()):
                 self.journal.keep_source_of_draws(value)
