@@ -112,15 +112,23 @@ def test_there_must_be_something_to_audit(tmp_path):
 
 
 def test_torch_is_audited_from_its_own_tables(tmp_path):
-    ops = ["torch.cholesky_inverse", "torch.nn.Linear", "torch.abs", "torch.absolute", "torch.linalg.qr", "torch.cosh"]
+    ops = ["torch.cholesky_inverse", "torch.nn.Linear", "torch.acos", "torch.arccos", "torch.linalg.qr", "torch.cosh"]
     flags = [word for op in ops for word in ("--op", op)]
     result = report("audit", *on("torch"), *flags, "--ways", "all", "--skip", "compile", "--runs", 120, cwd=tmp_path)
-    assert {"torch.abs", "torch.nn.Linear", "torch.linalg.qr", "torch.cosh"} <= set(result["verified_ops"])
-    assert "torch.absolute" not in result["verified_ops"]
+    assert {"torch.acos", "torch.nn.Linear", "torch.linalg.qr", "torch.cosh"} <= set(result["verified_ops"])
+    assert "torch.arccos" not in result["verified_ops"]
     assert set(failures(result)) == {("torch.cholesky_inverse", "wrong_gradient")}
     case = result["cases"][0]
     assert case["findings"][0]["way"] == "forward"
     assert_replays({**case, "file": tmp_path / case["file"]}, "torch", tmp_path)
+
+
+def test_sparse_formats_are_audited_and_a_missing_gradient_is_counted_apart(tmp_path):
+    ops = [f"--op=torch.{pair}" for pair in ("neg:csr", "neg:coo", "sin:coo", "sparse.softmax:coo")]
+    result = report("audit", *on("torch"), *ops, "--runs", 120, cwd=tmp_path)
+    assert {"torch.neg:csr", "torch.neg:coo"} <= set(result["sparse_pairs"]["verified"])
+    assert result["sparse_pairs"]["without_gradient"] == ["torch.sin:coo"]
+    assert set(failures(result)) == {("torch.sin", "missing_gradient"), ("torch.sparse.softmax", "wrong_gradient")}
 
 
 def test_a_spec_cannot_name_a_function_that_no_table_lists():

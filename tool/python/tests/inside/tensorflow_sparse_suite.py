@@ -56,3 +56,7 @@ def test_fuzz_draws_ragged_rows():
     assert gradcheck.fuzz(squares, inputs, **options) == []
     found = gradcheck.fuzz(lambda r: skewed(r.values), inputs, **options)
     assert "ragged float64[1, 1] with 1 stored" in str(found[0])
+
+
+def test_a_complex_gradient_may_come_as_rows():
+    gradcheck.assert_grads(lambda x: tf.gather(x, [2, 0]), tf.constant([1 + 2j, 3j, 0.5 - 1j]))

@@ -230,3 +230,7 @@ def test_fuzz_finds_a_fault_that_needs_a_kind_of_pattern():
     assert gradcheck.fuzz(squares(), inputs, **options) == []
     found = gradcheck.fuzz(squares(halved_by_repeats), inputs, **options)
     assert "coo float64[1, 1] with 2 stored" in str(found[0])
+
+
+def test_a_sparse_result_may_have_no_axes():
+    gradcheck.assert_grads(lambda x: x.sum().to_sparse(), random(3))

@@ -511,4 +511,7 @@ class Worker:
         parts = self.framework.sparse_parts(gradient)
         if parts is None:
             return self.encode(gradient, out)
-        return {"rows": self.encode(parts[0], out), "values": self.encode(parts[1], out), "shape": parts[2]}
+        rows, values, shape = parts
+        if "complex" in str(values.dtype):  # The tool has an axis for the two parts.
+            shape = [*shape, 2]
+        return {"rows": self.encode(rows, out), "values": self.encode(values, out), "shape": shape}

@@ -134,7 +134,7 @@ class TorchPattern(Pattern):
 
     @staticmethod
     def within(array: Native, stored: Array) -> Native:
-        return array.where(torch.from_numpy(stored).to(array.device), 0)
+        return array.where(torch.from_numpy(np.asarray(stored)).to(array.device), 0)
 
     @classmethod
     def binned(cls, dense: Native) -> Native:

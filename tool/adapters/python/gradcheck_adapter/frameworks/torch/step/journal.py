@@ -111,11 +111,10 @@ class Journal:
         if storage not in self.fresh and storage not in self.contents:
             self.contents[storage] = over_storage(storage, torch.uint8).clone()
 
-    def note_copy(self, target: Native, source: Any) -> None:
-        """DDP copies its book of used parameters to a tensor that Python has no other way to."""
-        is_dense = isinstance(source, torch.Tensor) and source.layout is torch.strided
-        if is_dense and any(book is source.untyped_storage() for book in self.books):
-            self.books.append(storage := target.untyped_storage())
+    def note_copy(self, target: Native, source: Native) -> None:
+        """DDP fills its book of used parameters from a tensor that Python has no other way to."""
+        if target.layout is torch.strided and any(book is target.untyped_storage() for book in self.books):
+            self.books.append(storage := source.untyped_storage())
             self.contents.pop(storage, None)
 
     def has_changed(self, tensor: Native) -> bool:
