@@ -74,6 +74,7 @@ class Live:
         own.update({name: leaf for name, leaf in arguments.leaves.items() if self.pattern_class.is_sparse(leaf)})
         self.tensors: dict[str, Any] = {}  # A sparse one is here as its stored values.
         self.patterns: dict[str, Pattern] = {}
+        self.values: dict[str, tuple[Array, str]] = {}  # Of those tensors, before the function has run.
         for name, leaf in own.items():
             if dtype_of(leaf) in KNOWN_DTYPES and self.pattern_class.is_sparse(leaf):
                 with contextlib.suppress(NotImplementedError):
@@ -119,18 +120,21 @@ class Live:
 
     def find_parameters(self, originals: Mapping[int, Any]) -> None:
         """Runs the function, to see which parameters it uses. `originals` has what an argument is a copy of, by id."""
-        values = {name: self.value_of(tensor) for name, tensor in self.tensors.items()}
+        self.values = {name: self.value_of(tensor) for name, tensor in self.tensors.items()}
         dress = self.framework.as_made(self.tensors)
         tracked = {name for name, tensor in self.tensors.items() if takes_gradient(tensor)}
 
-        def run(is_tracked: bool) -> list[Any]:
-            self.owned.start({})
-            fresh = {name: self.framework.tensor(*value) for name, value in values.items()}
+        def inputs(is_tracked: bool) -> dict[str, Any]:
+            fresh = {name: self.framework.tensor(*value) for name, value in self.values.items()}
             fresh.update(dress(fresh, ()) if dress else {})
             for name, x in fresh.items() if is_tracked else ():
                 fresh[name] = self.outline.as_intermediate(x, name in tracked)
             fresh.update({name: pattern.holding(fresh[name]) for name, pattern in self.patterns.items()})
-            return flatten(self.call(fresh))
+            return fresh
+
+        def run(is_tracked: bool) -> list[Any]:
+            self.owned.start({})
+            return flatten(self.call(self.owned.made_afresh(lambda: inputs(is_tracked))))
 
         def finds_them(is_tracked: bool) -> bool:
             self.owned.keep_used(lambda: run(is_tracked))

@@ -70,13 +70,14 @@ def misfit(function: Function, binding: Binding, given: list[str]) -> str | None
     parameters = parameters_of(function)
     if parameters is None:
         return None
-    signature = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
     unknown = [name for name in given if name not in binding.positional and not accepts(function, name)]
     missing = [
         p.name for p in parameters if p.default is p.empty and p.name in {*(names_of(function) or ())} - {*given}
     ]
     faults = [f"has no parameter '{name}'" for name in unknown] + [f"needs '{name}'" for name in missing]
-    return f"{signature} {' and '.join(faults)}" if faults else None
+    if not faults:
+        return None
+    return f"{inspect.Signature([p.replace(annotation=p.empty) for p in parameters])} {' and '.join(faults)}"
 
 
 def bind(function: Function, inputs: list[str], attributes: list[str], given_first: int = 0) -> Binding:

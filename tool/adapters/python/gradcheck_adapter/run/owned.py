@@ -137,6 +137,10 @@ class Owned:
     def keep_used(self, run: Function) -> None:
         """Narrows the parameters to those that `run` uses."""
 
+    def made_afresh(self, make: Callable[[], dict[str, Native]]) -> dict[str, Native]:
+        """For the inputs of such a run, which nobody needs back."""
+        return make()
+
     def original(self, name: str) -> Native:
         """The user's own object."""
         return self.parameters[name]

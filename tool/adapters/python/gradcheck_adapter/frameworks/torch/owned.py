@@ -85,6 +85,7 @@ class TorchOwned(Owned):
         self.written: list[Any] = []
         self.wider: dict[Any, Any] = {}
         self.hides_parameters = False
+        self.usage: Any = None
 
         def is_wanted(value: Any) -> bool:
             return isinstance(value, (torch.nn.Module, torch.Generator, torch.Tensor))
@@ -153,10 +154,11 @@ class TorchOwned(Owned):
             self.bind({}, list(self.parameters))
             for loan in self.loans.values():
                 loan.double.requires_grad_(loan.original.requires_grad)
-            usage = Usage(self.constants, doubles)
+            usage = self.usage = Usage(self.constants, doubles)
             try:
                 usage.watch(run)
             finally:
+                self.usage = None
                 self.written = [snapshot for snapshot in self.constants.values() if snapshot.put_back()]
                 self.restore()
             return usage, [tensor for key, tensor in usage.trainable.items() if key not in doubles]
@@ -187,6 +189,10 @@ class TorchOwned(Owned):
         for loan in used:
             if not loan.original.is_leaf:
                 self.add(self.paths[id(loan.original)], "", loan)
+
+    def made_afresh(self, make: Function) -> dict[str, Native]:
+        made: dict[str, Native] = self.usage.unwatched(make) if self.usage else make()
+        return made
 
     def value(self, name: str) -> Native:
         return self.parameters[name].values

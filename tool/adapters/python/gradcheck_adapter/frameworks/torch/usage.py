@@ -53,6 +53,7 @@ class Usage(TorchFunctionMode):  # type: ignore[misc]
         self.trainable: dict[int, Native] = {}
         self.in_graph: set[int] = set()
         self.seen: dict[int, Native] = {}
+        self.is_paused = False
 
     def watch(self, run: Function) -> None:
         self.first = torch.ones((), requires_grad=True).neg().grad_fn._sequence_nr()
@@ -76,6 +77,15 @@ class Usage(TorchFunctionMode):  # type: ignore[misc]
                 nodes += [parent for parent, _ in node.next_functions]
         self.in_graph.update(map(id, outputs))
 
+    def unwatched(self, make: Function) -> Any:
+        self.is_paused = True
+        try:
+            made = make()
+        finally:
+            self.is_paused = False
+        self.seen.update((id(tensor), tensor) for tensor in made.values())
+        return made
+
     def meet(self, tensor: Native) -> None:
         key = id(tensor)
         if key in self.seen:
@@ -92,6 +102,8 @@ class Usage(TorchFunctionMode):  # type: ignore[misc]
             self.constants[key] = Snapshot(tensor)
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.is_paused:
+            return op(*args, **(kwargs or {}))
         with torch._C.DisableTorchFunction():
             for tensor in tensors_in([args, list((kwargs or {}).values())]):
                 self.meet(tensor)
