@@ -232,6 +232,19 @@ def wrong_write_to_a_saved_input():
     return around(spoiled)
 
 
+def wrong_cut_among_batch_norms():
+    class Block(torch.nn.Module):
+        def __init__(self, is_cut):
+            super().__init__()
+            self.is_cut, self.norm, self.linear = is_cut, torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 4)
+
+        def forward(self, x):
+            h = self.linear(self.norm(x).tanh())
+            return x + (h.detach() if self.is_cut else h)  # here
+
+    return torch.nn.Sequential(*(Block(number == 2) for number in range(4))), (torch.randn(5, 4),), {}
+
+
 def wrong_write_that_autograd_misses():
     def spoiled(x):
         y = x.exp()

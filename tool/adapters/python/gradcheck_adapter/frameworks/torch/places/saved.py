@@ -92,7 +92,7 @@ class SavedTensors:
             last[:] = running, running.f_lineno
             return trace
 
-        before = sys.gettrace()
+        before, self.watched = sys.gettrace(), []
         sys.settrace(trace)
         try:
             yield
