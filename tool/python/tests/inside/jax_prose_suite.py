@@ -7,6 +7,8 @@ from gradcheck_adapter.frameworks.jax.prose import PHRASES
 from jax.extend.core import Primitive
 from refusals import assert_each_row_reads_its_call
 
+__test__ = jax.__version_info__ >= (0, 6)  # Before, a callback was batched without a word.
+
 
 def test_each_row():
     x = jnp.ones(2)

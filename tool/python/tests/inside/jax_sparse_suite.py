@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gradcheck_adapter.frameworks.jax.lending import enable_x64
 import scipy.sparse
 from gradcheck.jax import check_grads
 from jax.experimental import sparse
@@ -40,7 +41,7 @@ def kinds(result):
     ],
 )
 def test_each_kind_is_judged_as_an_argument_and_as_a_result(make):
-    with jax.enable_x64():
+    with enable_x64(True):
         a = jax.jit(make)()
         assert gradcheck.assert_grads(lambda a: a, a, reference=jax.jit(lambda a: a.todense())).wrt == ["a"]
         result = gradcheck.check(skewed_values, a)

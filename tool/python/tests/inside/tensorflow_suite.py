@@ -68,6 +68,7 @@ def test_state_on_a_stack_fails():
 
 def test_checks_leave_training_and_its_random_streams_as_they_were():
     def start(seed):
+        tf.keras.backend.clear_session()  # In older releases, nothing else resets Keras's own stream.
         tf.keras.utils.set_random_seed(seed)
         tf.random.get_global_generator().reset_from_seed(seed)
         layers = tf.keras.layers

@@ -260,6 +260,10 @@ def wrong_cut_that_no_mode_sees():
     return around(lambda x: x * torch.from_dlpack(torch.utils.dlpack.to_dlpack(x)))
 
 
+if torch.__version__ < "2.5":  # There, a mode does see it.
+    del wrong_cut_that_no_mode_sees
+
+
 def straight_through(x):
     return x + (x.round() - x).detach()
 

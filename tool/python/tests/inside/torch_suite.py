@@ -1,6 +1,7 @@
 """The Python package on PyTorch. test_package.py runs this in PyTorch's environment."""
 
 import concurrent.futures
+import itertools
 import json
 import subprocess
 import sys
@@ -116,7 +117,7 @@ def test_a_check_leaves_everything_as_it_was():
     with torch.no_grad():
         gradcheck.assert_grads(block, x)
         assert not torch.is_grad_enabled()
-    assert all(a.dtype == b.dtype and torch.equal(a, b) for a, b in zip(before, state(), strict=True))
+    assert all(a.dtype == b.dtype and torch.equal(a, b) for a, b in itertools.zip_longest(before, state()))
     assert torch.get_num_threads() == threads
     pending.backward()
 
@@ -259,3 +260,12 @@ def test_a_reference_module_takes_the_parameters_of_its_namesake():
     assert [finding.input for finding in gradcheck.check(WrongBias(8, 24), x, reference=plain).findings] == ["bias"]
     with pytest.raises(TypeError, match="lacks bias, weight"):
         gradcheck.check(plain, x, reference=torch.sin)
+
+
+def test_an_op_that_refuses_to_be_watched_is_checked_without_that():
+    def shy(x):
+        if torch._C._len_torch_dispatch_stack():
+            raise RuntimeError("no mode is supported")
+        return x.sin()
+
+    gradcheck.assert_grads(shy, torch.randn(3))

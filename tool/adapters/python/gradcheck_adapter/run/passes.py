@@ -12,6 +12,8 @@ Tensors = dict[str, Native]
 
 
 def flatten(result: Any, keep_numbers: bool = False, outer: tuple[int, ...] = ()) -> list[Native]:
+    if type(result).__name__ == "Tensor" and type(result).__module__ in BY_PACKAGE:
+        return [result]  # Older compilers cannot trace the tests below, and then lose the gradient.
     is_array = hasattr(result, "shape") and hasattr(result, "dtype") and not isinstance(result, (dict, list, tuple))
     if is_array and type(result).__module__.partition(".")[0] in BY_PACKAGE:
         return [result]

@@ -48,7 +48,9 @@ class Widening:
             reply = serve()
         else:
             reply = self.run_widened(takes_sides, serve)
-        self.orders_seen.add(first["order"])
+        # An op that throws only while it is watched must do so again, or it would seem to throw now and then.
+        if not any("error" in answer for part in reply.get("runs", [reply]) for answer in part["answers"]):
+            self.orders_seen.add(first["order"])
         if narrowest and "answers" in reply:
             reply["answers"][0]["narrowest"] = narrowest
         return reply

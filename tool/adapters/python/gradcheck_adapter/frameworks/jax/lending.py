@@ -10,13 +10,14 @@ import jax.experimental
 
 from gradcheck_adapter.framework import Framework
 
+enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+
 
 def use_full_float32(stack: contextlib.ExitStack) -> None:
     stack.enter_context(jax.default_matmul_precision("highest"))
 
 
 def lend(stack: contextlib.ExitStack, framework: Framework, device: str) -> Framework:
-    enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
     use_full_float32(stack)
     width = stack.enter_context(contextlib.ExitStack())
 

@@ -17,6 +17,8 @@ from jax.extend import core
 
 from gradcheck_adapter.framework import Native
 
+from .lending import enable_x64
+
 BY_PRECISION = [np.dtype(dtype) for dtype in (jnp.float64, jnp.float32, jnp.float16, jnp.bfloat16)]
 WIDE, NARROW = BY_PRECISION[0], BY_PRECISION[1:]
 DTYPE_PARAMETERS = ("new_dtype", "preferred_element_type", "dtype")
@@ -107,7 +109,7 @@ class JaxWidener:
         self.draws: tuple[Any, ...] = ()
 
     def record(self, inputs: list[Native], run: Callable[[], list[Native]]) -> str:
-        with jax.enable_x64(any(x.dtype.itemsize > 4 and x.dtype.kind != "i" for x in inputs)):
+        with enable_x64(any(x.dtype.itemsize > 4 and x.dtype.kind != "i" for x in inputs)):
             traced = jax.make_jaxpr(run)()
         forms = {(x.shape, x.dtype) for x in inputs if jnp.issubdtype(x.dtype, jnp.inexact)}
         followed = [(v.aval.shape, v.aval.dtype) in forms for v in traced.jaxpr.constvars]

@@ -15,13 +15,14 @@ def is_freed(tensor: Native) -> bool:
 
 def frees_storage(f: Function, inputs: Tensors, parameters: set[str]) -> bool:
     """Tries both passes on tensors whose storage can be freed, unlike that of the usual copies."""
-    own = {
-        name: x.requires_grad_(x.is_floating_point() or x.is_complex()).clone()
-        for name, x in inputs.items()
-        if name not in parameters
-    }
-    watched = list(own.values())
+    watched: list[Native] = []
     try:
+        own = {
+            name: x.requires_grad_(x.is_floating_point() or x.is_complex()).clone()
+            for name, x in inputs.items()
+            if name not in parameters
+        }
+        watched += own.values()
         outputs = [y for y in f({**inputs, **own}) if getattr(y, "requires_grad", False)]
         if not any(map(is_freed, watched)):
             dys = [torch.ones_like(y) for y in outputs]

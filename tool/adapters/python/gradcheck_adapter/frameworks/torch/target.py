@@ -214,9 +214,11 @@ def to_numpy(t: Native) -> Any:
         and t.data_ptr()
     ):
         return t.numpy(force=True)
-    t = torch.as_tensor(t).detach().to_dense()
-    if type(t) is not torch.Tensor:
-        t = torch.empty(t.shape, dtype=t.dtype).copy_(t).as_subclass(torch.Tensor)
+    with torch._C.DisableTorchFunctionSubclass():
+        t = torch.as_tensor(t).detach().to_dense()
+        if type(t) is not torch.Tensor:
+            wrapper, t = t, torch.empty(t.shape, dtype=t.dtype)
+            t.copy_(wrapper)
     if t.numel() and not t._is_zerotensor() and not t.untyped_storage().nbytes():
         raise RuntimeError("the tensor's storage has been freed")
     t = t.cpu()

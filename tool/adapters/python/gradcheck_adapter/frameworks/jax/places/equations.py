@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import collections
 import contextlib
 import inspect
@@ -30,6 +31,12 @@ def is_float(value: Any) -> bool:
     return not jax.dtypes.issubdtype(dtype, jax.dtypes.extended) and bool(jnp.issubdtype(dtype, jnp.inexact))
 
 
+def origin_of(debug_info: Any) -> tuple[str, int]:
+    """The file and the line of a traced function. Only newer releases have them apart from `name at file:line`."""
+    found = re.fullmatch(r"\S+ at (.+):(\d+)", debug_info.func_src_info if debug_info else "")
+    return (found[1], int(found[2])) if found else ("", 0)
+
+
 class Rule(NamedTuple):
     name: str
     names: set[str]
@@ -39,11 +46,11 @@ class Rule(NamedTuple):
     def of(cls, eqn: Any) -> Rule | None:
         """If it is a custom gradient, and not one of JAX's own."""
         rule = getattr(eqn.params.get("bwd") or eqn.params.get("jvp_jaxpr_fun"), "debug_info", None)
-        if rule is None or not rule.func_filename or rule.func_filename.startswith((*JAX, *OWN)):
+        file, line = origin_of(rule)
+        if rule is None or not file or file.startswith((*JAX, *OWN)):
             return None
-        name = eqn.params["call_jaxpr"].jaxpr.debug_info.func_name
-        line = def_line(rule.func_filename, rule.func_lineno)
-        return cls(name, {name, rule.func_name}, Frame(rule.func_filename, line, rule.func_name))
+        name = (eqn.params.get("call_jaxpr") or eqn.params["fun_jaxpr"]).jaxpr.debug_info.func_name  # As before 0.6.
+        return cls(name, {name, rule.func_name}, Frame(file, def_line(file, line), rule.func_name))
 
 
 class Equation:
@@ -65,7 +72,7 @@ class Equation:
 
     def is_jaxs_own(self) -> bool:
         """Whether it is a function such as `jnp.where`, with nothing of the user's in it."""
-        file = self.bodies[0].jaxpr.debug_info.func_filename if self.primitive in CALLS[:2] else None
+        file = origin_of(self.bodies[0].jaxpr.debug_info)[0] if self.primitive in CALLS[:2] else None
         return bool(file and file.startswith(JAX)) and all(
             not e.is_cut and not e.rule and all(f.file.startswith(JAX) for f in e.frames[: -len(self.frames) or None])
             for e in self.within

@@ -18,9 +18,11 @@ from gradcheck_adapter.wire.channel import Json
 from ..sparse import TorchPattern
 from .operands import components_of, over_storage
 
+HOME_OF_DTENSOR = "torch.distributed._tensor" if torch.__version__ < "2.5" else "torch.distributed.tensor"
+
 
 def is_distributed(tensor: Any) -> bool:
-    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+    return isinstance(tensor, getattr(sys.modules.get(HOME_OF_DTENSOR), "DTensor", ()))
 
 
 def local(tensor: Native) -> Native:
