@@ -136,7 +136,7 @@ void Experiments::aim_along(const std::vector<Term>& entries, const std::vector<
   }
 }
 
-Json Experiments::ask(JsonOut question) {
+Json Experiments::ask(const JsonOut& question) {
   throw_if_interrupted();
   if (Clock::now() > deadline_) throw ExperimentFailed{"the time ran out"};
   Request request = call_;

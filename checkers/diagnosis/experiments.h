@@ -67,7 +67,7 @@ class Experiments {
 
  private:
   bool load(const Case& chosen);
-  Json ask(nlohmann::ordered_json question);
+  Json ask(const nlohmann::ordered_json& question);
 
   Target& target_;
   Session session_;

@@ -177,7 +177,7 @@ Slope Point::extrapolate(const Line& line) {
     if (may_be_rounded && multiple == gait_->rungs.back() && rungs.empty())
       return {line.times(multiple), claim(line) * multiple, 0, noise_, !agrees(glance(line.times(multiple)))};
     if (may_be_rounded || !std::isfinite(next.slope)) continue;
-    const Slope alone{line.times(multiple), claim(line) * multiple, next.slope * multiple, noise_};
+    Slope alone{line.times(multiple), claim(line) * multiple, next.slope * multiple, noise_};
     if (agrees(alone) && coarseness(alone) < coarseness(best)) return alone;
     rungs.insert(std::ranges::upper_bound(rungs, multiple, {}, &Rung::multiple), next);
     for (std::size_t k = 0; k + 1 < rungs.size(); ++k) {

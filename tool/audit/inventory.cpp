@@ -51,6 +51,7 @@ std::optional<SparseFormat> first_format_of(const Case& example) {
 std::vector<SparseFormat> formats_taken(const std::string& op, std::vector<SparseFormat> among,
                                         Targets& targets) {
   std::vector<std::string_view> names;
+  names.reserve(among.size());
   for (const SparseFormat format : among) names.push_back(name_of(format));
   try {
     const std::vector<std::string> taken =

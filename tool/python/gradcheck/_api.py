@@ -25,7 +25,11 @@ def spec_of(call: Live, wrt: list[str], options: dict[str, Any]) -> Json:
     call.keep_as_called(wrt)
     if "overwrites" in options:
         options["overwrites"] = call.arguments.select(options["overwrites"], [*tensors, "dy"], "overwrites")
-    values = {name: call.values.get(name) or call.value_of(tensors[name]) for name in tensors if name in call.tensors or name in wrt}
+    values = {
+        name: call.values.get(name) or call.value_of(tensors[name])
+        for name in tensors
+        if name in call.tensors or name in wrt
+    }
     domains = {
         name: domain
         for key, domain in options.pop("domain", {}).items()

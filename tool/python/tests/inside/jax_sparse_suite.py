@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gradcheck_adapter.frameworks.jax.lending import enable_x64
 import scipy.sparse
 from gradcheck.jax import check_grads
+from gradcheck_adapter.frameworks.jax.lending import enable_x64
 from jax.experimental import sparse
 
 DENSE = np.array([[0, 0.5, 0, -1.5], [0, 0, 0, 0], [2, 0, 0.25, 0.7]])

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 import collections
 import contextlib
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 from unittest import mock

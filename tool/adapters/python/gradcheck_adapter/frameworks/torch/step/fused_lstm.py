@@ -16,7 +16,9 @@ def layer(inputs: Any, is_reversed: bool, has_biases: bool) -> list[Native]:
     x, *weights, h, c = inputs
     states = [state.reshape(1, *state.shape[-2:]) for state in (h, c)]
     settings = 1, 0.0, False, False, False  # One layer, with no dropout, in one direction, and time first.
-    y, *states = torch.lstm(x.flip(0) if is_reversed else x, states, weights[: 4 if has_biases else 2], has_biases, *settings)
+    y, *states = torch.lstm(
+        x.flip(0) if is_reversed else x, states, weights[: 4 if has_biases else 2], has_biases, *settings
+    )
     return [y.flip(0) if is_reversed else y, *states]
 
 
