@@ -161,8 +161,11 @@ Outcome Search::try_case(const CaseSource& source, const Attempt& attempt) try {
   const Finding& finding = outcome.findings[0];
   // A refusal comes every time.
   if (attempt.may_be_refused && finding.kind == FindingKind::forward_throws && finding.way < Way::forward &&
-      triage_.try_case(attempt.tried, options).verdict == Verdict::fail)
-    return without_verdict(outcome, Verdict::unsupported, finding.message);
+      triage_.try_case(attempt.tried, options).verdict == Verdict::fail) {
+    const bool is_special = attempt.tried.may_be_refused && !settings_.is_audit;
+    return without_verdict(outcome, Verdict::unsupported,
+                           (is_special ? "at special inputs: " : "") + finding.message);
+  }
   std::string reason = source.excuse(attempt.tried, outcome, settings_.target(), options);
   if (settings_.skipped.kinds.contains(finding.kind))
     reason = fmt::format("it fails with {}, which --skip leaves out", name_of(finding.kind));

@@ -43,6 +43,10 @@ def fussy(x):
     if x.shape[0] % 4 or x.shape[1] != 3 or x.shape[2] > 8: raise ValueError("not this shape")
     return x * x
 def fussy_vjp(dy, x): return {"x": 2 * x * dy}
+def inverse(x):
+    if not x.all(): raise ValueError("a zero")
+    return 1 / x
+def inverse_vjp(dy, x): return {"x": -dy / x**2}
 """
 
 
@@ -62,6 +66,12 @@ def test_the_schema_accepts_a_family_and_its_members():
         jsonschema.validate(spec, schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({**family, "dims": {"n": [1, 2, 3]}}, schema)
+
+
+def test_a_refusal_says_that_the_inputs_were_special(tmp_path):
+    family = {"op": "inverse", "inputs": {"x": {"shape": ["n"]}}}
+    found = report("fuzz", *numpy_ops(tmp_path), "--runs", 60, "--findings", tmp_path / "found", spec=family)
+    assert "at special inputs: ValueError: a zero" in [row["reason"] for row in found["reasons"]]
 
 
 def test_a_right_kernel_runs_clean(tmp_path):

@@ -307,8 +307,10 @@ std::string totals(const Report& report) {
   std::string text = fmt::format("{} pass, {} fail, {} inconclusive, {} unsupported",
                                  all.count(Verdict::pass), all.count(Verdict::fail),
                                  all.count(Verdict::inconclusive), all.count(Verdict::unsupported));
-  if (!report.errors.empty())
-    text += fmt::format(", {} bad spec{}", report.errors.size(), report.errors.size() == 1 ? "" : "s");
+  if (const std::size_t count = report.errors.size(); count > 0) {
+    const bool are_of_specs = std::ranges::none_of(report.errors, &std::string::empty, &InputError::file);
+    text += fmt::format(", {} {}{}", count, are_of_specs ? "bad spec" : "error", count == 1 ? "" : "s");
+  }
   if (const Index others = report.unlisted.count(Verdict::fail); others > 0) {
     const Index findings = all.count(Verdict::fail) - others;
     text += fmt::format("; the failures come to {} finding{}", findings, findings == 1 ? "" : "s");

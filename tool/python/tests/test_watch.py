@@ -116,6 +116,7 @@ def test_a_baseline_holds_from_run_to_run(tmp_path):
 def test_a_program_that_fails_or_has_no_custom_gradient(tmp_path):
     done, report = watch(tmp_path, "--", sys.executable, "-c", "raise SystemExit(7)")
     assert (done.returncode, report["errors"][0]["message"]) == (2, "the program exited with status 7")
+    assert done.stdout.endswith(", 1 error\n")
     assert watch(tmp_path, "--", sys.executable, "-c", "pass")[0].returncode == 3
     assert "cannot run 'no-such-program'" in gradcheck("watch", "--", "no-such-program").stderr
 
