@@ -17,7 +17,7 @@ packages_of() {
     # The ends of the range in docs/install.md.
     torch-oldest) python=3.9 conda_packages=(pytorch-cpu=2.4 numpy=1.26) ;;
     torch-newest) python=3.13 conda_packages=(pytorch-cpu=2.14 numpy) ;;
-    jax-oldest) python=3.10 conda_packages=(jax=0.5 'jaxlib=*=cpu*' numpy=1.26) ;;
+    jax-oldest) python=3.10 conda_packages=(jax=0.5 'jaxlib=*=cpu*' absl-py numpy=1.26) ;;
     tensorflow-oldest) python=3.10 conda_packages=(tensorflow-cpu=2.16 numpy=1.26) ;;
     mlx-oldest) python=3.11 conda_packages=(mlx=0.30 numpy=1.26) ;;
     numpy-oldest) python=3.9 conda_packages=(numpy=1.26) ;;

@@ -129,7 +129,7 @@ def transposed_gradient(a):
 
 
 def leaky_exp(x, clamps=False):
-    return torch.where(x > 0, x, (x.clamp(max=0) if clamps else x).exp() - 1)
+    return torch.where(x > 0, x, (torch.where(x > 0, 0, x) if clamps else x).exp() - 1)
 
 
 def masked_softmax(x, keep, is_safe=False):

@@ -30,6 +30,7 @@ def main(name: str, device: str, user_file: str = "") -> None:
         from .audit.worker import AuditWorker  # These need NumPy, whose absence is reported below.
         from .run.user_file import load
 
+        gc.freeze()  # Or each full collection would walk all of the framework. The user's file must stay in view.
         worker = AuditWorker(framework, load(user_file, framework) if user_file else {}, user_file)
     except ModuleNotFoundError as error:
         missing = (error.name or "").split(".")[0]
@@ -44,7 +45,6 @@ def main(name: str, device: str, user_file: str = "") -> None:
     except BaseException as error:
         reason = str(error) if isinstance(error, CannotStart) else describe(error)
     else:
-        gc.freeze()  # Or each full collection would walk all of the framework.
         with contextlib.ExitStack() as stack:
             part_of(name, "lending").use_full_float32(stack)  # The user's file may have turned TF32 on.
             worker.serve(channel)

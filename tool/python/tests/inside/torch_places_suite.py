@@ -1,5 +1,6 @@
 """Places and stops in torch."""
 
+import functools
 import itertools
 
 import gradcheck
@@ -40,6 +41,18 @@ def test_the_drop_in_names_the_line():
         gradcheck.torch.gradcheck(
             lambda x: torch_places.Reverse.apply(x.sin()), torch.ones(2).double().requires_grad_()
         )
+
+
+def test_a_name_for_an_apply_is_seen_and_left_as_it_was():
+    held = {"reverse": torch_places.Reverse.apply}
+    before = held["reverse"], vars(torch.autograd.Function)["apply"]
+    result = gradcheck.check(lambda x: held["reverse"](x.sin()), torch.ones(2))
+    assert [place["function"] for place in result.findings[0].places] == ["Reverse.backward"]
+    assert held["reverse"] is before[0] and vars(torch.autograd.Function)["apply"] is before[1]
+
+
+def test_a_function_may_wrap_a_builtin():
+    assert gradcheck.check(functools.wraps(torch.sin)(lambda *args: torch.sin(*args)), torch.ones(2))
 
 
 class Deep(torch.nn.Module):

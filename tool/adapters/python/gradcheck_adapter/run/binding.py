@@ -31,7 +31,10 @@ def parameters_of(function: Function) -> list[Parameter] | None:
     """Those of the function that does the work, behind whatever object wraps it. None if there is no telling."""
     if inspect.isfunction(function):
         if function not in _known:
-            _known[function] = list(inspect.signature(function).parameters.values())
+            try:
+                _known[function] = list(inspect.signature(function).parameters.values())
+            except (TypeError, ValueError):  # It wraps one that is written in C.
+                return parameters_of(inspect.unwrap(function))
         return _known[function]
     for outline in OUTLINES.values():
         if body := outline.body_of(function):

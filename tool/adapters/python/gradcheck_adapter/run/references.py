@@ -89,6 +89,7 @@ class References:
             holders = [holder for holder in gc.get_referrers(*originals) if holder is not originals]
             self.search(holders)
             originals = [holder for holder in holders if isinstance(holder, fixed)]
+            holders.clear()  # Or the next round would find this list.
             if not originals:
                 return
 

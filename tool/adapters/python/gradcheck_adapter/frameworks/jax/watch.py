@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -39,7 +41,7 @@ def keep_traces_clean() -> Callable[[], bool]:
     from jax._src import pjit
 
     if not hasattr(jax, "make_user_context") or not hasattr(pjit, "jit_trace"):
-        return lambda: False
+        return keep_traces_clean_without_a_context()
     is_asked_for, plain_trace = jax.make_user_context(False), pjit.jit_trace
 
     @functools.wraps(plain_trace)
@@ -50,6 +52,22 @@ def keep_traces_clean() -> Callable[[], bool]:
     pjit.jit_trace = trace
     type(jax.jit(abs)).trace = trace
     return lambda: bool(is_asked_for.value)
+
+
+def keep_traces_clean_without_a_context() -> Callable[[], bool]:
+    """An older JAX has no context for users. This setting is part of its caches' keys, and only compiling reads it."""
+    from jax._src import config, pjit
+
+    marker, plain_infer = config.jax_xla_profile_version, pjit._infer_params
+
+    @functools.wraps(plain_infer)
+    def infer(*args: Any, **kwargs: Any) -> Any:
+        is_asked_for = sys._getframe(1).f_code.co_name.removeprefix("jit_") in ("trace", "eval_shape")
+        with marker(-1) if is_asked_for else contextlib.nullcontext():
+            return plain_infer(*args, **kwargs)
+
+    pjit._infer_params = infer
+    return lambda: bool(marker.value == -1)
 
 
 def install(recorder: Recorder) -> None:

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from gradcheck_adapter.run.passes import flatten
 
+from . import applying
 from .as_made import as_made
 
 COLLECTIVE = "it calls torch.distributed, and a collective is never replayed"
@@ -141,7 +142,7 @@ def install(recorder: Recorder) -> None:
         with recorder.harmless(sighting), unseen():
             recorder.record(sighting, args, kwargs, copy)
 
-    plain_apply = torch.autograd.Function.apply.__func__
+    plain_apply = getattr(torch.autograd.Function.apply, "__func__", applying.apply)
 
     @functools.wraps(plain_apply)
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:

@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 from gradcheck_adapter.framework import Native
 from gradcheck_adapter.places.sites import Frame, Site, Stack, folder_of, frames_from
 
+from ..applying import BoundApplies, is_in_custom_forward
 from ..freeing import is_freed
 
 TORCH = (folder_of(torch),)
@@ -138,6 +139,7 @@ class Calls(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self.depth = 0
         self.stack: Stack
+        self.applies = BoundApplies()
 
     def meet(self, call: Call) -> Any:
         raise NotImplementedError
@@ -159,7 +161,7 @@ class Calls(TorchFunctionMode):  # type: ignore[misc]
         return run
 
     def take(self, call: Call) -> Any:
-        if not self.depth:
+        if not self.depth and not is_in_custom_forward():  # Not every name of an `apply` can be bound anew.
             return self.meet(call)
         self.meet_inside(call)
         return call.run()
@@ -206,6 +208,7 @@ class Calls(TorchFunctionMode):  # type: ignore[misc]
                 (torch.utils.checkpoint, "_checkpoint_without_reentrant_generator", checkpoint),
             ):
                 stack.enter_context(mock.patch.object(owner, name, value))
+            stack.enter_context(self.applies.through_the_base_class())
             if opens_checkpoints and "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             self.stack, self.depth = Stack(TORCH), 0

@@ -13,7 +13,8 @@ import torch.distributed as dist
 
 from gradcheck_adapter.framework import Native
 
-from .operands import argument_of, is_in_backward, is_in_custom_forward, mapped, role_of, tensors_in, wrapping
+from ..applying import is_in_custom_forward
+from .operands import argument_of, is_in_backward, mapped, role_of, tensors_in, wrapping
 from .program import Suspects, caller_of, key_of
 from .ranks import Ranks
 

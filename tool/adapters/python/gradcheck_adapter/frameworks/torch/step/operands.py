@@ -99,10 +99,6 @@ def is_in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
 
-def is_in_custom_forward() -> bool:
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-
-
 @contextlib.contextmanager
 def wrapping(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
     """Meanwhile `wrapper` gets the calls, with the original first. A copy of the name that outlives this is plain."""

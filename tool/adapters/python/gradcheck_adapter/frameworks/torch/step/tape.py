@@ -15,6 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gradcheck_adapter.framework import Native
 from gradcheck_adapter.places.stops import Cut
 
+from ..applying import is_in_custom_forward
 from ..places.calls import site_here
 from .journal import random_state_of, restorer_of
 from .observer import LocalMode
@@ -22,7 +23,6 @@ from .operands import (
     assembler_of,
     components_of,
     is_in_backward,
-    is_in_custom_forward,
     mapped,
     over_storage,
     role_of,
