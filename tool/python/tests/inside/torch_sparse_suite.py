@@ -204,10 +204,9 @@ def test_a_kind_that_cannot_be_checked_is_named():
         assert (result.verdict, result.reason.split()[0]) == ("inconclusive", "odd")
 
 
-@pytest.mark.filterwarnings("error:gradcheck leaves")
 @pytest.mark.parametrize("a", [matrix(), matrix("csr"), repeated()])
 @pytest.mark.parametrize("product", [torch.sparse.mm, torch.mm])
-def test_the_drop_in_means_by_masked_what_torch_does(a, product):
+def test_the_drop_in_means_by_masked_what_torch_does(a, product, recwarn):
     inputs = (a.requires_grad_(), random(6, 2).requires_grad_())
     assert drop_ins.gradcheck(product, inputs, masked=True)
     unmasked = drop_ins.gradcheck(product, inputs, raise_exception=False)
@@ -215,6 +214,10 @@ def test_the_drop_in_means_by_masked_what_torch_does(a, product):
     for masked in (False, True):
         with pytest.raises(drop_ins.GradcheckError, match="wrong gradient"):
             drop_ins.gradcheck(squares(lambda gradient, _: gradient * 1.01), [a], masked=masked)
+        stored = squares(lambda gradient, _: gradient.to_sparse(layout=a.layout))
+        # Torch's own test of undefined gradients cannot read a sparse one.
+        assert drop_ins.gradcheck(stored, [a], masked=masked, check_undefined_grad=False)
+    assert not [warning for warning in recwarn if "gradcheck leaves" in str(warning.message)]
 
 
 def test_the_second_order_drop_in_takes_them():

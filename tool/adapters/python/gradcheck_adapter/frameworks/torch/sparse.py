@@ -95,7 +95,7 @@ class TorchPattern(Pattern):
             whole = tensor[tuple(slice(1) if step == 0 else slice(None) for step in tensor.stride())]
             values = tensor.take(index(self.keys()))
         else:
-            other, whole = self.of(tensor)
+            other, whole = TorchPattern.of(tensor)
             if (matching := self.matching(other)) is None:
                 return whole.reshape(self.value_shape).clone()
             slots, count, own = matching
