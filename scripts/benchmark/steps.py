@@ -74,7 +74,10 @@ def errors(every: int) -> None:
             parameter.grad *= 1 + ERROR
             return loss
 
-        if [finding.input for finding in gradcheck.check_step(spoiled, model).findings] != [name]:
+        start = time.perf_counter()
+        named = [finding.input for finding in gradcheck.check_step(spoiled, model).findings]
+        print(f"{name:40}{time.perf_counter() - start:5.1f} s  {' '.join(map(str, named))}", flush=True)
+        if named != [name]:
             missed.append(name)
     print(
         f"an error of {ERROR:.0%} in one tensor is found and named in {len(chosen) - len(missed)} of {len(chosen)}",

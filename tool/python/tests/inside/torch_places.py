@@ -289,7 +289,7 @@ def right_stop_at_second_order():
 
 
 def wrong_cut_beside_a_stop():
-    return around(lambda x: straight_through(x) * x.sum().detach(), stops=["straight_through"])  # here
+    return around(lambda x: straight_through(x) + x.mean().detach(), stops=["straight_through"])  # here
 
 
 class Reverse(torch.autograd.Function):
