@@ -195,6 +195,11 @@ constexpr double biases_to_report = 6;
 constexpr double finest_absolute_resolution = 64;
 /// A gradient this far below its bound counts as zero, and gets an absolute resolution.
 constexpr double zero_gradient_ratio = 100;
+/// An output that is this many times its own slope, and the outputs that move, says nothing of a slope's
+/// size.
+constexpr double fill_ratio = 1024;
+/// Masks that add up give fills that differ by up to this factor.
+constexpr double fill_spread = 16;
 /// A resolution that is not worth more work.
 constexpr ByDtype<double> fine_enough{1e-3, 2e-2, 0.1};
 /// On a large case, a glance that shows no lasting mismatch may be this coarse.

@@ -1,5 +1,6 @@
 #include "checkers/function/lifted.h"
 
+#include "checkers/function/fills.h"
 namespace gradcheck {
 namespace {
 
@@ -89,7 +90,7 @@ Subject lifted(const Subject& first, const Tensor& weights) {
   }
   // A gradient that vanishes by saturation is still rounded on the scale of the function's outputs.
   Rounding rounding = first.rounding;
-  rounding.absolute_scale = first.natural_scale;
+  rounding.absolute_scale = without_fills(first).value_or(first).natural_scale;
   return {std::make_shared<Lifted>(first, dys), std::move(inputs), std::move(gradients), rounding};
 }
 

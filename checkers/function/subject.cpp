@@ -66,8 +66,12 @@ Subject::Subject(FunctionPointer evaluated, Inputs inputs, Tensors results, Roun
     if (output.is_float()) narrowest = less_precise(narrowest, output.dtype());
   }
   rounding.precision = less_precise(rounding.precision, narrowest);
-  largest_output_ = largest_finite(narrowest);  // Some frameworks write this in place of infinity.
   y = flatten_outputs(outputs);
+  use_outputs_below(largest_finite(narrowest));  // Some frameworks write this in place of infinity.
+}
+
+void Subject::use_outputs_below(double limit) {
+  largest_output_ = limit;
   y_sizes = magnitudes_of(y.floats());
   if (y_sizes.largest >= largest_output_) {
     std::vector<double> usable;

@@ -84,6 +84,8 @@ class Subject : public Inputs {
   }
   /// Whether the entry is a number that differences can work with.
   [[nodiscard]] bool is_usable(double output) const { return std::abs(output) < largest_output_; }
+  /// Makes larger outputs unusable, and takes the sizes from the rest.
+  void use_outputs_below(double limit);
 
   FunctionPointer function;
   Tensors outputs;

@@ -63,6 +63,8 @@ class ValueCheck {
 
   Assessment by_differences(const Subject& subject, const Trial& trial, std::optional<DType> serves = {},
                             const std::function<bool()>& gives_way = {});
+  Assessment allowing_for_a_solver(const Subject& subject, const Trial& trial, std::optional<DType> serves,
+                                   const std::function<bool()>& gives_way);
   [[nodiscard]] bool is_verified(const Subject& exact, const Trial& wide) const;
   Trust verify_oracle(const Subject& subject, const Subject& exact, const Trial& wide, bool may_spot_check);
 

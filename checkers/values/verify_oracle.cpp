@@ -1,4 +1,5 @@
 // The second step of the route: differences show that a gradient is the derivative of its own outputs.
+#include "checkers/function/fills.h"
 #include "checkers/function/wrong_values.h"
 #include "checkers/values/compare/numbers.h"
 #include "checkers/values/differences/bisection.h"
@@ -6,6 +7,7 @@
 #include "checkers/values/differences/spot_check.h"
 #include "checkers/values/kinks/singularity.h"
 #include "checkers/values/value_check.h"
+#include "ops/kernels/arithmetic.h"
 
 namespace gradcheck {
 namespace {
@@ -37,6 +39,27 @@ std::string in_brief(const Finding& finding) {
 /// An oracle need be no finer than the dtype that it `serves`.
 Assessment ValueCheck::by_differences(const Subject& subject, const Trial& trial, std::optional<DType> serves,
                                       const std::function<bool()>& gives_way) {
+  Assessment result = allowing_for_a_solver(subject, trial, serves, gives_way);
+  const bool is_coarse =
+      result.resolution &&
+      (result.resolution->absolute || result.resolution->value > model::fine_enough(subject.precision()));
+  if (result.ends_the_check() || (result.passed() && !is_coarse)) return result;
+  const std::optional<Subject> rest = without_fills(subject);
+  if (!rest) return result;
+  const Trial on_the_rest = rest->trial(rest->on_usable_outputs(trial.weights));
+  Assessment finer = allowing_for_a_solver(*rest, on_the_rest, serves, {});
+  if (!finer.findings.empty()) return finer;
+  // Where a gradient goes through the fills, as under an additive mask, the first verdict is about more.
+  if ((!result.passed() || !result.resolution->absolute) &&
+      !std::ranges::all_of(subject.gradient(trial.weights - on_the_rest.weights), &Claim::is_zero))
+    return result;
+  finer.add_note("some outputs are huge and hardly move, and differences leave them out");
+  return finer;
+}
+
+Assessment ValueCheck::allowing_for_a_solver(const Subject& subject, const Trial& trial,
+                                             std::optional<DType> serves,
+                                             const std::function<bool()>& gives_way) {
   const auto run = [&](double solver_error) {
     Subject measured = subject;
     measured.rounding.tolerance = std::max(subject.rounding.tolerance, solver_error);

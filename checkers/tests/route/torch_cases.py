@@ -146,6 +146,30 @@ def sort_with_ties():
     return lambda x: x.sort().values, x.requires_grad_()
 
 
+CAUSAL = torch.ones(6, 6).triu(1).bool()
+
+
+@twins("filled_logits", times(1.01))
+def filled_logits():
+    return lambda x: x.sin().masked_fill(CAUSAL, -1e9), normal(6, 6)
+
+
+@twins("added_mask_bf16", times(1.3))
+def added_mask_bf16():
+    return lambda x: x.sin() + (CAUSAL * -1e9).to(x.dtype), normal(6, 6, dtype=BF16)
+
+
+def wrong_zero_gradient_beside_fills():
+    torch.manual_seed(0)
+    return lambda x: (x.detach() + 0 * x).masked_fill(CAUSAL, -1e30), (normal(6, 6, dtype=torch.float64),), {}
+
+
+def wrong_second_order_beside_fills():
+    torch.manual_seed(0)
+    x = normal(6, 6, dtype=torch.float64)
+    return lambda x: (x.detach().exp() * (1 + x - x.detach())).masked_fill(CAUSAL, -1e30), (x,), {"order": 2}
+
+
 def right_float32_inside_float64():
     torch.manual_seed(0)
     return lambda x: x.float().softmax(-1).log1p().to(x.dtype), (normal(50, 40, dtype=torch.float64),), {}

@@ -1,5 +1,6 @@
 #include "checkers/values/compare/comparison.h"
 
+#include "checkers/function/fills.h"
 #include "checkers/function/wrong_values.h"
 #include "checkers/values/compare/accuracy.h"
 #include "checkers/values/compare/by_probes.h"
@@ -33,6 +34,12 @@ void say_when(Assessment& found, const TellingTrial& trial) {
     finding.add_advice(fmt::format("it shows when {}", trial.kind));
     finding.way = trial.way;
   }
+}
+
+Comparison::Comparison(const Subject& tested, Oracle& oracle, bool explains, std::uint64_t seed)
+    : tested_(tested), oracle_(oracle), exact_(oracle.twin_of(tested)), explains_(explains), seed_(seed) {
+  // Beside fills, any gradient would count as zero.
+  if (const std::optional<Subject> rest = without_fills(exact_)) exact_.y_sizes.mean = rest->y_sizes.mean;
 }
 
 Tensors Comparison::plain_results(const Tensor& weights) {

@@ -11,8 +11,7 @@ class Comparison {
  public:
   /// If it `explains`, its findings name the mistakes of fused kernels. Throws CallFailed if the oracle does
   /// not run.
-  Comparison(const Subject& tested, Oracle& oracle, bool explains, std::uint64_t seed)
-      : tested_(tested), oracle_(oracle), exact_(oracle.twin_of(tested)), explains_(explains), seed_(seed) {}
+  Comparison(const Subject& tested, Oracle& oracle, bool explains, std::uint64_t seed);
 
   Assessment outputs();
   /// `truth` is the oracle's gradient for the same dy. A pass rests on the `is_main` trial, so only that one
