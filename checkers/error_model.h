@@ -107,6 +107,8 @@ constexpr double accuracy_margin = 16;
 /// entry is itself approximate, and a probe is followed from the second.
 constexpr double forgiven_in_an_entry = 1.25;
 constexpr double forgiven_in_a_probe = 0.5;
+/// A probe forgives as if no element moved more than this many times as far as another.
+constexpr double forgiven_scales = 2;
 /// Glances, and entries that are cleared one by one, before many small errors count as a probe's resolution.
 constexpr Index forgiving_glances = 256;
 constexpr int forgiving_hearings = 4;

@@ -146,6 +146,25 @@ def right_many_entries_within_tolerance():
     return approximate(lambda x: 4e-5 * np.sin(1e3 * x), 20_000, tolerance=1e-4)
 
 
+def of_many_sizes(error, size):
+    def vjp(dy, x):
+        return dy * (x / np.hypot(x, 0.1) + error(np.arange(size)))
+
+    return lambda x: np.hypot(x, 0.1), (np.geomspace(1, 1e4, size),), {"vjp": vjp, "tolerance": 1e-3}
+
+
+def right_just_within_tolerance_at_inputs_of_many_sizes():
+    return of_many_sizes(lambda i: 9e-4 * np.sin(1e3 * i), 2000)
+
+
+def wrong_beyond_tolerance_at_a_large_input():
+    return of_many_sizes(lambda i: 4e-3 * (i == 19), 20)
+
+
+def wrong_beyond_tolerance_beside_large_inputs():
+    return of_many_sizes(lambda i: 4e-3 * (i == 0), 20)
+
+
 def wrong_thrice_the_tolerance():
     return approximate(lambda x: 3e-4 * np.cos(x), tolerance=1e-4)
 

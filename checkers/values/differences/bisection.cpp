@@ -186,6 +186,12 @@ class InputSearch {
 
   [[nodiscard]] bool is_large() const { return subject_.size() > model::large_case; }
 
+  [[nodiscard]] bool is_a_forgiven_entry(const Probe& glance) const {
+    return glance.elements.size() == 1 && glance.gap <= model::forgiven_in_an_entry * tuning_.forgiven *
+                                                            yardstick_.largest_unscaled *
+                                                            std::abs(glance.direction[0].step(0, x_.data()));
+  }
+
   /// An approximate gradient is a little off in every entry, so glances are halved until each is within what
   /// is forgiven. False if that leaves a mismatch which so many small errors do not explain.
   bool settles_forgivingly(Probe root) {
@@ -198,9 +204,7 @@ class InputSearch {
       std::ranges::iter_swap(std::ranges::max_element(open, {}, mismatch), open.end() - 1);
       const Probe probe = std::move(open.back());
       open.pop_back();
-      const double unit = scale_of(x_[probe.elements[0]]);
-      if (!probe.mismatches() || (probe.elements.size() == 1 &&
-                                  probe.gap <= model::forgiven_in_an_entry * glances_.forgiven() * unit)) {
+      if (!probe.mismatches() || is_a_forgiven_entry(probe)) {
         if (!glances_.is_forgiven(probe.bound) && !is_good_enough(probe)) return false;
       } else if (probe.elements.size() > 1) {
         for (const Elements& half : probe.elements.halves()) open.push_back(prober_.glance(half));
@@ -211,7 +215,8 @@ class InputSearch {
       }
     }
     for (const Probe& probe : open) {
-      if (!finding_ && !(mismatch(probe) <= model::random_sum_margin * glances_.forgiven())) return false;
+      if (!finding_ && !(mismatch(probe) <= model::random_sum_margin * tuning_.forgiven * yardstick_.largest))
+        return false;
       accept(std::max(probe.gap, probe.bound) / model::bounds_to_report);
     }
     has_only_small_errors_ = true;
@@ -443,8 +448,8 @@ class InputSearch {
         resolution.value,
         resolution.absolute ? model::finest_absolute_resolution * tuning_.eps * yardstick_.output_scale : 0);
     if (!resolution.absolute)
-      resolution.value =
-          std::max(resolution.value, model::forgiven_in_an_entry * glances_.forgiven() / yardstick_.typical);
+      resolution.value = std::max(resolution.value, model::forgiven_in_an_entry * tuning_.forgiven *
+                                                        yardstick_.largest / yardstick_.typical);
     if (has_only_small_errors_) resolution.value = std::min(resolution.value, 1.0);
     result.limit_resolution(resolution);
     if (!is_meaningful(glances_.worst_bound) && !glances_.is_forgiven(glances_.worst_bound) &&

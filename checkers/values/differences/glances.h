@@ -33,7 +33,7 @@ class Glances {
   /// What cancellation leaves of an entry that is zero.
   [[nodiscard]] double noise_of_a_zero() const;
   /// The error in an entry that `tolerance` and `accuracy` admit.
-  [[nodiscard]] double forgiven() const { return tuning_.forgiven * yardstick_.largest; }
+  [[nodiscard]] double forgiven() const { return tuning_.forgiven * yardstick_.forgivable; }
   [[nodiscard]] bool is_forgiven(double bound) const { return bound <= forgiven() && forgiven() > 0; }
 
   double worst_bound = 0;  ///< Of all that has been settled.

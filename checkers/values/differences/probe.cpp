@@ -43,6 +43,11 @@ Yardstick::Yardstick(const Subject& subject, const Claim& claim, int place, doub
   if (std::isinf(spread.squares)) spread = measure(unit *= spread.largest);
   largest = unit * spread.largest;
   typical = unit * std::sqrt(spread.squares / std::max(spread.count, 1.0));
+  largest_unscaled = sizes.largest;
+  if (subject.rounding.forgiven() > 0 && claim.size() > 0) {
+    const double least_scale = scale_of(std::ranges::min(subject.input(place).floats(), {}, scale_of));
+    forgivable = std::min(largest, model::forgiven_scales * least_scale * sizes.largest);
+  }
   all_finite = sizes.all_finite;
   if (weight == 0) weight = 1;
   output_scale = subject.natural_scale;
@@ -72,7 +77,7 @@ Probe Prober::compare(const Direction& direction, const Slopes& slopes, double b
                 measured.bound() + bias * (size + measured.size), size};
     probe.lean = claimed.sum - measured.value;
     const double negligible = std::max(tuning.goal / model::bounds_to_report * size / std::sqrt(moved),
-                                       model::forgiven_in_a_probe * tuning.forgiven * yardstick.largest);
+                                       model::forgiven_in_a_probe * tuning.forgiven * yardstick.forgivable);
     if (probe.gap <= probe.bound + negligible) {
       probe.is_lenient = probe.gap > probe.bound;
       probe.bound = std::max(probe.bound, probe.gap);

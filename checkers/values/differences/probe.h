@@ -17,6 +17,9 @@ struct Yardstick {
 
   double largest = 0;
   double typical = 0;  ///< The root mean square of the entries that are not zero.
+  double largest_unscaled = 0;
+  /// What a tolerance is a share of in a probe: `largest`, unless large elements would excuse small ones.
+  double forgivable = 0;
   double weight = 0;
   double output_scale = 0;
   bool all_finite = true;
