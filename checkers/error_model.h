@@ -200,6 +200,10 @@ constexpr double zero_gradient_ratio = 100;
 /// An output that is this many times its own slope, and the outputs that move, says nothing of a slope's
 /// size.
 constexpr double fill_ratio = 1024;
+/// A smaller one may be a saturated softmax, whose rounding does reach the gradient. Nor does it hide much.
+constexpr double least_fill = 0x1p24;
+/// So may any, if the other outputs grow by this factor as the inputs shrink by the coarsest step.
+constexpr double saturated_growth = 4;
 /// Masks that add up give fills that differ by up to this factor.
 constexpr double fill_spread = 16;
 /// A resolution that is not worth more work.

@@ -8,7 +8,7 @@
 namespace gradcheck {
 namespace {
 
-/// It saves most subjects a call.
+/// It saves most subjects two calls.
 bool has_two_orders_of_size(const Subject& subject) {
   const double largest = subject.y_sizes.largest;
   const auto is_small = [&](double y) { return std::abs(y) < largest / model::fill_ratio; };
@@ -19,13 +19,14 @@ bool has_two_orders_of_size(const Subject& subject) {
          std::ranges::any_of(subject.y.floats(), is_small);
 }
 
-Point a_step_away(const Subject& subject, double step) {
+/// Each element moves a random `step`, and `inwards` times its value towards zero.
+Point point_near(const Subject& subject, double step, double inwards) {
   Point point;
   for (const int input : subject.wrt) {
     Tensor moved = subject.x[input].converted_to(DType::float64).copy();
     Index i = 0;
     for (double& x : moved.writable_floats())
-      x += step * std::max(std::abs(x), 1.0) * signed_unit(random_bits(input, i++), 7);
+      x = x * (1 - inwards) + step * std::max(std::abs(x), 1.0) * signed_unit(random_bits(input, i++), 7);
     point.push_back({input, {}, moved.converted_to(subject.x[input].dtype())});
   }
   return point;
@@ -34,20 +35,24 @@ Point a_step_away(const Subject& subject, double step) {
 }  // namespace
 
 std::optional<Subject> without_fills(const Subject& subject) {
-  if (!has_two_orders_of_size(subject)) return std::nullopt;
+  if (subject.y_sizes.largest < model::least_fill || !has_two_orders_of_size(subject)) return std::nullopt;
   const double step = model::glance_step(subject.precision());
-  const Tensor moved = subject.forward({a_step_away(subject, step)})[0];
+  const Tensors near =
+      subject.forward({point_near(subject, step, 0), point_near(subject, 0, model::coarsest_step)});
   double largest_moved = 0;
-  for (Index j = 0; j < moved.size(); ++j) {
+  double largest_inwards = 0;
+  for (Index j = 0; j < subject.y.size(); ++j) {
     const double size = std::abs(subject.y.floats()[j]);
-    const double slope = std::abs(moved.floats()[j] - subject.y.floats()[j]) / step;
-    if (subject.is_usable(size) && !(slope * model::fill_ratio <= size))
-      largest_moved = std::fmax(std::max(largest_moved, size), slope);
+    const double slope = std::abs(near[0].floats()[j] - subject.y.floats()[j]) / step;
+    if (!subject.is_usable(size) || slope * model::fill_ratio <= size) continue;
+    largest_moved = std::fmax(largest_moved, size);
+    largest_inwards = std::fmax(largest_inwards, std::abs(near[1].floats()[j]));
   }
-  const double least_fill = model::fill_ratio * largest_moved;
-  if (largest_moved == 0 || subject.y_sizes.largest < least_fill) return std::nullopt;
+  const double limit = model::fill_ratio * largest_moved;
+  const bool is_saturated = largest_inwards > model::saturated_growth * largest_moved;
+  if (largest_moved == 0 || is_saturated || subject.y_sizes.largest < limit) return std::nullopt;
   Subject rest = subject;
-  rest.use_outputs_below(least_fill);
+  rest.use_outputs_below(limit);
   return rest;
 }
 

@@ -159,6 +159,11 @@ def added_mask_bf16():
     return lambda x: x.sin() + (CAUSAL * -1e9).to(x.dtype), normal(6, 6, dtype=BF16)
 
 
+def right_huge_saturated_softmax():
+    torch.manual_seed(0)
+    return lambda x: 1e9 * x.softmax(-1), ((torch.randn(3, 4) + torch.tensor([25, 0, 0, 0])).requires_grad_(),), {}
+
+
 def wrong_zero_gradient_beside_fills():
     torch.manual_seed(0)
     return lambda x: (x.detach() + 0 * x).masked_fill(CAUSAL, -1e30), (normal(6, 6, dtype=torch.float64),), {}
